@@ -1,0 +1,39 @@
+"""The `eartune` command. It imports only the subcommand asked for, so that it starts at once."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from eartune import __version__
+from eartune.errors import EartuneError
+
+# Each is a module of this package with `main(arguments) -> exit code`.
+COMMANDS = {
+    "train": "fine-tune a model; takes Hydra overrides such as callbacks=wer_early_stop",
+    "check": "read a corpus and report what is wrong with it",
+    "score": "score a file of hypotheses against a file of references",
+}
+USER_ERROR_EXIT_CODE = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(
+        prog="eartune", description="Fine-tune speech recognisers with adapters."
+    )
+    parser.add_argument("--version", action="version", version=f"eartune {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparsers.add_parser(name, help=summary)
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        return int(importlib.import_module(f"eartune.commands.{command}").main(arguments[1:]))
+    except EartuneError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return USER_ERROR_EXIT_CODE
+    except BrokenPipeError:
+        # `| head` closed the pipe; without this Python complains again while exiting.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
