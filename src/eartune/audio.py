@@ -1,0 +1,229 @@
+"""Decode, downmix and resample. The format is told by content, never by extension."""
+
+import io
+import itertools
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from eartune.errors import EartuneError
+
+SAMPLE_RATE_HZ = 16_000
+MIN_FILE_RATE_HZ = 1_000  # anything lower is a damaged header, and would resample to gigabytes
+BLOCK_FRAMES = 1 << 20
+SEEK_PREROLL_SECONDS = 0.5  # lossy decoders need a run-up before their output is right
+# Programs that write to a pipe cannot go back to fill in the length, and leave a huge one.
+PLACEHOLDER_LENGTH = 0x7FFF_0000
+
+Samples: TypeAlias = NDArray[np.float32]
+_Block: TypeAlias = tuple[Samples, int]  # frames by channels, and their rate in Hz
+
+
+class AudioError(EartuneError):
+    def __init__(self, name: str, reason: str = "") -> None:
+        super().__init__(f"{name}: {reason}" if reason else name)
+        self.reason = reason or name
+
+
+@dataclass(frozen=True)
+class AudioBytes:
+    """An encoded file held in memory, and what to call it in messages."""
+
+    name: str
+    content: bytes
+
+
+AudioSource: TypeAlias = str | os.PathLike[str] | AudioBytes
+
+
+@dataclass(frozen=True)
+class AudioHeader:
+    seconds: float
+    truncated: bool = False  # the header promises more than the file holds
+
+
+def load_audio(
+    path: AudioSource,
+    start_seconds: float = 0.0,
+    duration_seconds: float | None = None,
+    channel: int | None = None,
+) -> Samples:
+    """Mono 16 kHz samples: the mean of all channels, or one `channel` counted from 0."""
+    name = _name_of(path)
+    if start_seconds < 0 or (duration_seconds is not None and duration_seconds <= 0):
+        raise AudioError(name, f"cannot read {duration_seconds} s from {start_seconds} s")
+    pieces = []
+    with _opened(path) as file:
+        blocks = _blocks(file, start_seconds, duration_seconds)
+        for rate_hz, run in itertools.groupby(blocks, key=lambda block: block[1]):
+            if rate_hz < MIN_FILE_RATE_HZ:
+                raise AudioError(name, f"its header gives a sample rate of {rate_hz} Hz")
+            resampler = soxr.ResampleStream(rate_hz, SAMPLE_RATE_HZ, 1, dtype="float32")
+            for frames, _ in run:
+                mono = _downmix(frames, channel, name)
+                pieces.append(mono if rate_hz == SAMPLE_RATE_HZ else resampler.resample_chunk(mono))
+            pieces.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+    if not any(piece.size for piece in pieces):
+        after = f" after {start_seconds:g} s" if start_seconds else ""
+        raise AudioError(name, f"the file holds no audio{after}")
+    samples: Samples = np.concatenate(pieces)
+    if not np.isfinite(samples).all():
+        raise AudioError(name, "the audio holds NaN or infinite samples")
+    return samples
+
+
+def probe_audio(path: AudioSource) -> AudioHeader:
+    """The length, from the header where there is one to trust."""
+    with _opened(path) as file:
+        sound = _open_soundfile(file)
+        if sound is None:
+            # Browsers write no length, and other containers give only an estimate.
+            blocks = _ffmpeg_blocks(file, 0.0, None)
+            header = AudioHeader(sum(len(frames) / rate_hz for frames, rate_hz in blocks))
+        else:
+            with sound:
+                header = AudioHeader(sound.frames / sound.samplerate, _is_truncated(sound))
+    if header.seconds <= 0:
+        raise AudioError(_name_of(path), "the file holds no audio")
+    return header
+
+
+def _name_of(source: AudioSource) -> str:
+    return source.name if isinstance(source, AudioBytes) else os.fspath(source)
+
+
+@contextmanager
+def _opened(source: AudioSource) -> Iterator[BinaryIO]:
+    """The source as a file. Whatever goes wrong while it is read becomes an AudioError."""
+    name = _name_of(source)
+    try:
+        if isinstance(source, AudioBytes):
+            file: BinaryIO = io.BytesIO(source.content)
+        elif stat.S_ISREG(Path(source).stat().st_mode):
+            file = Path(source).open("rb", buffering=0)  # noqa: SIM115
+        else:
+            raise AudioError(name, "this is not a regular file")
+        with file:
+            if not file.read(1):
+                raise AudioError(name, "the file is empty")
+            file.seek(0)
+            yield file
+    except (FileNotFoundError, NotADirectoryError):
+        raise AudioError(name, "no such audio file") from None
+    except soundfile.LibsndfileError as error:
+        detail = error.error_string.removeprefix("Error : ").rstrip(".")
+        raise AudioError(name, f"the audio is truncated or damaged ({detail})") from None
+    except OSError as error:
+        raise AudioError(name, f"cannot be read ({error.strerror or error})") from None
+    except (_UndecodableError, ValueError) as error:
+        raise AudioError(name, f"not audio, or damaged ({error})") from None
+
+
+class _UndecodableError(Exception):
+    pass
+
+
+def _downmix(frames: Samples, channel: int | None, name: str) -> Samples:
+    if channel is None:
+        with np.errstate(all="ignore"):  # samples that are not numbers are reported later
+            mean: Samples = frames.mean(axis=1, dtype=np.float32)
+        return mean
+    if not 0 <= channel < frames.shape[1]:
+        raise AudioError(name, f"channel {channel + 1} is wanted, but it has {frames.shape[1]}")
+    return np.ascontiguousarray(frames[:, channel])
+
+
+def _open_soundfile(file: BinaryIO) -> soundfile.SoundFile | None:
+    """None for what is better left to FFmpeg."""
+    try:
+        # A descriptor hides the extension. It is a copy because a failed open closes it.
+        sound = soundfile.SoundFile(file if isinstance(file, io.BytesIO) else os.dup(file.fileno()))
+    except soundfile.LibsndfileError:
+        return None
+    if not 0 < sound.frames < 1 << 62:  # a stream of unknown length
+        sound.close()
+        return None
+    return sound
+
+
+def _is_truncated(sound: soundfile.SoundFile) -> bool:
+    # libsndfile shortens such a file without complaint, and tells only its log.
+    sizes = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info, re.M)
+    return sizes is not None and int(sizes[2]) * 1.01 < int(sizes[1]) < PLACEHOLDER_LENGTH
+
+
+def _blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iterator[_Block]:
+    sound = _open_soundfile(file)
+    if sound is None:
+        yield from _ffmpeg_blocks(file, start_seconds, seconds)
+        return
+    with sound:
+        first = round(start_seconds * sound.samplerate)
+        remaining = sound.frames - first
+        if seconds is not None:
+            remaining = min(remaining, round(seconds * sound.samplerate))
+        if first and remaining > 0:
+            sound.seek(first)
+        while remaining > 0:
+            frames = sound.read(min(remaining, BLOCK_FRAMES), dtype="float32", always_2d=True)
+            if not len(frames):
+                return
+            remaining -= len(frames)
+            yield frames, sound.samplerate
+
+
+def _ffmpeg_blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iterator[_Block]:
+    import av  # slow to import, and most corpora never need it
+
+    file.seek(0)
+    try:
+        # With no protocol allowed, a playlist posing as audio cannot open other files or URLs.
+        options = {"protocol_whitelist": "none"}
+        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+            if not container.streams.audio:
+                raise _UndecodableError("it has no audio stream")
+            to_float = av.AudioResampler(format="fltp")
+            for at_seconds, frame in _frames_from(container, start_seconds):
+                rate_hz = frame.sample_rate
+                first = round((start_seconds - at_seconds) * rate_hz)
+                last = frame.samples if seconds is None else first + round(seconds * rate_hz)
+                if last <= 0:
+                    return
+                for converted in to_float.resample(frame):
+                    planes = np.asarray(converted.to_ndarray(), dtype=np.float32)
+                    yield planes.T[max(first, 0) : last], rate_hz
+    except av.FFmpegError as error:
+        raise _UndecodableError(error.strerror) from None
+
+
+def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, Any]]:
+    """Decoded frames and the second at which each begins, from a little before the start."""
+    stream = container.streams.audio[0]
+    frames = container.decode(stream)
+    first = next(frames, None)
+    if first is None:
+        return
+    at_seconds = 0.0
+    if start_seconds > 2 * SEEK_PREROLL_SECONDS and first.time is not None:
+        origin_seconds = first.time
+        target_seconds = origin_seconds + start_seconds - SEEK_PREROLL_SECONDS
+        container.seek(int(target_seconds / stream.time_base), stream=stream)
+        frames = container.decode(stream)
+        first = next(frames, None)
+        if first is None or first.time is None:
+            return
+        at_seconds = first.time - origin_seconds
+    # Time stamps are often rounded to milliseconds, so count samples from here on.
+    for frame in itertools.chain([first], frames):
+        yield at_seconds, frame
+        at_seconds += frame.samples / frame.sample_rate

@@ -1,0 +1,19 @@
+"""Find a corpus's splits, read them in whatever layout they have, and check them."""
+
+from eartune.corpora.clips import load_clip
+from eartune.corpora.preparation import check_corpus, fingerprint, prepare_corpus, prepare_split
+from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
+
+__all__ = [
+    "Corpus",
+    "ModelLimits",
+    "Problem",
+    "ReadOptions",
+    "Split",
+    "Utterance",
+    "check_corpus",
+    "fingerprint",
+    "load_clip",
+    "prepare_corpus",
+    "prepare_split",
+]

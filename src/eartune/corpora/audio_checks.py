@@ -1,0 +1,173 @@
+"""The checks that open audio: headers for durations, whole clips for damage and silence."""
+
+import hashlib
+import os
+import random
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from eartune.audio import AudioBytes, AudioError, AudioSource, probe_audio
+from eartune.corpora.cache import Finding, FindingCache, file_stamp
+from eartune.corpora.clips import audio_source, durations_disagree, load_clip
+from eartune.corpora.draft import DraftSplit
+from eartune.corpora.records import Command, ParquetCell, Utterance
+
+# Before a run. `eartune check` looks at every clip.
+MAX_HEADERS_READ = 20_000  # beyond that, only a sample and the clips without a duration
+SAMPLED_HEADERS = 1_000
+SAMPLED_DECODES = 100
+DIGEST_BYTES = 1 << 20
+
+Progress = Callable[[str, int, int], None]  # what is being done, clips done, clips in all
+
+
+def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None = None) -> None:
+    """Which clips a run keeps depends on the files alone, never on what the cache holds."""
+    clips = draft.clips
+    candidates = [index for index in range(len(clips)) if index not in draft.unusable]
+    if every_clip:
+        probed, decoded, sampled = candidates, candidates, candidates
+    else:
+        few = len(candidates) <= MAX_HEADERS_READ
+        sampled = candidates if few else _sample(candidates, SAMPLED_HEADERS)
+        decoded = _sample(sampled, SAMPLED_DECODES)
+        probed = sorted({*sampled, *(i for i in candidates if not clips[i].duration)})
+    files = {clips[index].audio for index in probed}
+    cache = FindingCache(
+        draft.cache_name, lambda key, found: bool(found.fault) or key.split("\0")[0] in files
+    )
+    try:
+        for done, index in enumerate(probed, 1):
+            _check_header(draft, index, cache)
+            if progress:
+                progress(f"{draft.name}: reading headers", done, len(probed))
+        if sampled:
+            draft.expect_unseen_faults(_share_bad(draft, sampled), len(candidates) - len(probed))
+        for done, index in enumerate(decoded, 1):
+            if index not in draft.unusable:
+                _check_samples(draft, index, cache)
+            if progress:
+                progress(f"{draft.name}: decoding", done, len(decoded))
+    finally:
+        cache.save()
+    if not every_clip:
+        _recall_faults(draft, cache)
+
+
+def _sample(indices: Sequence[int], count: int) -> list[int]:
+    return sorted(random.Random(0).sample(indices, min(count, len(indices))))
+
+
+def _share_bad(draft: DraftSplit, indices: Collection[int]) -> float:
+    return sum(index in draft.unusable for index in indices) / len(indices)
+
+
+def _file_key(clip: Utterance) -> str:
+    cell = clip.source
+    if isinstance(cell, ParquetCell):
+        return f"{clip.audio}\0{cell.column}:{cell.row_group}:{cell.row}"
+    return clip.audio
+
+
+def _clip_key(clip: Utterance) -> str:
+    return f"{_file_key(clip)}\0{clip.start}+{clip.duration}:{clip.channel}:{bool(clip.text)}"
+
+
+def _stamp(clip: Utterance) -> str:
+    """Empty for a command: nothing tells when its output changes, so it is never stored."""
+    return "" if isinstance(clip.source, Command) else file_stamp(clip.audio)
+
+
+def _check_header(draft: DraftSplit, index: int, cache: FindingCache) -> None:
+    clip = draft.clips[index]
+    key, stamp = _file_key(clip), _stamp(clip)
+    found = cache.findings.get(key)
+    if found is None or found.stamp != stamp:
+        found = _probe(clip, stamp)
+        cache.put(key, found)
+    available_seconds = round(found.seconds - clip.start, 6)
+    if found.fault:
+        hint = (
+            ""
+            if stamp or clip.source
+            else "; if the audio has moved, set data.audio_root (--audio-root)"
+        )
+        draft.reject(index, f"{clip.audio}: {found.fault}{hint}")
+        return
+    draft.digests[index] = found.digest
+    if available_seconds <= 0:
+        draft.reject(
+            index,
+            f"starts at {clip.start:g} s, but {clip.audio} lasts {found.seconds:.2f} s; "
+            "times must be in seconds",
+        )
+    elif not clip.duration:
+        draft.clips[index] = replace(clip, duration=available_seconds)
+    elif not durations_disagree(available_seconds, clip.duration):
+        return
+    elif not clip.is_segment:
+        draft.clips[index] = replace(clip, duration=available_seconds)
+        draft.suspect(
+            index,
+            f"the manifest gives a duration of {clip.duration:g} s, but {clip.audio} lasts "
+            f"{found.seconds:.2f} s; the file's is used",
+        )
+    elif available_seconds < clip.duration:
+        draft.reject(
+            index,
+            f"ends at {clip.start + clip.duration:g} s, but {clip.audio} lasts "
+            f"{found.seconds:.2f} s; it is truncated, or the times are not in seconds",
+        )
+
+
+def _probe(clip: Utterance, stamp: str) -> Finding:
+    try:
+        source = audio_source(clip)
+        header = probe_audio(source)
+        if header.truncated:
+            return Finding(stamp, fault=f"the file is truncated after {header.seconds:.2f} s")
+        return Finding(stamp, header.seconds, _digest(source))
+    except AudioError as error:
+        return Finding(stamp, fault=error.reason)
+
+
+def _digest(source: AudioSource) -> str:
+    """Tells a copy of a file under another name."""
+    if isinstance(source, AudioBytes):
+        size_bytes, head = len(source.content), source.content[:DIGEST_BYTES]
+    else:
+        with Path(source).open("rb") as file:
+            size_bytes, head = os.fstat(file.fileno()).st_size, file.read(DIGEST_BYTES)
+    return f"{size_bytes}:{hashlib.sha256(head).hexdigest()[:16]}"
+
+
+def _check_samples(draft: DraftSplit, index: int, cache: FindingCache) -> None:
+    clip = draft.clips[index]
+    key, stamp = _clip_key(clip), _stamp(clip)
+    found = cache.get(key, stamp)
+    if found is None:
+        try:
+            load_clip(clip)
+            found = Finding(stamp)
+        except AudioError as error:
+            found = Finding(stamp, fault=error.reason)
+        cache.put(key, found)
+    if found.fault:
+        draft.reject(index, f"{clip.audio}: {found.fault}")
+
+
+def _recall_faults(draft: DraftSplit, cache: FindingCache) -> None:
+    """List what an earlier `eartune check` found outside the sample.
+
+    These clips stay in the split, and `load_clip` refuses them when they are met. Otherwise
+    checking a corpus would change the order of the data under a run that is yet to resume.
+    """
+    files = {key.split("\0")[0] for key, found in cache.findings.items() if found.fault}
+    for index, clip in enumerate(draft.clips):
+        if clip.audio in files and index not in draft.unusable:
+            stamp = _stamp(clip)
+            for key in (_file_key(clip), _clip_key(clip)):
+                if (found := cache.get(key, stamp)) and found.fault:
+                    draft.foresee(index, f"{clip.audio}: {found.fault}")
+                    break

@@ -1,0 +1,79 @@
+"""Turn the audio paths written in a manifest into paths on this machine."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from eartune.errors import EartuneError
+
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".webm", ".m4a", ".mp4", ".aac", ".oga"),
+    *(".aif", ".aiff", ".amr", ".au", ".caf", ".mka", ".mkv", ".mov", ".wma", ".3gp"),
+)
+AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio")
+MAX_FOLDERS_UP = 4
+# After this many, paths go where the last one was found: a huge manifest is read without the disk.
+MAX_SEARCHES = 20_000
+MAX_FAILED_SEARCHES = 500
+
+_ROOT_VARIABLE = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's $data_root/
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+_Recipe = tuple[str, int, str]  # a folder to put in front, leading parts to drop, a suffix to add
+
+
+class AudioLocator:
+    def __init__(self, manifest_folder: Path, audio_root: str | None) -> None:
+        self._rerooted = audio_root is not None
+        if audio_root is None:
+            folder = Path(os.path.abspath(manifest_folder))  # noqa: PTH100 (keeps symlinks)
+            further = [*folder.parents[1:MAX_FOLDERS_UP], Path.cwd()]
+            folders = [folder, folder.parent, *(folder / name for name in AUDIO_FOLDERS), *further]
+        else:
+            folder = Path(audio_root).expanduser().absolute()
+            if not folder.is_dir():
+                raise EartuneError(f"data.audio_root (--audio-root) is not a folder: {audio_root}")
+            folders = [folder, *(folder / name for name in AUDIO_FOLDERS)]
+        self._folders = [f"{folder}/".replace("//", "/") for folder in folders if folder.is_dir()]
+        self.first_folder = self._folders[0]
+        self._last_found: _Recipe = (self.first_folder, 0, "")
+        self._searches = self._failures = 0
+
+    def locate(self, written: str) -> str:
+        """The file if it can be found, else the likeliest place, for the message."""
+        path = written.replace("\\", "/").removeprefix("./").removeprefix("file://")
+        if path[:1] in "${":
+            path = _ROOT_VARIABLE.sub("", path)
+        elif path.startswith("~/"):
+            path = f"{Path.home()}{path[1:]}"
+        if not self._rerooted and _ABSOLUTE.match(path):
+            return path if path.isascii() else _existing_spelling(path) or path
+        if self._searches < MAX_SEARCHES and self._failures < MAX_FAILED_SEARCHES:
+            self._searches += 1
+            for recipe in self._recipes(path):
+                if found := _existing_spelling(_follow(recipe, path)):
+                    self._last_found = recipe
+                    return found
+            self._failures += 1
+        return _follow(self._last_found, path)
+
+    def _recipes(self, path: str) -> Iterator[_Recipe]:
+        has_suffix = path.lower().endswith(AUDIO_SUFFIXES)
+        for suffix in ("",) if has_suffix else ("", *AUDIO_SUFFIXES[:6]):
+            # The longest tail wins, since speakers' folders often reuse file names.
+            for dropped in range(path.count("/") + 1 if self._rerooted else 1):
+                for folder in self._folders:
+                    yield folder, dropped, suffix
+
+
+def _follow(recipe: _Recipe, path: str) -> str:
+    folder, dropped, suffix = recipe
+    return folder + path.split("/", dropped)[-1].lstrip("/") + suffix
+
+
+def _existing_spelling(path: str) -> str | None:
+    """macOS stores an accent apart from its letter, and editors store them joined."""
+    forms = () if path.isascii() else (unicodedata.normalize(f, path) for f in ("NFC", "NFD"))
+    return next(filter(os.path.isfile, (path, *forms)), None)

@@ -1,0 +1,73 @@
+"""Fetch an Utterance's audio, wherever it is kept."""
+
+import subprocess
+
+import numpy as np
+
+from eartune.audio import SAMPLE_RATE_HZ, AudioBytes, AudioError, AudioSource, Samples, load_audio
+from eartune.corpora.records import Command, Unavailable, Utterance
+
+MAX_CLIP_SECONDS = 3_600  # a recording that clips are cut from may be any length
+COMMAND_TIMEOUT_SECONDS = 600
+SILENT_PEAK = 1e-4  # -80 dB: a few steps of 16-bit audio
+
+
+def load_clip(utterance: Utterance) -> Samples:
+    """Mono 16 kHz samples. Raises AudioError for a clip that cannot hold its transcript."""
+    if utterance.duration > MAX_CLIP_SECONDS:
+        raise AudioError(utterance.audio, over_clip_limit(utterance.duration))
+    cut = utterance.is_segment or utterance.start > 0
+    seconds = utterance.duration if cut and utterance.duration else MAX_CLIP_SECONDS
+    samples = load_audio(audio_source(utterance), utterance.start, seconds, utterance.channel)
+    heard_seconds = len(samples) / SAMPLE_RATE_HZ
+    if heard_seconds < utterance.duration and durations_disagree(heard_seconds, utterance.duration):
+        raise AudioError(
+            utterance.audio,
+            f"the audio is truncated: it ends after {heard_seconds:.2f} s of the "
+            f"{utterance.duration:.2f} s expected",
+        )
+    if utterance.text and np.abs(samples).max() < SILENT_PEAK:
+        raise AudioError(utterance.audio, "the audio is silent, but has a transcript")
+    return samples
+
+
+def durations_disagree(one_seconds: float, other_seconds: float) -> bool:
+    """By more than rounding and codec padding explain."""
+    return abs(one_seconds - other_seconds) > max(0.25, 0.02 * other_seconds)
+
+
+def over_clip_limit(seconds: float) -> str:
+    return (
+        f"lasts {seconds:,.0f} s, over the limit of {MAX_CLIP_SECONDS:,} s for a clip; "
+        "give times in seconds, and cut long recordings into segments"
+    )
+
+
+def audio_source(utterance: Utterance) -> AudioSource:
+    source = utterance.source
+    if source is None:
+        return utterance.audio
+    if isinstance(source, Unavailable):
+        raise AudioError(utterance.where, source.reason)
+    if isinstance(source, Command):
+        return AudioBytes(utterance.audio, _output_of(utterance.audio, source.folder))
+    raise AudioError(utterance.audio, "embedded audio cannot be read")
+
+
+def _output_of(command: str, folder: str) -> bytes:
+    """Only reached for a corpus read with allow_commands."""
+    try:
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=COMMAND_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise AudioError(command, f"the command could not be run ({error})") from None
+    if done.returncode:
+        complaint = done.stderr.decode(errors="replace").strip()[-200:]
+        raise AudioError(command, f"the command exited with {done.returncode}: {complaint}")
+    return done.stdout

@@ -1,0 +1,62 @@
+"""A split while it is being checked: all its clips, and the verdict on each so far."""
+
+from dataclasses import dataclass, field
+
+from eartune.corpora.records import Problem, Split, Utterance
+
+
+@dataclass
+class DraftSplit:
+    name: str
+    cache_name: str
+    clips: list[Utterance] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    # These hold indices into `clips`.
+    unusable: set[int] = field(default_factory=set)
+    beyond_model: set[int] = field(default_factory=set)  # sound, but too long to train on
+    foreseen: set[int] = field(default_factory=set)  # kept, though they will fail to load
+    digests: dict[int, str] = field(default_factory=dict)
+    lost_rows: int = 0  # so broken that they gave no clip
+    _unseen_faults: float = 0.0
+
+    def add(self, item: Utterance | Problem) -> None:
+        if isinstance(item, Utterance):
+            self.clips.append(item)
+        else:
+            self.problems.append(item)
+            self.lost_rows += not item.usable
+
+    def suspect(self, index: int, problem: str) -> None:
+        self.problems.append(Problem(self.clips[index].where, problem, usable=True))
+
+    def reject(self, index: int, problem: str) -> None:
+        self._record(self.unusable, index, problem)
+
+    def exceed_model(self, index: int, problem: str) -> None:
+        self._record(self.beyond_model, index, problem)
+
+    def foresee(self, index: int, problem: str) -> None:
+        self._record(self.foreseen, index, problem)
+
+    def expect_unseen_faults(self, share_in_sample: float, unseen_clips: int) -> None:
+        self._unseen_faults = share_in_sample * unseen_clips
+
+    def bad_share(self, for_training: bool) -> float:
+        """Evaluation scores a clip that is too long for the model, so there it doesn't count."""
+        bad = self.unusable | self.beyond_model if for_training else self.unusable
+        unseen = max(self._unseen_faults, len(self.foreseen - bad))
+        return (self.lost_rows + len(bad) + unseen) / max(self.lost_rows + len(self.clips), 1)
+
+    def finish(self, only_usable: bool) -> Split:
+        dropped = self.unusable | self.beyond_model if only_usable else set()
+        kept = [clip for index, clip in enumerate(self.clips) if index not in dropped]
+        return Split(self.name, kept, sorted(self.problems, key=_file_and_line))
+
+    def _record(self, verdicts: set[int], index: int, problem: str) -> None:
+        verdicts.add(index)
+        self.problems.append(Problem(self.clips[index].where, problem, usable=False))
+
+
+def _file_and_line(problem: Problem) -> tuple[str, int]:
+    file, _, line = problem.where.rpartition(":")
+    return (file, int(line)) if line.isdecimal() else (problem.where, 0)

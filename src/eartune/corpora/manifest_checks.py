@@ -1,0 +1,132 @@
+"""The checks that need no audio."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from eartune.corpora.clips import MAX_CLIP_SECONDS, over_clip_limit
+from eartune.corpora.draft import DraftSplit
+from eartune.corpora.fields import id_from_file
+from eartune.corpora.records import ModelLimits, ParquetCell, Unavailable, Utterance
+
+MIN_CLIP_SECONDS = 0.05
+MAX_TEXT_CHARACTERS = 100_000
+MAX_CHARACTERS_PER_SECOND = 35  # fast speech is about 20
+# No token is shorter than a byte, but a label may gain a space or change case first.
+TOKEN_BOUND_MARGIN = 8
+
+
+def check_ids(draft: DraftSplit) -> None:
+    """Leave every clip with an id of its own."""
+    index_of: dict[str, int] = {}
+    repeats: Counter[str] = Counter()
+    for index, clip in enumerate(draft.clips):
+        name = clip.id
+        if name in index_of:
+            first = draft.clips[index_of[name]]
+            if name != id_from_file(clip.audio, clip.start):
+                draft.reject(index, f"duplicate id {name}, first used at {first.where}")
+            elif _place(first) == _place(clip):  # not just one file name in two folders
+                draft.suspect(index, f"duplicate of the clip at {first.where}")
+            while name in index_of:
+                repeats[clip.id] += 1
+                name = f"{clip.id}#{repeats[clip.id] + 1}"
+            draft.clips[index] = replace(clip, id=name)
+        index_of[name] = index
+        if isinstance(clip.source, Unavailable) and index not in draft.unusable:
+            draft.reject(index, clip.source.reason)
+
+
+def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
+    # Tokenising a million texts takes a minute, and their size in bytes clears almost all.
+    safe_bytes = limits.max_tokens - limits.count_tokens("") - TOKEN_BOUND_MARGIN if limits else 0
+    for index, clip in enumerate(draft.clips):
+        if index in draft.unusable:
+            continue
+        seconds, characters = clip.duration, len(clip.text)
+        if seconds > MAX_CLIP_SECONDS:
+            draft.reject(index, over_clip_limit(seconds))
+        elif seconds < MIN_CLIP_SECONDS:
+            draft.reject(index, f"lasts {seconds:.3f} s, too short to hold speech")
+        elif characters > MAX_TEXT_CHARACTERS:
+            draft.reject(index, f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long")
+        elif limits and seconds > limits.max_seconds:
+            draft.exceed_model(
+                index,
+                f"{clip.id} lasts {seconds:.1f} s, over the model's limit of "
+                f"{limits.max_seconds:g} s; cut it into segments",
+            )
+        elif (
+            limits
+            and len(clip.text.encode()) > safe_bytes
+            and (tokens := limits.count_tokens(clip.text)) > limits.max_tokens
+        ):
+            draft.exceed_model(
+                index,
+                f"{clip.id} has {tokens} label tokens, over the model's limit of "
+                f"{limits.max_tokens}; cut it into segments",
+            )
+        elif not characters:
+            draft.suspect(index, "the transcript is empty, which is right only for no speech")
+        elif characters > MAX_CHARACTERS_PER_SECOND * max(seconds, 0.5):
+            draft.suspect(
+                index,
+                f"the text is too long for its audio: {characters} characters in {seconds:.1f} s",
+            )
+
+
+def check_overlaps(drafts: Sequence[DraftSplit]) -> list[str]:
+    """Mark audio and speakers that are in two splits, in the later one, and sum them up."""
+    notes = []
+    for earlier, later in combinations(drafts, 2):
+        if clips := _mark_shared_audio(earlier, later):
+            notes.append(
+                f"{clips} of the {later.name} clips are also in {earlier.name}, "
+                "which flatters the scores."
+            )
+        if speakers := _mark_shared_speakers(earlier, later):
+            notes.append(
+                f"{speakers} of the {later.name} speakers {'is' if speakers == 1 else 'are'} also "
+                f"in {earlier.name}, so the scores may not hold for new voices."
+            )
+    return notes
+
+
+def _place(clip: Utterance) -> Hashable:
+    cell = clip.source if isinstance(clip.source, ParquetCell) else None
+    return clip.audio, cell, clip.start, clip.channel
+
+
+def _identities(draft: DraftSplit, index: int) -> list[Hashable]:
+    clip = draft.clips[index]
+    if index in draft.unusable:
+        return []
+    if digest := draft.digests.get(index):
+        return [_place(clip), (digest, clip.start, clip.channel)]
+    return [_place(clip)]
+
+
+def _mark_shared_audio(earlier: DraftSplit, later: DraftSplit) -> int:
+    # Only the later split is indexed: the first may hold millions of clips.
+    index_of = {key: i for i in range(len(later.clips)) for key in _identities(later, i)}
+    files = {clip.audio for clip in later.clips}
+    twins: dict[int, str] = {}
+    for index, clip in enumerate(earlier.clips):
+        if clip.audio in files or index in earlier.digests:
+            for key in _identities(earlier, index):
+                if key in index_of:
+                    twins.setdefault(index_of[key], clip.where)
+    for index, where in twins.items():
+        later.suspect(index, f"the same audio is in {earlier.name}, at {where}")
+    return len(twins)
+
+
+def _mark_shared_speakers(earlier: DraftSplit, later: DraftSplit) -> int:
+    unmarked = {clip.speaker for clip in earlier.clips} - {None}
+    total = len(unmarked)
+    for index, clip in enumerate(later.clips):
+        if clip.speaker in unmarked:
+            unmarked.remove(clip.speaker)
+            later.suspect(index, f"speaker {clip.speaker} is also in {earlier.name}")
+    return total - len(unmarked)

@@ -1,0 +1,161 @@
+"""From paths to checked splits: what a run calls before its first step."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from eartune.corpora.audio_checks import Progress, check_audio
+from eartune.corpora.discovery import Manifest, find_splits
+from eartune.corpora.draft import DraftSplit
+from eartune.corpora.hold_out import hold_out
+from eartune.corpora.layouts import READERS
+from eartune.corpora.manifest_checks import check_ids, check_lengths, check_overlaps
+from eartune.corpora.records import Corpus, ModelLimits, ReadOptions, Split, Utterance
+from eartune.corpora.terminal import printable
+from eartune.errors import EartuneError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+DEFAULT_OPTIONS = ReadOptions()
+PROBLEMS_IN_A_REFUSAL = 5
+# Which split to take from a folder that was named for one role but holds several.
+PREFERRED_SPLITS = {"train": ("train",), "val": ("val", "test"), "test": ("test", "val")}
+
+
+def prepare_corpus(
+    root: PathLike | None = None,
+    train: PathLike | None = None,
+    val: PathLike | None = None,
+    test: PathLike | None = None,
+    *,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    limits: ModelLimits | None = None,
+    max_bad_share: float = 0.1,
+    hold_out_seed: int | None = 0,
+) -> Corpus:
+    """Read and check the splits found under `root`; `train`, `val` and `test` override them.
+
+    Training keeps only usable clips. Evaluation keeps every clip that has a transcript, since
+    dropping the hard ones would flatter the score.
+    """
+    named = {"train": train, "val": val, "test": test}
+    if root is None and all(path is None for path in named.values()):
+        raise EartuneError("No corpus was given. Set data.root, or data.train and data.val.")
+    found, notes = ({}, []) if root is None else find_splits(_as_path(root), options)
+    for role, path in named.items():
+        if path is not None:
+            found[role] = _manifests_for(role, _as_path(path), options)
+    drafts = [_checked(role, found[role], options, limits) for role in named if role in found]
+    notes += check_overlaps(drafts)
+    splits = {
+        draft.name: _accepted(draft, found[draft.name], draft.name == "train", max_bad_share)
+        for draft in drafts
+    }
+    if "train" in splits and "val" not in splits and hold_out_seed is not None:
+        splits["train"], splits["val"], note = hold_out(splits["train"], hold_out_seed)
+        notes.append(note)
+    return _corpus(splits, notes)
+
+
+def prepare_split(
+    path: PathLike,
+    name: str,
+    *,
+    for_training: bool,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    limits: ModelLimits | None = None,
+    max_bad_share: float = 0.1,
+) -> Split:
+    """One more set. Of a folder with splits: train for training, else val, else test."""
+    manifests = _manifests_for("train" if for_training else "val", _as_path(path), options)
+    draft = _checked(name, manifests, options, limits)
+    return _accepted(draft, manifests, for_training, max_bad_share)
+
+
+def check_corpus(
+    root: PathLike,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    limits: ModelLimits | None = None,
+    progress: Progress | None = None,
+) -> Corpus:
+    """Decode every clip. Each split keeps only its usable clips, however few they are."""
+    found, notes = find_splits(_as_path(root), options)
+    drafts = [
+        _checked(name, manifests, options, limits, every_clip=True, progress=progress)
+        for name, manifests in found.items()
+    ]
+    notes += check_overlaps(drafts)
+    return _corpus({draft.name: draft.finish(only_usable=True) for draft in drafts}, notes)
+
+
+def fingerprint(utterances: Iterable[Utterance]) -> str:
+    """Changes with the clips, their order or their texts, but not when the corpus is moved."""
+    digest = hashlib.sha256()
+    for clip in utterances:
+        line = f"{clip.id}\0{clip.text}\0{clip.start:.3f}\0{clip.duration:.3f}\n"
+        digest.update(line.encode(errors="replace"))
+    return digest.hexdigest()[:16]
+
+
+def _as_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises for an unknown ~name)
+
+
+def _corpus(splits: Mapping[str, Split], notes: Sequence[str]) -> Corpus:
+    shown = [printable(note) for note in notes]
+    return Corpus(splits.get("train"), splits.get("val"), splits.get("test"), shown)
+
+
+def _manifests_for(role: str, path: Path, options: ReadOptions) -> list[Manifest]:
+    found, _ = find_splits(path, options)
+    if len(found) == 1:
+        return next(iter(found.values()))
+    for name in PREFERRED_SPLITS[role]:
+        if name in found:
+            return found[name]
+    raise EartuneError(
+        f"{path} has the splits {' and '.join(found)}, but none for {role}. Give the path of one."
+    )
+
+
+def _checked(
+    name: str,
+    manifests: Sequence[Manifest],
+    options: ReadOptions,
+    limits: ModelLimits | None,
+    every_clip: bool = False,
+    progress: Progress | None = None,
+) -> DraftSplit:
+    draft = DraftSplit(name, cache_name=str(manifests[0].path.resolve()))
+    for manifest in manifests:
+        for item in READERS[manifest.layout](manifest.path, options):
+            draft.add(item)
+    if not draft.clips and not draft.problems:
+        raise EartuneError(f"{manifests[0].path} lists no clips.")
+    check_ids(draft)
+    check_audio(draft, every_clip, progress)
+    check_lengths(draft, limits)
+    return draft
+
+
+def _accepted(
+    draft: DraftSplit, manifests: Sequence[Manifest], for_training: bool, max_bad_share: float
+) -> Split:
+    split = draft.finish(only_usable=for_training)
+    share = draft.bad_share(for_training)
+    if split.utterances and share <= max_bad_share:
+        return split
+    faults = [problem for problem in split.problems if not problem.usable]
+    examples = "".join(
+        f"\n  {printable(f'{fault.where}: {fault.problem}')}"
+        for fault in faults[:PROBLEMS_IN_A_REFUSAL]
+    )
+    place = os.path.commonpath([manifest.path for manifest in manifests]) or "."
+    advice = f"`eartune check {place}` lists every problem."
+    if not split.utterances or share >= 1:
+        raise EartuneError(f"No clip of the {draft.name} split is usable:{examples}\n{advice}")
+    raise EartuneError(
+        f"{share:.1%} of the {draft.name} split is unusable, more than data.max_bad_share="
+        f"{max_bad_share:g} allows:{examples}\n{advice} Mend them, or raise the limit."
+    )

@@ -1,0 +1,10 @@
+"""Keep a corpus's text from acting on the terminal that shows it."""
+
+import re
+
+# Control codes, direction overrides, and the stand-ins for a file name's undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

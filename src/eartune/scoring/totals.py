@@ -1,0 +1,118 @@
+"""Rates over a whole set, with seeded bootstrap intervals."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from eartune.errors import EartuneError
+from eartune.scoring.edits import ScoredClip, error_rate
+
+BOOTSTRAP_RESAMPLES = 2_000
+BOOTSTRAP_SEED = 0
+INTERVAL_QUANTILES = (0.025, 0.975)
+MIN_SPEAKERS_TO_RESAMPLE = 10  # fewer give an interval that is too narrow: of no width for one
+MIN_CLIPS_FOR_SIGNIFICANCE = 6  # five clips all improve by chance more often than 1 time in 40
+
+
+@dataclass(frozen=True)
+class Score:
+    wer: float
+    cer: float
+    wer_interval: tuple[float, float]
+    words: int
+    substitutions: int
+    deletions: int
+    insertions: int
+    utterances: int
+    normalizer: str
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"wer_interval": list(self.wer_interval)}
+
+
+@dataclass(frozen=True)
+class Difference:
+    delta: float  # after minus before: below zero is better
+    interval: tuple[float, float]
+    significant: bool
+
+
+def total_score(clips: Sequence[ScoredClip], normalizer_name: str) -> Score:
+    errors = [clip.word_errors for clip in clips]
+    words = [clip.words for clip in clips]
+    return Score(
+        wer=error_rate(sum(errors), sum(words)),
+        cer=error_rate(
+            sum(clip.character_errors for clip in clips), sum(clip.characters for clip in clips)
+        ),
+        wer_interval=_interval(errors, words, [clip.speaker for clip in clips]),
+        words=sum(words),
+        substitutions=sum(clip.substitutions for clip in clips),
+        deletions=sum(clip.deletions for clip in clips),
+        insertions=sum(clip.insertions for clip in clips),
+        utterances=len(clips),
+        normalizer=normalizer_name,
+    )
+
+
+def paired_difference(
+    before: Sequence[ScoredClip], after: Sequence[ScoredClip], rate: Literal["wer", "cer"] = "wer"
+) -> Difference:
+    """Compare two systems on the same clips, which are matched by id."""
+    before = sorted(before, key=lambda clip: clip.id)
+    after = sorted(after, key=lambda clip: clip.id)
+    if [(old.id, old.words) for old in before] != [(new.id, new.words) for new in after]:
+        raise EartuneError(
+            "A paired comparison needs the same clips, references and normaliser on both sides, "
+            f"and these differ ({len(before)} clips and {len(after)})."
+        )
+    pairs = zip(before, after, strict=True)
+    if rate == "wer":
+        changes = [new.word_errors - old.word_errors for old, new in pairs]
+        lengths = [clip.words for clip in before]
+    else:
+        changes = [new.character_errors - old.character_errors for old, new in pairs]
+        lengths = [clip.characters for clip in before]
+    low, high = _interval(changes, lengths, [clip.speaker for clip in before])
+    return Difference(
+        delta=error_rate(sum(changes), sum(lengths)),
+        interval=(low, high),
+        significant=len(before) >= MIN_CLIPS_FOR_SIGNIFICANCE and not low <= 0 <= high,
+    )
+
+
+def _interval(
+    errors: Sequence[int], lengths: Sequence[int], speakers: Sequence[str | None]
+) -> tuple[float, float]:
+    if not errors:
+        return 0.0, 0.0
+    # Drawing how often each distinct (errors, length) occurs is the same as drawing units, but
+    # its cost does not grow with the set, and it cannot depend on the clips' order.
+    units = _resampling_units(errors, lengths, speakers)
+    kinds, counts = np.unique(np.array(units), axis=0, return_counts=True)
+    shares = counts / len(units)
+    generator = np.random.default_rng(BOOTSTRAP_SEED)
+    rates = [
+        error_rate(*(generator.multinomial(len(units), shares) @ kinds))
+        for _ in range(BOOTSTRAP_RESAMPLES)
+    ]
+    low, high = np.quantile(rates, INTERVAL_QUANTILES)
+    return float(low), float(high)
+
+
+def _resampling_units(
+    errors: Sequence[int], lengths: Sequence[int], speakers: Sequence[str | None]
+) -> list[tuple[int, int]]:
+    """One speaker's clips are alike, so they are drawn together where speakers are many."""
+    if len(set(speakers) - {None}) < MIN_SPEAKERS_TO_RESAMPLE:
+        return list(zip(errors, lengths, strict=True))
+    errors_of: Counter[str | int] = Counter()
+    length_of: Counter[str | int] = Counter()
+    for index, speaker in enumerate(speakers):
+        unit = index if speaker is None else speaker
+        errors_of[unit] += errors[index]
+        length_of[unit] += lengths[index]
+    return [(errors_of[unit], length_of[unit]) for unit in errors_of]

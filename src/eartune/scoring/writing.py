@@ -1,0 +1,39 @@
+"""What kind of writing a corpus has, which decides the rates worth reporting."""
+
+from collections.abc import Iterable
+
+import regex
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_UNSPACED_RUN = regex.compile(f"{_UNSPACED}+")
+_SPACE_BESIDE_UNSPACED = regex.compile(f"(?<={_UNSPACED}) | (?={_UNSPACED})")
+_LETTER_RUN = regex.compile(r"[\p{L}\p{M}]+")
+_SENTENCE_MARK = regex.compile(r"\p{Terminal_Punctuation}")
+# A Han character stands for several Latin letters, so mixed text tips over well before a half.
+MIN_UNSPACED_SHARE = 0.3
+MIN_STYLED_SHARE = 0.1  # of texts; a stray full stop does not make a corpus punctuated
+
+
+def lacks_spaces(texts: Iterable[str]) -> bool:
+    """Whether the script puts no spaces between words, so that only CER means anything."""
+    letters = unspaced = 0
+    for text in texts:
+        letters += sum(map(len, _LETTER_RUN.findall(text)))
+        if not text.isascii():
+            unspaced += sum(map(len, _UNSPACED_RUN.findall(text)))
+    return unspaced > MIN_UNSPACED_SHARE * letters
+
+
+def close_up_unspaced(text: str) -> str:
+    """Without the optional spaces that some corpora put between Chinese or Thai words."""
+    return text if text.isascii() else _SPACE_BESIDE_UNSPACED.sub("", text)
+
+
+def has_case_or_punctuation(texts: Iterable[str]) -> bool:
+    """All capitals carry no more information than all lower case, and don't count."""
+    total = styled = 0
+    for text in texts:
+        total += 1
+        mixed_case = text != text.lower() and text != text.upper()
+        styled += mixed_case or _SENTENCE_MARK.search(text) is not None
+    return styled > MIN_STYLED_SHARE * total
