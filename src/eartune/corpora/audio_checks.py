@@ -3,7 +3,8 @@
 import hashlib
 import os
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,10 @@ from eartune.corpora.records import Command, ParquetCell, Utterance
 MAX_HEADERS_READ = 20_000  # beyond that, only a sample and the clips without a duration
 SAMPLED_HEADERS = 1_000
 SAMPLED_DECODES = 100
+
 DIGEST_BYTES = 1 << 20
+MAX_THREADS = 8
+CLIPS_PER_ROUND = 128
 
 Progress = Callable[[str, int, int], None]  # what is being done, clips done, clips in all
 
@@ -44,9 +48,10 @@ def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None =
                 progress(f"{draft.name}: reading headers", done, len(probed))
         if sampled:
             draft.expect_unseen_faults(_share_bad(draft, sampled), len(candidates) - len(probed))
-        for done, index in enumerate(decoded, 1):
-            if index not in draft.unusable:
-                _check_samples(draft, index, cache)
+        decoded = [index for index in decoded if index not in draft.unusable]
+        for done, (index, fault) in enumerate(_decoding_faults(clips, decoded, cache), 1):
+            if fault:
+                draft.reject(index, f"{clips[index].audio}: {fault}")
             if progress:
                 progress(f"{draft.name}: decoding", done, len(decoded))
     finally:
@@ -142,19 +147,29 @@ def _digest(source: AudioSource) -> str:
     return f"{size_bytes}:{hashlib.sha256(head).hexdigest()[:16]}"
 
 
-def _check_samples(draft: DraftSplit, index: int, cache: FindingCache) -> None:
-    clip = draft.clips[index]
-    key, stamp = _clip_key(clip), _stamp(clip)
-    found = cache.get(key, stamp)
-    if found is None:
+def _decoding_faults(
+    clips: Sequence[Utterance], indices: Sequence[int], cache: FindingCache
+) -> Iterator[tuple[int, str]]:
+    """Each index with what is wrong with its clip, if anything. Decoders release the GIL."""
+
+    def decode(clip: Utterance) -> Finding:
+        stamp = _stamp(clip)
+        if found := cache.get(_clip_key(clip), stamp):
+            return found
         try:
             load_clip(clip)
-            found = Finding(stamp)
         except AudioError as error:
-            found = Finding(stamp, fault=error.reason)
-        cache.put(key, found)
-    if found.fault:
-        draft.reject(index, f"{clip.audio}: {found.fault}")
+            return Finding(stamp, fault=error.reason)
+        return Finding(stamp)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+        for first in range(0, len(indices), CLIPS_PER_ROUND):
+            batch = indices[first : first + CLIPS_PER_ROUND]
+            for index, found in zip(
+                batch, pool.map(decode, (clips[i] for i in batch)), strict=True
+            ):
+                cache.put(_clip_key(clips[index]), found)
+                yield index, found.fault
 
 
 def _recall_faults(draft: DraftSplit, cache: FindingCache) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from eartune.errors import EartuneError
@@ -19,6 +19,7 @@ MAX_SEARCHES = 20_000
 MAX_FAILED_SEARCHES = 500
 
 _ROOT_VARIABLE = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's $data_root/
+_LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(-[A-Za-z]{2,4})?$")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 _Recipe = tuple[str, int, str]  # a folder to put in front, leading parts to drop, a suffix to add
@@ -77,3 +78,33 @@ def _existing_spelling(path: str) -> str | None:
     """macOS stores an accent apart from its letter, and editors store them joined."""
     forms = () if path.isascii() else (unicodedata.normalize(f, path) for f in ("NFC", "NFD"))
     return next(filter(os.path.isfile, (path, *forms)), None)
+
+
+def audio_files_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _names_in(folder) if name.lower().endswith(AUDIO_SUFFIXES)]
+
+
+def files_beside(
+    folder: Path, suffixes: Sequence[str], with_language: bool = False
+) -> Callable[[Path], Path | None]:
+    """A look-up from talk.wav to talk.txt or talk.wav.txt, and if asked to talk.en.txt."""
+    name_of: dict[str, str] = {}
+    names = _names_in(folder)
+    for suffix in reversed(suffixes):  # so that the first one wins
+        name_of |= {n[: -len(suffix)]: n for n in names if n.lower().endswith(suffix)}
+    if with_language:
+        name_of = {_LANGUAGE_TAG.sub("", stem): name for stem, name in name_of.items()} | name_of
+
+    def find(audio: Path) -> Path | None:
+        name = name_of.get(audio.stem) or name_of.get(audio.name)
+        return folder / name if name else None
+
+    return find
+
+
+def _names_in(folder: Path) -> list[str]:
+    """Without hidden files, such as the ._ copies that macOS leaves in archives."""
+    try:
+        return sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise EartuneError(f"Cannot read {folder}: {error.strerror}.") from None

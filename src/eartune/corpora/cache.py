@@ -55,9 +55,9 @@ class FindingCache:
         return finding if finding and stamp and finding.stamp == stamp else None
 
     def put(self, key: str, finding: Finding) -> None:
-        self.findings[key] = finding
-        if finding.stamp:
+        if finding.stamp and finding != self.findings.get(key):
             self._unsaved.append(json.dumps([key, *finding]))
+        self.findings[key] = finding
         if len(self._unsaved) >= LINES_PER_WRITE:
             self.save()
 

@@ -1,10 +1,20 @@
 """Fetch an Utterance's audio, wherever it is kept."""
 
+import functools
 import subprocess
 
 import numpy as np
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioBytes, AudioError, AudioSource, Samples, load_audio
+from eartune.audio import (
+    SAMPLE_RATE_HZ,
+    AudioBytes,
+    AudioError,
+    AudioSource,
+    Samples,
+    load_audio,
+    probe_audio,
+)
+from eartune.corpora.layouts.parquet import embedded_audio
 from eartune.corpora.records import Command, Unavailable, Utterance
 
 MAX_CLIP_SECONDS = 3_600  # a recording that clips are cut from may be any length
@@ -18,13 +28,18 @@ def load_clip(utterance: Utterance) -> Samples:
         raise AudioError(utterance.audio, over_clip_limit(utterance.duration))
     cut = utterance.is_segment or utterance.start > 0
     seconds = utterance.duration if cut and utterance.duration else MAX_CLIP_SECONDS
-    samples = load_audio(audio_source(utterance), utterance.start, seconds, utterance.channel)
-    heard_seconds = len(samples) / SAMPLE_RATE_HZ
-    if heard_seconds < utterance.duration and durations_disagree(heard_seconds, utterance.duration):
+    source = audio_source(utterance)
+    samples = load_audio(source, utterance.start, seconds, utterance.channel)
+    heard_seconds, expected_seconds = len(samples) / SAMPLE_RATE_HZ, utterance.duration
+    if not cut and _falls_short(heard_seconds, expected_seconds):
+        header = probe_audio(source)
+        if not header.truncated:  # then it may be the manifest that is wrong
+            expected_seconds = header.seconds
+    if _falls_short(heard_seconds, expected_seconds):
         raise AudioError(
             utterance.audio,
             f"the audio is truncated: it ends after {heard_seconds:.2f} s of the "
-            f"{utterance.duration:.2f} s expected",
+            f"{expected_seconds:.2f} s expected",
         )
     if utterance.text and np.abs(samples).max() < SILENT_PEAK:
         raise AudioError(utterance.audio, "the audio is silent, but has a transcript")
@@ -34,6 +49,10 @@ def load_clip(utterance: Utterance) -> Samples:
 def durations_disagree(one_seconds: float, other_seconds: float) -> bool:
     """By more than rounding and codec padding explain."""
     return abs(one_seconds - other_seconds) > max(0.25, 0.02 * other_seconds)
+
+
+def _falls_short(heard_seconds: float, expected_seconds: float) -> bool:
+    return heard_seconds < expected_seconds and durations_disagree(heard_seconds, expected_seconds)
 
 
 def over_clip_limit(seconds: float) -> str:
@@ -51,9 +70,10 @@ def audio_source(utterance: Utterance) -> AudioSource:
         raise AudioError(utterance.where, source.reason)
     if isinstance(source, Command):
         return AudioBytes(utterance.audio, _output_of(utterance.audio, source.folder))
-    raise AudioError(utterance.audio, "embedded audio cannot be read")
+    return embedded_audio(utterance.audio, source)
 
 
+@functools.lru_cache(maxsize=1)  # the segments of one recording come together
 def _output_of(command: str, folder: str) -> bytes:
     """Only reached for a corpus read with allow_commands."""
     try:

@@ -1,54 +1,52 @@
 """Find the manifests under a folder, and tell which split each belongs to."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from eartune.corpora.detection import layout_of_file, layouts_of_folder
-from eartune.corpora.layouts import FOLDER_LAYOUTS, READERS
+from eartune.corpora.detection import (
+    UNTRANSCRIBED,
+    Manifest,
+    has_manifest_suffix,
+    manifest_of_file,
+    manifests_in,
+)
+from eartune.corpora.layouts import READERS, TREE_LAYOUTS
 from eartune.corpora.records import ReadOptions
+from eartune.corpora.split_names import is_plain_name, split_of
 from eartune.errors import EartuneError
 
 MAX_DEPTH = 6
-MAX_BARE_FOLDERS = 20_000  # without finding anything: this is a home folder, not a corpus
-SPLIT_OF_WORD = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "devel", "development"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("eval", "evaluation"), "eval"),
-}
-COMMON_VOICE_LEFTOVERS = ("invalidated.tsv", "other.tsv", "reported.tsv")
-
-
-@dataclass(frozen=True)
-class Manifest:
-    path: Path  # a file, or a folder for the layouts that are made of several files
-    layout: str
+MAX_BARE_FOLDERS = 20_000  # in a row: this is a home folder, not a corpus
+COMMON_VOICE_REJECTS = ("invalidated.tsv", "other.tsv")
 
 
 def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manifest]], list[str]]:
-    """The manifests of train, val and test, and notes. With no split named, all is train."""
+    """The manifests of train, val and test, and notes. What names no split is train."""
+    everything = _manifests_at(root, options)
     found: dict[str | None, list[Manifest]] = {}
-    for manifest in _manifests_at(root, options):
-        found.setdefault(_split_of(manifest.path.relative_to(root)), []).append(manifest)
+    for manifest in everything:
+        name = split_of(manifest.path.relative_to(root)) if root.is_dir() else None
+        found.setdefault(name, []).append(manifest)
     if "eval" in found:  # it means whichever of the two is missing
         role = "val" if "test" in found and "val" not in found else "test"
         found.setdefault(role, []).extend(found.pop("eval"))
-    notes = []
     unnamed = found.pop(None, [])
-    wanted = [manifest for manifest in unnamed if manifest.path.name not in COMMON_VOICE_LEFTOVERS]
-    if "train" not in found and (wanted or not found):
-        found["train"] = wanted or unnamed
-        unnamed = [manifest for manifest in unnamed if wanted and manifest not in wanted]
-    if unnamed:
-        notes.append(f"Not read, as they belong to no split: {_listing(unnamed, root)}.")
-    splits = {name: found[name] for name in ("train", "val", "test") if name in found}
-    for name, manifests in splits.items():
+    accepted = [manifest for manifest in unnamed if manifest.path.name not in COMMON_VOICE_REJECTS]
+    if "train" not in found and (accepted or not found):
+        found["train"] = accepted or unnamed
+
+    splits: dict[str, list[Manifest]] = {}
+    notes = []
+    for name in (name for name in ("train", "val", "test") if name in found):
+        manifests = _without_variations(found[name])
         _refuse_rival_layouts(manifests)
-        if len(manifests) > 1 and manifests[0].layout in ("jsonl", "csv", "kaldi", "lhotse"):
+        if len(manifests) > 1 and manifests[0].layout not in TREE_LAYOUTS:
             notes.append(f"The {name} split joins {_listing(manifests, root)}.")
+        splits[name] = _with_speakers(manifests)
+    used = {manifest.path for manifests in splits.values() for manifest in manifests}
+    if unused := [manifest for manifest in everything if manifest.path not in used]:
+        notes.append(f"Not read: {_listing(unused, root)}. To use one, give its own path.")
     return splits, notes
 
 
@@ -58,54 +56,74 @@ def _manifests_at(root: Path, options: ReadOptions) -> list[Manifest]:
             f"There is no layout {options.layout!r}. "
             f"Set data.layout (--layout) to one of {', '.join(READERS)}."
         )
-    if os.path.isfile(root):  # noqa: PTH113 (Path raises on names that are too long)
-        return [Manifest(root, options.layout or layout_of_file(root, options))]
+    # os.path, because Path raises for a name that is too long or a folder that is closed to us.
+    if os.path.isfile(root):  # noqa: PTH113
+        return [manifest_of_file(root, options)]
     if not os.path.isdir(root):  # noqa: PTH112
-        raise EartuneError(f"There is no corpus at {root}: no such file or folder.")
-    manifests = list(_walk(root, options))
-    # Audio without any text is worth reporting only among audio that has its text beside it.
-    stray = "sidecar" if any(manifest.layout == "sidecar" for manifest in manifests) else None
-    manifests = [Manifest(m.path, m.layout or stray) for m in manifests if m.layout or stray]  # type: ignore[arg-type]
-    if not manifests:
-        raise EartuneError(
-            f"Found no {options.layout or 'corpus'} in {root}. The layouts are {', '.join(READERS)}"
-            " (see docs/corpora.md). Give the manifest's own path to learn why it is not read, or "
-            "name its columns with data.columns.audio and data.columns.text (--column text=NAME)."
-        )
-    return manifests
+        raise EartuneError(f"There is no corpus at {root}: it is not a file or a folder.")
+    found = list(_walk(root, options))
+    layouts = {manifest.layout for manifest in found} - {UNTRANSCRIBED}
+    if len(layouts) == 1 and layouts <= set(TREE_LAYOUTS):
+        # Here a folder of audio without any text is a fault, and its reader will report it.
+        return [Manifest(manifest.path, *layouts) for manifest in found]
+    if layouts:
+        return [manifest for manifest in found if manifest.layout != UNTRANSCRIBED]
+    tables = [
+        path
+        for path in sorted([*root.glob("*"), *root.glob("*/metadata.*")])
+        if has_manifest_suffix(path.name) and not path.name.startswith(".") and path.is_file()
+    ]
+    if tables and options.layout is None and not tables[0].name.endswith(".json"):
+        return [manifest_of_file(tables[0], options)]  # its reader will say what it lacks
+    what = "audio, but no transcripts," if found else "no corpus"
+    chosen = f" with the layout {options.layout}" if options.layout else ""
+    raise EartuneError(
+        f"Found {what} in {root}{chosen}. The simplest corpus is a metadata.csv with the columns "
+        f"file_name and text; docs/corpora.md shows every layout ({', '.join(READERS)})."
+    )
 
 
 def _walk(root: Path, options: ReadOptions) -> Iterator[Manifest]:
+    def refuse_unless_aside(error: OSError) -> None:
+        path = Path(error.filename)
+        if path == root or split_of(path.relative_to(root)):
+            raise EartuneError(f"Cannot read {path}: {error.strerror}.")
+
     visited: set[str] = set()
     bare_folders = 0
-    for name, subfolders, files in os.walk(root, followlinks=True):
+    for name, subfolders, files in os.walk(root, onerror=refuse_unless_aside, followlinks=True):
         folder, real = Path(name), os.path.realpath(name)
         if real in visited:
             subfolders.clear()
             continue
         visited.add(real)
-        visible = sorted(file for file in files if not file.startswith("."))
-        here = [Manifest(*found) for found in layouts_of_folder(folder, visible, options)]
+        here = manifests_in(folder, sorted(f for f in files if not f.startswith(".")), options)
         yield from here
-        bare_folders = 0 if any(manifest.layout for manifest in here) else bare_folders + 1
+        bare_folders = 0 if here else bare_folders + 1
         if bare_folders > MAX_BARE_FOLDERS:
-            return
+            raise EartuneError(
+                f"Gave up after {MAX_BARE_FOLDERS:,} folders under {root} that hold no corpus. "
+                "Give the corpus's own folder."
+            )
         below = [name for name in subfolders if not name.startswith((".", "__"))]
-        if any(manifest.layout not in ("", *FOLDER_LAYOUTS) for manifest in here):
+        if any(manifest.layout not in (UNTRANSCRIBED, *TREE_LAYOUTS) for manifest in here):
             # What lies below a manifest is its audio, unless it is a split not yet found.
-            known = {_split_of(manifest.path.relative_to(root)) for manifest in here}
-            below = [name for name in below if _split_of(Path(name)) not in (None, *known)]
+            known = {split_of(manifest.path.relative_to(root)) for manifest in here}
+            below = [name for name in below if split_of(Path(name)) not in (None, *known)]
         too_deep = len(folder.relative_to(root).parts) >= MAX_DEPTH
         subfolders[:] = [] if too_deep else sorted(below)
 
 
-def _split_of(relative: Path) -> str | None:
-    """By the innermost name that mentions one: train.tsv, dev-clean, cuts_test.jsonl.gz."""
-    for part in reversed(relative.parts):
-        for word in re.findall(r"[a-z]+", part.lower()):
-            if word in SPLIT_OF_WORD:
-                return SPLIT_OF_WORD[word]
-    return None
+def _without_variations(manifests: Sequence[Manifest]) -> list[Manifest]:
+    """Beside train.jsonl, train_small.jsonl is most likely a copy of part of it."""
+    has_plain = {m.path.parent for m in manifests if is_plain_name(m.path.name)}
+    return [
+        manifest
+        for manifest in manifests
+        if manifest.layout in TREE_LAYOUTS
+        or manifest.path.parent not in has_plain
+        or is_plain_name(manifest.path.name)
+    ]
 
 
 def _refuse_rival_layouts(manifests: Sequence[Manifest]) -> None:
@@ -116,10 +134,24 @@ def _refuse_rival_layouts(manifests: Sequence[Manifest]) -> None:
         first = first_in.setdefault(folder, manifest)
         if first.layout != manifest.layout:
             raise EartuneError(
-                f"{folder} can be read in two ways: as {first.layout} ({first.path.name}) or as "
-                f"{manifest.layout} ({manifest.path.name}). Choose with data.layout (--layout), "
-                "or give the manifest's own path."
+                f"{folder} can be read in two ways: as {first.layout} or as {manifest.layout}. "
+                "Choose with data.layout (--layout), or give a manifest's own path."
             )
+
+
+def _with_speakers(manifests: list[Manifest]) -> list[Manifest]:
+    """Where transcripts lie beside the audio in several folders, the top ones are speakers."""
+    if len(manifests) < 2 or any(manifest.layout != "sidecar" for manifest in manifests):
+        return manifests
+    top = os.path.commonpath([manifest.path for manifest in manifests])
+    return [
+        manifest._replace(speaker=_speaker_of(manifest.path.relative_to(top)))
+        for manifest in manifests
+    ]
+
+
+def _speaker_of(relative: Path) -> str | None:
+    return next((part for part in relative.parts if split_of(Path(part)) is None), None)
 
 
 def _listing(manifests: Sequence[Manifest], root: Path, limit: int = 6) -> str:

@@ -8,6 +8,7 @@ from eartune.corpora.records import Problem, Split, Utterance
 @dataclass
 class DraftSplit:
     name: str
+    layout: str
     cache_name: str
     clips: list[Utterance] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -50,7 +51,7 @@ class DraftSplit:
     def finish(self, only_usable: bool) -> Split:
         dropped = self.unusable | self.beyond_model if only_usable else set()
         kept = [clip for index, clip in enumerate(self.clips) if index not in dropped]
-        return Split(self.name, kept, sorted(self.problems, key=_file_and_line))
+        return Split(self.name, kept, sorted(self.problems, key=_file_and_line), self.layout)
 
     def _record(self, verdicts: set[int], index: int, problem: str) -> None:
         verdicts.add(index)

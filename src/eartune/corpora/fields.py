@@ -3,10 +3,9 @@
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, Utterance
 from eartune.errors import EartuneError
 
@@ -27,6 +26,8 @@ USUAL_COLUMNS = {
     "speaker": ("speaker", "speaker_id", "spk_id", "spk", "client_id", "speaker_name"),
     "language": ("language", "lang", "locale", "source_lang"),
 }
+TICKS_PER_SECOND = (1, 1_000, 8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+IGNORE_COLUMN = "none"
 MAX_SECONDS = 1e10  # only keeps arithmetic safe; clips have a far lower limit
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d+)?)")
@@ -54,7 +55,9 @@ def match_columns(names: Iterable[str], chosen: Mapping[str, str] | None) -> dic
     taken = {column_key(str(name)) for name in chosen.values()}
     columns = {}
     for field, usual in USUAL_COLUMNS.items():
-        if field in chosen:
+        if chosen.get(field) == IGNORE_COLUMN:
+            keys = []
+        elif field in chosen:
             keys = [column_key(str(chosen[field]))]
         else:
             keys = [key for key in map(column_key, usual) if key not in taken]
@@ -66,7 +69,9 @@ def match_columns(names: Iterable[str], chosen: Mapping[str, str] | None) -> dic
 def missing_column_message(
     names: Iterable[str], columns: Mapping[str, str], chosen: Mapping[str, str] | None
 ) -> str | None:
-    named = {field: name for field, name in (chosen or {}).items() if name is not None}
+    named = {
+        field: name for field, name in (chosen or {}).items() if name not in (None, IGNORE_COLUMN)
+    }
     for field in ("audio", "text", *named):
         if field not in columns:
             wanted = f"column {named[field]!r}" if field in named else f"column for the {field}"
@@ -143,7 +148,9 @@ def clip_span(
     start: float | None, duration: float | None, end: float | None
 ) -> tuple[float, float, bool]:
     """The start, the duration, and whether they cut the clip out of a longer file."""
-    if end is not None and not duration:
+    if start is not None and end is not None and duration:
+        start /= _ticks_per_second(start, duration, end)
+    elif end is not None and not duration:
         if end <= (start or 0.0):
             raise BadValueError(
                 f"the clip ends at {end:g} s, not after its start at {start or 0:g} s"
@@ -152,8 +159,16 @@ def clip_span(
     return start or 0.0, duration or UNKNOWN_DURATION, start is not None or end is not None
 
 
+def _ticks_per_second(start: float, duration: float, end: float) -> int:
+    """SpeechBrain gives the duration in seconds, but the start and the end in samples."""
+    ticks = min(TICKS_PER_SECOND, key=lambda ticks: abs((end - start) / ticks - duration))
+    if abs((end - start) / ticks - duration) <= max(0.11, 0.02 * duration):
+        return ticks
+    raise BadValueError(f"from {start:g} to {end:g} is not the duration given, {duration:g} s")
+
+
 def utterance_from_row(
-    row: Mapping[Any, Any], columns: Mapping[str, str], where: str, locator: AudioLocator
+    row: Mapping[Any, Any], columns: Mapping[str, str], where: str, locate: Callable[[str], str]
 ) -> Utterance | Problem:
     value, column = row.get, columns.get
     audio = value(column("audio"))
@@ -167,7 +182,7 @@ def utterance_from_row(
             parse_seconds(value(column("duration")), "duration"),
             parse_seconds(value(column("end")), "end"),
         )
-        audio = locator.locate(audio.strip())
+        audio = locate(audio.strip())
         given_id = value(column("id"))
         return Utterance(
             id=("" if given_id is None else str(given_id).strip()) or id_from_file(audio, start),

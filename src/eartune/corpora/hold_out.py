@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 from collections import Counter
+from dataclasses import replace
 
 from eartune.corpora.records import Split
 from eartune.errors import EartuneError
@@ -43,7 +44,7 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split, str]:
         f"out ({how}; seed {seed}). Set data.val to choose your own."
     )
     return (
-        Split(train.name, [clip for clip in clips if clip.id not in ids], train.problems),
-        Split("val", [clip for clip in clips if clip.id in ids], []),
+        replace(train, utterances=[clip for clip in clips if clip.id not in ids]),
+        Split("val", [clip for clip in clips if clip.id in ids], [], train.layout),
         note,
     )

@@ -25,10 +25,10 @@ def check_ids(draft: DraftSplit) -> None:
         name = clip.id
         if name in index_of:
             first = draft.clips[index_of[name]]
-            if name != id_from_file(clip.audio, clip.start):
+            if not (_is_named_after_file(first) and _is_named_after_file(clip)):
                 draft.reject(index, f"duplicate id {name}, first used at {first.where}")
             elif _place(first) == _place(clip):  # not just one file name in two folders
-                draft.suspect(index, f"duplicate of the clip at {first.where}")
+                draft.suspect(index, f"duplicate id and audio, first used at {first.where}")
             while name in index_of:
                 repeats[clip.id] += 1
                 name = f"{clip.id}#{repeats[clip.id] + 1}"
@@ -91,6 +91,10 @@ def check_overlaps(drafts: Sequence[DraftSplit]) -> list[str]:
                 f"in {earlier.name}, so the scores may not hold for new voices."
             )
     return notes
+
+
+def _is_named_after_file(clip: Utterance) -> bool:
+    return isinstance(clip.source, ParquetCell) or clip.id == id_from_file(clip.audio, clip.start)
 
 
 def _place(clip: Utterance) -> Hashable:

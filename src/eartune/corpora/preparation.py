@@ -2,17 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
 from eartune.corpora.audio_checks import Progress, check_audio
-from eartune.corpora.discovery import Manifest, find_splits
+from eartune.corpora.detection import Manifest
+from eartune.corpora.discovery import find_splits
 from eartune.corpora.draft import DraftSplit
 from eartune.corpora.hold_out import hold_out
 from eartune.corpora.layouts import READERS
 from eartune.corpora.manifest_checks import check_ids, check_lengths, check_overlaps
-from eartune.corpora.records import Corpus, ModelLimits, ReadOptions, Split, Utterance
+from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
 from eartune.corpora.terminal import printable
 from eartune.errors import EartuneError
 
@@ -119,6 +121,14 @@ def _manifests_for(role: str, path: Path, options: ReadOptions) -> list[Manifest
     )
 
 
+def _read(manifest: Manifest, options: ReadOptions) -> Iterator[Utterance | Problem]:
+    for item in READERS[manifest.layout](manifest.path, options):
+        if manifest.speaker and isinstance(item, Utterance):
+            yield replace(item, speaker=manifest.speaker)
+        else:
+            yield item
+
+
 def _checked(
     name: str,
     manifests: Sequence[Manifest],
@@ -127,9 +137,10 @@ def _checked(
     every_clip: bool = False,
     progress: Progress | None = None,
 ) -> DraftSplit:
-    draft = DraftSplit(name, cache_name=str(manifests[0].path.resolve()))
+    layouts = ", ".join(dict.fromkeys(manifest.layout for manifest in manifests))
+    draft = DraftSplit(name, layouts, cache_name=str(manifests[0].path.resolve()))
     for manifest in manifests:
-        for item in READERS[manifest.layout](manifest.path, options):
+        for item in _read(manifest, options):
             draft.add(item)
     if not draft.clips and not draft.problems:
         raise EartuneError(f"{manifests[0].path} lists no clips.")

@@ -71,6 +71,7 @@ class Split:
     name: str
     utterances: Sequence[Utterance]
     problems: Sequence[Problem]
+    layout: str = ""
 
 
 @dataclass(frozen=True)

@@ -8,3 +8,8 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_json(line: str) -> str:
+    """The same JSON value, still legible in any script."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)

@@ -38,6 +38,13 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         yield from _decoded_lines(file, encoding, path)
 
 
+def keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
+    """The line number, the id and the rest, for each line that is not blank."""
+    for number, line in read_lines(path):
+        if parts := line.split(maxsplit=1):
+            yield number, parts[0], parts[1].strip() if len(parts) > 1 else ""
+
+
 def read_text(path: Path) -> str:
     """A whole file, for formats that are not made of lines."""
     with _opened(path) as file:
@@ -49,7 +56,7 @@ def read_text(path: Path) -> str:
 
 
 def peek_lines(path: Path) -> list[str]:
-    """The first lines, decoded loosely: enough to tell a layout. None if it isn't text."""
+    """The first lines, decoded loosely: enough to tell a layout. Empty if it isn't text."""
     try:
         with _opened(path) as file:
             head = file.read(CHUNK_BYTES)

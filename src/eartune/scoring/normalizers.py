@@ -40,7 +40,7 @@ def fold_text(text: str) -> str:
     text = _APOSTROPHES.sub("'", _INVISIBLE.sub("", text))
     # Folding leaves Turkish İ with a second dot, and can undo composition.
     text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
-    return _SEPARATOR.sub(" ", unicodedata.normalize("NFC", text))
+    return str(_SEPARATOR.sub(" ", unicodedata.normalize("NFC", text)))
 
 
 def whisper_english(text: str) -> str:

@@ -3,11 +3,30 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from eartune.corpora.layouts import jsonl, kaldi
+from eartune.corpora.layouts import (
+    jsonl,
+    kaldi,
+    lhotse,
+    librispeech,
+    ljspeech,
+    parquet,
+    sidecar,
+    subtitles,
+    table,
+)
 from eartune.corpora.records import Problem, ReadOptions, Utterance
 
 READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Utterance | Problem]]] = {
     "jsonl": jsonl.read,
+    "csv": table.read,
+    "common_voice": table.read_common_voice,
     "kaldi": kaldi.read,
+    "librispeech": librispeech.read,
+    "ljspeech": ljspeech.read,
+    "lhotse": lhotse.read,
+    "sidecar": sidecar.read,
+    "subtitles": subtitles.read,
+    "parquet": parquet.read,
 }
-FOLDER_LAYOUTS = ("librispeech", "sidecar", "subtitles")
+# These have no manifest: each folder of a tree is read on its own.
+TREE_LAYOUTS = ("librispeech", "sidecar", "subtitles")

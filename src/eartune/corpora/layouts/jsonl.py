@@ -31,7 +31,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         if missing:
             yield Problem(where, missing, usable=False)
         else:
-            yield utterance_from_row(row, columns, where, locator)
+            yield utterance_from_row(row, columns, where, locator.locate)
 
 
 def json_objects(path: Path) -> Iterator[tuple[str, dict[str, Any] | str]]:

@@ -8,20 +8,13 @@ from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, clip_span, parse_seconds
 from eartune.corpora.layouts.pipes import Recording, recording_from_command
 from eartune.corpora.records import Problem, ReadOptions, Unavailable, Utterance
-from eartune.corpora.text_files import read_lines
+from eartune.corpora.text_files import keyed_lines
 from eartune.errors import EartuneError
 
 
 class _Entry(NamedTuple):
     line: int
     value: str
-
-
-def keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
-    """The line number, the id and the rest, for each line that is not blank."""
-    for number, line in read_lines(path):
-        if parts := line.split(maxsplit=1):
-            yield number, parts[0], parts[1].strip() if len(parts) > 1 else ""
 
 
 def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:

@@ -1,0 +1,29 @@
+"""A LibriSpeech chapter: `reader-chapter.trans.txt` beside its audio files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from eartune.corpora.audio_paths import audio_files_in
+from eartune.corpora.fields import clean_label, clean_text
+from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Utterance
+from eartune.corpora.text_files import keyed_lines
+
+TRANSCRIPTS_SUFFIX = ".trans.txt"
+
+
+def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+    untranscribed = {file.stem: file for file in audio_files_in(folder)}
+    audio_of = dict(untranscribed)
+    for path in sorted(folder.glob(f"[!.]*{TRANSCRIPTS_SUFFIX}")):
+        for number, key, text in keyed_lines(path):
+            untranscribed.pop(key, None)
+            yield Utterance(
+                id=key,
+                audio=str(audio_of.get(key, folder / f"{key}.flac").absolute()),
+                text=clean_text(text),
+                duration=UNKNOWN_DURATION,
+                speaker=clean_label(key.partition("-")[0]),
+                where=f"{path}:{number}",
+            )
+    for file in untranscribed.values():
+        yield Problem(str(file), f"has no line in a {TRANSCRIPTS_SUFFIX} file", usable=False)

@@ -1,0 +1,149 @@
+"""CSV and TSV with a header: Hugging Face audiofolder, SpeechBrain, Common Voice, your own."""
+
+import csv
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+
+from eartune.corpora.audio_paths import AUDIO_SUFFIXES, AudioLocator
+from eartune.corpora.fields import (
+    column_key,
+    match_columns,
+    missing_column_message,
+    utterance_from_row,
+)
+from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.text_files import read_lines
+from eartune.errors import EartuneError
+
+DELIMITERS = ("\t", ",", ";", "|")
+MAX_LINES_ABOVE_HEADER = 50
+MAX_LINES_IN_A_ROW = 50
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    names: Sequence[str]
+    columns: dict[str, str]
+    is_quoted: bool
+
+    @property
+    def is_complete(self) -> bool:
+        return "audio" in self.columns and "text" in self.columns
+
+    @property
+    def is_common_voice(self) -> bool:
+        wanted = {"clientid", "path", "sentence"}
+        return self.delimiter == "\t" and wanted <= set(map(column_key, self.names))
+
+
+def find_header(lines: Iterable[str], options: ReadOptions) -> Header | None:
+    """The first line that names the audio and the text, else the one that comes closest."""
+    candidates = []
+    for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER), 1):
+        for delimiter in DELIMITERS if line.strip() else ():
+            cells = _quoted_cells(line, delimiter) or line.split(delimiter)
+            names = [cell.strip() for cell in cells]
+            columns = match_columns(names, options.columns)
+            header = Header(number, delimiter, names, columns, is_quoted='"' in line)
+            if header.is_complete:
+                return header
+            candidates.append(header)
+    return max(candidates, key=lambda h: (len(h.columns), len(h.names) > 1), default=None)
+
+
+def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+    return _read(path, options, literal_quotes=False)
+
+
+def read_common_voice(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+    """Its quotes are part of the sentence, and often unbalanced: one line is one clip."""
+    seconds_of = _common_voice_durations(path.with_name("clip_durations.tsv"))
+    for item in _read(path, options, literal_quotes=True):
+        if seconds_of and isinstance(item, Utterance) and not item.duration:
+            yield replace(item, duration=seconds_of.get(item.audio.rpartition("/")[2], 0.0))
+        else:
+            yield item
+
+
+def _read(path: Path, options: ReadOptions, literal_quotes: bool) -> Iterator[Utterance | Problem]:
+    lines = read_lines(path)
+    head = list(islice(lines, MAX_LINES_ABOVE_HEADER))
+    header = find_header((line for _, line in head), options)
+    if header is None:
+        return
+    if missing := missing_column_message(header.names, header.columns, options.columns):
+        raise EartuneError(f"{path}:{header.line}: the header has {missing}.")
+    for name in header.columns.values():
+        if [column_key(other) for other in header.names].count(column_key(name)) > 1:
+            raise EartuneError(f"{path}:{header.line}: two columns are named {name!r}; rename one.")
+    locator = AudioLocator(path.parent, options.audio_root)
+    width, needed = len(header.names), 1 + max(map(header.names.index, header.columns.values()))
+    body = chain(head[header.line :], lines)
+    # A quoted header means that a spreadsheet saved the file, by its own rules.
+    for number, cells in _rows(body, header, literal_quotes and not header.is_quoted):
+        where = f"{path}:{number}"
+        if not "".join(cells).strip() or cells == header.names:  # joined files repeat the header
+            continue
+        if len(cells) < needed or "".join(cells[width:]).strip():
+            problem = f"the row has {len(cells)} fields, but the header has {width}"
+            if len(cells) > width:
+                problem += f"; put double quotes round any field that holds {header.delimiter!r}"
+            yield Problem(where, problem, usable=False)
+        else:
+            row = dict(zip(header.names, cells, strict=False))
+            yield utterance_from_row(row, header.columns, where, locator.locate)
+
+
+def _rows(
+    lines: Iterator[tuple[int, str]], header: Header, literal_quotes: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """As the csv module reads them, except that a stray quote never swallows the next rows."""
+    ahead: deque[tuple[int, str]] = deque()
+    while numbered := ahead.popleft() if ahead else next(lines, None):
+        number, line = numbered
+        cells = None
+        if '"' in line and not literal_quotes:
+            cells = _quoted_cells(line, header.delimiter)
+            if cells is None:
+                ahead.extend(islice(lines, MAX_LINES_IN_A_ROW - len(ahead)))
+                cells = _continued_cells(line, ahead, header)
+        yield number, cells or line.split(header.delimiter)
+
+
+def _continued_cells(line: str, ahead: deque[tuple[int, str]], header: Header) -> list[str] | None:
+    """A row with line breaks inside quotes. Its further lines are taken out of `ahead`."""
+    audio_index = header.names.index(header.columns["audio"])
+    has_audio = any(map(_names_audio, line.split(header.delimiter)))
+    for count, (_, following) in enumerate(ahead, 1):
+        alone = following.split(header.delimiter)
+        if has_audio and len(alone) >= len(header.names) and _names_audio(alone[audio_index]):
+            return None  # each line is a row of its own
+        line += f"\n{following}"
+        cells = _quoted_cells(line, header.delimiter)
+        if cells and len(cells) == len(header.names):
+            for _ in range(count):
+                ahead.popleft()
+            return cells
+    return None
+
+
+def _names_audio(cell: str) -> bool:
+    return cell.strip(' "').lower().endswith(AUDIO_SUFFIXES)
+
+
+def _quoted_cells(text: str, delimiter: str) -> list[str] | None:
+    try:
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return None
+
+
+def _common_voice_durations(path: Path) -> dict[str, float]:
+    """Recent releases list them in milliseconds, which saves opening a million MP3s."""
+    rows = (line.partition("\t") for _, line in read_lines(path)) if path.is_file() else ()
+    return {name: int(ms) / 1000 for name, _, ms in rows if ms.isdecimal() and len(ms) < 10}

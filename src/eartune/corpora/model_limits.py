@@ -1,0 +1,46 @@
+"""A model's limits on a clip, from its config and tokenizer alone: no weights, and no torch."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+from eartune.corpora.records import ModelLimits
+from eartune.errors import EartuneError
+
+WHISPER_POSITIONS_PER_SECOND = 50
+ENGLISH_ONLY_VOCABULARY_SIZE = 51_864
+NO_LIMITS = ModelLimits(math.inf, sys.maxsize, len)
+
+
+def read_model_limits(model: str) -> ModelLimits:
+    """`model` is a hub name or a folder. CTC models have no fixed limits."""
+    from tokenizers import Tokenizer
+
+    try:
+        config = json.loads(_model_file(model, "config.json").read_bytes())
+        if config.get("model_type") != "whisper":
+            return NO_LIMITS
+        max_seconds = config["max_source_positions"] / WHISPER_POSITIONS_PER_SECOND
+        max_tokens = config["max_target_positions"]
+        # Start, no-timestamps and end; multilingual models add the language and the task.
+        special_tokens = 3 if config["vocab_size"] == ENGLISH_ONLY_VOCABULARY_SIZE else 5
+        tokenizer = Tokenizer.from_file(str(_model_file(model, "tokenizer.json")))
+    except Exception as error:  # the hub's client and the tokenizer share no narrower class
+        reason = str(error).strip().partition("\n")[0]
+        raise EartuneError(
+            f"Cannot read the limits of --model {model} ({reason}). Give a hub name such as "
+            "openai/whisper-tiny, or a folder with config.json and tokenizer.json."
+        ) from None
+
+    def count_tokens(text: str) -> int:
+        label = text.capitalize() if text.isupper() else text  # as training writes it
+        return special_tokens + len(tokenizer.encode(f" {label}", add_special_tokens=False))
+
+    return ModelLimits(max_seconds, max_tokens, count_tokens)
+
+
+def _model_file(model: str, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))

@@ -1,0 +1,111 @@
+"""A checked corpus in words and tables, as plain text."""
+
+import bisect
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from eartune.corpora.records import Corpus, Problem, Utterance
+from eartune.corpora.terminal import printable
+
+HISTOGRAM_EDGES_SECONDS = (1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
+HISTOGRAM_WIDTH = 40
+PROBLEMS_SHOWN_PER_KIND = 5
+MAX_PROBLEMS_SHOWN = 30
+
+# What differs between two problems of one kind: paths, ids and numbers.
+_PARTICULARS = re.compile(r"\S*[\d/]\S*")
+
+
+class Totals(NamedTuple):
+    utterances: int
+    seconds: float
+    speakers: int
+
+
+def totals(clips: Sequence[Utterance]) -> Totals:
+    seconds = round(sum(clip.duration for clip in clips), 3)
+    return Totals(len(clips), seconds, len({clip.speaker for clip in clips} - {None}))
+
+
+def describe_problem(problem: Problem) -> str:
+    verdict = "suspicious" if problem.usable else "unusable"
+    return printable(f"{problem.where}: {verdict}: {problem.problem}")
+
+
+def describe_corpus(corpus: Corpus, root: str, every_problem: bool = False) -> str:
+    clips = [clip for split in corpus.splits for clip in split.utterances]
+    problems = [problem for split in corpus.splits for problem in split.problems]
+    paragraphs = [
+        [printable(root)],
+        _split_table(corpus, clips),
+        _histogram(clips),
+        _problem_list(problems, every_problem),
+        list(corpus.notes),
+        [_verdict(len(clips), problems)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def _split_table(corpus: Corpus, clips: Sequence[Utterance]) -> list[str]:
+    rows = [(split.name, split.layout, totals(split.utterances)) for split in corpus.splits]
+    if len(rows) > 1:
+        rows.append(("all", "", totals(clips)))
+    return [f"{'split':<6} {'usable clips':>12} {'audio':>10} {'speakers':>9}  layout"] + [
+        f"{name:<6} {total.utterances:>12,} {_span(total.seconds):>10} "
+        f"{total.speakers or 'unknown':>9}  {layout}".rstrip()
+        for name, layout, total in rows
+    ]
+
+
+def _span(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:,.2f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.1f} s"
+
+
+def _histogram(clips: Sequence[Utterance]) -> list[str]:
+    edges = HISTOGRAM_EDGES_SECONDS
+    counts = Counter(bisect.bisect_left(edges, clip.duration) for clip in clips)
+    if not counts:
+        return []
+    lines = [f"{'length':>9} {'clips':>9}"]
+    for index in range(min(counts), max(counts) + 1):
+        low = edges[index - 1] if index else 0
+        label = f"{low}-{edges[index]} s" if index < len(edges) else f"over {low} s"
+        bar = "#" * math.ceil(HISTOGRAM_WIDTH * counts[index] / max(counts.values()))
+        lines.append(f"{label:>9} {counts[index]:>9,}  {bar}".rstrip())
+    return lines
+
+
+def _problem_list(problems: Sequence[Problem], every_problem: bool) -> list[str]:
+    """The unusable first, and only a few of a kind, so that a common fault hides no rare one."""
+    lines: list[str] = []
+    seen: Counter[str] = Counter()
+    for problem in sorted(problems, key=lambda problem: problem.usable):
+        kind = _PARTICULARS.sub("", problem.problem)
+        seen[kind] += 1
+        has_room = seen[kind] <= PROBLEMS_SHOWN_PER_KIND and len(lines) < MAX_PROBLEMS_SHOWN
+        if every_problem or has_room:
+            lines.append(describe_problem(problem))
+    if len(lines) < len(problems):
+        lines.append(f"... and {len(problems) - len(lines):,} more; --all shows them.")
+    return lines
+
+
+def _verdict(usable_clips: int, problems: Sequence[Problem]) -> str:
+    if not problems:
+        return "No problems found."
+    unusable = sum(not problem.usable for problem in problems)
+    verdict = (
+        f"{usable_clips:,} usable, {unusable:,} unusable; "
+        f"{len(problems) - unusable:,} suspicious but kept."
+    )
+    if unusable:
+        verdict += (
+            "\nTraining skips unusable clips, and refuses to start if they are more than "
+            "data.max_bad_share of a split."
+        )
+    return verdict
