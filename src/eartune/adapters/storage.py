@@ -1,0 +1,88 @@
+"""Adapter folders on disk, and trainable weights in memory."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from eartune.errors import EartuneError
+
+
+def adapted_model(module: nn.Module, *, whole_model: bool = False) -> PeftModel | PreTrainedModel:
+    """The PEFT model inside `module`; or, only if asked for, a whole transformers model."""
+    kinds = (PeftModel, PreTrainedModel) if whole_model else (PeftModel,)
+    for child in module.modules():
+        if isinstance(child, kinds):
+            return child
+    raise EartuneError(
+        f"{type(module).__name__} holds no PEFT model, so there is no adapter to save. Wrap the "
+        "model with peft.get_peft_model, or pass whole_model=True to save a whole transformers one."
+    )
+
+
+def save_adapter(model: PeftModel | PreTrainedModel, folder: Path) -> None:
+    try:
+        if isinstance(model, PeftModel):
+            # Left to decide, PEFT asks the hub whether the vocabulary grew.
+            model.save_pretrained(str(folder), save_embedding_layers=False)
+            (folder / "README.md").unlink(missing_ok=True)  # a model card with every field blank
+        else:
+            model.save_pretrained(folder)
+    except SafetensorError as error:
+        # It reports a full disk as its own error, with the system's code only in the text.
+        if code := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1])), str(folder)) from error
+        raise
+
+
+def trainable_weights(module: nn.Module) -> dict[str, Tensor]:
+    return {
+        name: parameter.detach().to("cpu", copy=True)
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad
+    }
+
+
+def load_trainable_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Unlike a non-strict `load_state_dict`, this notices a trainable weight that is missing."""
+    trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    missing = [
+        name
+        for name, parameter in trainable.items()
+        if name not in weights or weights[name].shape != parameter.shape
+    ]
+    if missing:
+        raise EartuneError(
+            f"The checkpoint lacks {len(missing)} of the model's trainable weights, such as "
+            f"{missing[0]}. Restore it from a copy, or train into a new folder."
+        )
+    with torch.no_grad():
+        for name, parameter in trainable.items():
+            parameter.copy_(weights[name])
+
+
+@contextmanager
+def borrowed_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
+    """Use other trainable weights for a while, then put the present ones back."""
+    present = trainable_weights(module)
+    load_trainable_weights(module, weights)
+    try:
+        yield
+    finally:
+        load_trainable_weights(module, present)
+
+
+def weights_fingerprint(module: nn.Module) -> str:
+    """Tells models apart by a few values of every tensor, wherever they were loaded from."""
+    digest = hashlib.sha256()
+    for parameter in module.parameters():
+        digest.update(parameter.detach().flatten()[:64].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

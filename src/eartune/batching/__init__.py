@@ -1,0 +1,1 @@
+"""From utterances to batches of audio: labels, length buckets, mixing and augmentation."""

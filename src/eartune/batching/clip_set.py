@@ -1,0 +1,48 @@
+"""A split of one corpus, with what turns its transcripts into training labels."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eartune.corpora import Utterance
+from eartune.scoring import remove_tags
+
+
+@dataclass(frozen=True)
+class ClipSet:
+    name: str
+    utterances: Sequence[Utterance]
+    # From each language that the clips state (None: they state none) to the model's code for it.
+    languages: Mapping[str | None, str]
+    sentence_case: bool = False
+    drop_tags: bool = False
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    @cached_property
+    def durations_seconds(self) -> NDArray[np.float64]:
+        return np.fromiter((u.duration for u in self.utterances), np.float64, len(self))
+
+    def language(self, utterance: Utterance) -> str:
+        return self.languages[utterance.language]
+
+    def label(self, utterance: Utterance) -> str:
+        text = remove_tags(utterance.text) if self.drop_tags else utterance.text
+        return to_sentence_case(text, self.language(utterance)) if self.sentence_case else text
+
+
+def is_all_capitals(utterances: Sequence[Utterance]) -> bool:
+    """Tags such as `<unk>` are often lower case in such corpora, and don't count."""
+    cased = (text for u in utterances if (text := remove_tags(u.text)).lower() != text.upper())
+    first = next(cased, "")
+    return first.isupper() and all(text.isupper() for text in cased)
+
+
+def to_sentence_case(text: str, language: str) -> str:
+    sentence = text.strip().capitalize()
+    return re.sub(r"\bi\b", "I", sentence) if language == "en" else sentence

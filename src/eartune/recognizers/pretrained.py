@@ -1,0 +1,51 @@
+"""Finding a model's files: in a folder, in the hub's cache, or by downloading them once."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from eartune.errors import EartuneError
+
+log = logging.getLogger(__name__)
+
+# No pickled weights and no code: nothing that a model brings is executed.
+_FILE_PATTERNS = ["*.json", "*.txt", "model.safetensors", "model-*.safetensors"]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    folder: Path
+    revision: str | None  # the hub's commit; None for a local folder
+
+
+def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
+    """A cached copy is used without asking the hub, since compute nodes are often offline."""
+    if Path(name).is_dir():
+        return ModelFiles(Path(name), None)
+
+    from huggingface_hub import snapshot_download
+
+    failure = "it has no safetensors weights"
+    for local_files_only in (True, False):
+        if not local_files_only:
+            log.info(f"Downloading {name}.")
+        try:
+            folder = Path(
+                snapshot_download(
+                    name,
+                    revision=revision,
+                    allow_patterns=_FILE_PATTERNS,
+                    local_files_only=local_files_only,
+                )
+            )
+        except Exception as error:  # the hub's errors share no base class with its HTTP client's
+            if not local_files_only:
+                failure = str(error).strip().partition("\n")[0]
+            continue
+        if any(folder.glob("model*.safetensors")):
+            return ModelFiles(folder, folder.name)
+    raise EartuneError(
+        f"model.name={name} is no folder, and could not be fetched from the model hub "
+        f"({failure}). Check the name; on a machine without a network, fetch the model elsewhere "
+        "first or give its folder."
+    )

@@ -1,0 +1,190 @@
+"""Whisper, with an encoder window fitted to each clip."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
+
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.corpora import ModelLimits
+from eartune.errors import EartuneError
+from eartune.recognizers.pretrained import fetch_model
+from eartune.recognizers.protocol import FeatureAugmentation, TokenLoss, Transcript, Waveform
+from eartune.recognizers.whisper_decoding import decode_greedily
+from eartune.recognizers.whisper_encoder import log_mel, run_encoder
+from eartune.recognizers.whisper_tokens import WhisperTokens
+from eartune.recognizers.window import FittedWindow
+
+WINDOWS = ("fitted", "full")
+
+
+@dataclass(frozen=True)
+class WindowGroup:
+    """The clips of a batch that share a window, and so run together without any padding mask."""
+
+    rows: list[int]
+    encoder_states: Tensor
+    prompts: list[list[int]]
+    clip_seconds: list[float]
+
+
+class WhisperRecognizer:
+    projections: Sequence[str] = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
+    prefers_sentence_case = True
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        window: str = "fitted",
+        tail_seconds: float = 0.5,
+        bucket_seconds: float = 0.5,
+        gradient_checkpointing: bool = False,
+    ) -> None:
+        if window not in WINDOWS:
+            raise EartuneError(f"model.window={window} is not one of {', '.join(WINDOWS)}.")
+        files = fetch_model(name, revision)
+        self.name = name
+        self.revision = files.revision
+        self.model, self._processor = _load(files.folder, name)
+        # Adapters name their base model by this, so it must not be the cache's path.
+        self.model.name_or_path = self.model.config.name_or_path = (
+            name if files.revision else str(files.folder.resolve())
+        )
+        self._extractor = self._processor.feature_extractor
+        self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
+        self.window = FittedWindow(tail_seconds, bucket_seconds, self._extractor.n_samples)
+        self.fits_window = window == "fitted"
+        self.bucket_seconds = bucket_seconds
+        self.limits = ModelLimits(
+            max_seconds=self._extractor.n_samples / SAMPLE_RATE_HZ,
+            max_tokens=self.model.config.max_target_positions,
+            count_tokens=self.tokens.count,
+        )
+        if gradient_checkpointing:
+            # The re-entrant kind gives no gradient to adapters whose input needs none.
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def resolve_language(self, language: str) -> str:
+        return self.tokens.resolve_language(language)
+
+    @torch.no_grad()
+    def detect_language(self, waveforms: Sequence[Waveform]) -> str:
+        if not self.tokens.languages:
+            return "en"
+        codes, token_ids = zip(*self.tokens.languages.items(), strict=True)
+        states = run_encoder(
+            self.model.model.encoder, self._features(waveforms, self.window.max_samples)
+        )
+        starts = torch.full((len(waveforms), 1), self.tokens.start, device=states.device)
+        logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
+        return str(codes[int(logits[:, token_ids].softmax(dim=-1).sum(dim=0).argmax())])
+
+    def encode(
+        self,
+        waveforms: Sequence[Waveform],
+        languages: Sequence[str],
+        *,
+        stock_window: bool = False,
+        augment: FeatureAugmentation | None = None,
+    ) -> list[WindowGroup]:
+        fitted = self.fits_window and not stock_window
+        rows_by_window = defaultdict(list)
+        for row, waveform in enumerate(waveforms):
+            samples = self.window.samples(len(waveform)) if fitted else self.window.max_samples
+            rows_by_window[samples].append(row)
+
+        groups = []
+        for samples, rows in rows_by_window.items():
+            clips = [waveforms[row] for row in rows]
+            features = self._features(clips, samples)
+            if augment is not None:
+                features = augment(features, [len(c) // self._extractor.hop_length for c in clips])
+            groups.append(
+                WindowGroup(
+                    rows=rows,
+                    encoder_states=run_encoder(self.model.model.encoder, features),
+                    prompts=[self.tokens.prompt(languages[row]) for row in rows],
+                    clip_seconds=[len(clip) / SAMPLE_RATE_HZ for clip in clips],
+                )
+            )
+        return groups
+
+    def loss(
+        self,
+        encoded: list[WindowGroup],
+        labels: Sequence[str | None],
+        label_smoothing: float = 0.0,
+    ) -> TokenLoss:
+        supervised_states, target_ids = [], []
+        for group in encoded:
+            targets = [self._targets(labels[row]) for row in group.rows]
+            rows = [
+                prompt + target[:-1] for prompt, target in zip(group.prompts, targets, strict=True)
+            ]
+            width = max(map(len, rows))
+            # Attention is causal, so what pads a row can't reach its supervised positions.
+            padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
+            states = self._decoder_states(
+                torch.tensor(padded, device=self.model.device), group.encoder_states
+            )
+            first = len(group.prompts[0]) - 1
+            for row_states, target in zip(states, targets, strict=True):
+                supervised_states.append(row_states[first : first + len(target)])
+                target_ids += target
+        # Only supervised positions meet the vocabulary, the model's largest matrix.
+        logits = self.model.proj_out(torch.cat(supervised_states)).float()
+        expected = torch.tensor(target_ids, dtype=torch.long, device=logits.device)
+        total = functional.cross_entropy(
+            logits, expected, reduction="sum", label_smoothing=label_smoothing
+        )
+        return TokenLoss(total, len(target_ids), (logits.argmax(dim=-1) == expected).sum())
+
+    @torch.no_grad()
+    def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:
+        by_row: dict[int, Transcript] = {}
+        for group in encoded:
+            transcripts = decode_greedily(
+                self.model, self.tokens, group.encoder_states, group.prompts, group.clip_seconds
+            )
+            by_row.update(zip(group.rows, transcripts, strict=True))
+        return [by_row[row] for row in sorted(by_row)]
+
+    def save_processor(self, folder: Path) -> None:
+        self._processor.save_pretrained(folder)
+
+    def _features(self, waveforms: Sequence[Waveform], window_samples: int) -> Tensor:
+        return log_mel(waveforms, window_samples, self._extractor, self.model.device)
+
+    def _decoder_states(self, token_ids: Tensor, encoder_states: Tensor) -> Tensor:
+        output = self.model.model.decoder(token_ids, None, encoder_states, use_cache=False)
+        states: Tensor = output.last_hidden_state
+        return states
+
+    def _targets(self, label: str | None) -> list[int]:
+        if label is None or self.tokens.count(label) > self.limits.max_tokens:
+            return []
+        return self.tokens.targets(label)
+
+
+def _load(folder: Path, name: str) -> tuple[Any, Any]:
+    try:
+        model_type = AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type
+        if model_type != "whisper":
+            raise ValueError(f"it is a {model_type} model")
+        # Without a dtype, half-precision checkpoints would train in half.
+        model = WhisperForConditionalGeneration.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True
+        )
+        return model, WhisperProcessor.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        raise EartuneError(
+            f"model.name={name} can't be loaded as Whisper: {str(error).splitlines()[0]} "
+            "Give a hub name such as openai/whisper-tiny, or a folder that save_pretrained wrote."
+        ) from error

@@ -1,0 +1,48 @@
+"""Whisper's front end and encoder at any window up to the stock one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from eartune.recognizers.protocol import Waveform
+
+DYNAMIC_RANGE_DECADES = 8.0
+
+
+def log_mel(
+    waveforms: Sequence[Waveform], window_samples: int, extractor: Any, device: torch.device
+) -> Tensor:
+    """The stock feature extractor's output, batched on the device and only as long as asked."""
+    padded = torch.zeros(len(waveforms), window_samples)
+    for row, waveform in zip(padded, waveforms, strict=True):
+        row[: len(waveform)] = torch.from_numpy(waveform)
+    # Half precision flushes quiet bands to zero before the logarithm.
+    with torch.autocast(device.type, enabled=False):
+        taper = torch.hann_window(extractor.n_fft, device=device)
+        spectrum = torch.stft(
+            padded.to(device),
+            extractor.n_fft,
+            extractor.hop_length,
+            window=taper,
+            return_complex=True,
+        )[..., :-1]
+        filters = torch.from_numpy(extractor.mel_filters).to(device, torch.float32)
+        power = spectrum.real.square() + spectrum.imag.square()
+        decades = (filters.T @ power).clamp(min=1e-10).log10()
+        floor = decades.amax(dim=(1, 2), keepdim=True) - DYNAMIC_RANGE_DECADES
+        return (torch.maximum(decades, floor) + 4.0) / 4.0
+
+
+def run_encoder(encoder: Any, features: Tensor) -> Tensor:
+    """The stock encoder insists on 30 s; this uses as many position embeddings as frames."""
+    hidden = functional.gelu(encoder.conv1(features.to(encoder.layer_norm.weight.dtype)))
+    hidden = functional.gelu(encoder.conv2(hidden)).transpose(1, 2).contiguous()
+    hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
+    hidden = functional.dropout(hidden, encoder.dropout, encoder.training)
+    for layer in encoder.layers:
+        hidden = layer(hidden, None)
+    states: Tensor = encoder.layer_norm(hidden)
+    return states

@@ -1,0 +1,73 @@
+"""Whisper's prompts, languages and label tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+from eartune.errors import EartuneError
+
+
+class WhisperTokens:
+    """One prompt serves training and decoding, so the two can't drift apart."""
+
+    def __init__(self, tokenizer: Any, generation_config: Any, model_name: str) -> None:
+        self.tokenizer = tokenizer
+        self.start: int = generation_config.decoder_start_token_id
+        self.end: int = tokenizer.eos_token_id
+        self.never_decoded: list[int] = list(generation_config.suppress_tokens or [])
+        self.never_first: list[int] = list(generation_config.begin_suppress_tokens or [])
+        self._model_name = model_name
+        self._no_timestamps: int = tokenizer.convert_tokens_to_ids("<|notimestamps|>")
+        self._transcribe: int = tokenizer.convert_tokens_to_ids("<|transcribe|>")
+        if not hasattr(generation_config, "is_multilingual"):
+            raise EartuneError(
+                f"model.name={model_name} does not say which languages it has. Copy "
+                "generation_config.json into it from the Whisper model that it was made from."
+            )
+        # Empty for English-only checkpoints, which take no language or task token.
+        self.languages: dict[str, int] = {
+            token.strip("<|>"): token_id
+            for token, token_id in (
+                generation_config.lang_to_id.items() if generation_config.is_multilingual else ()
+            )
+        }
+
+    def resolve_language(self, language: str) -> str:
+        """Accepts a code (`ml`), a locale (`zh-CN`) or an English name (`Malayalam`)."""
+        name = language.strip().lower()
+        code = TO_LANGUAGE_CODE.get(name, name.replace("_", "-").split("-")[0])
+        if not self.languages and code != "en":
+            raise EartuneError(
+                f"model.name={self._model_name} is English-only, but the language is "
+                f"{language!r}. Use a multilingual checkpoint, such as model=whisper_small."
+            )
+        if self.languages and code not in self.languages:
+            raise EartuneError(
+                f"Whisper has no token for the language {language!r}. Borrow the token of a "
+                "related language, best one in the same script (data.language=mr for Konkani, "
+                "say): the adapter teaches it the new meaning. Use the same token when you "
+                f"transcribe. The choices: {', '.join(sorted(self.languages))}."
+            )
+        return str(code)
+
+    def prompt(self, language: str) -> list[int]:
+        if not self.languages:
+            return [self.start, self._no_timestamps]
+        return [self.start, self.languages[language], self._transcribe, self._no_timestamps]
+
+    def targets(self, text: str) -> list[int]:
+        """What follows the prompt: the text, with Whisper's leading space, and one end token."""
+        words = text.strip()
+        spoken = self.tokenizer.encode(
+            f" {words}" if words else "", add_special_tokens=False, split_special_tokens=True
+        )
+        return [*spoken, self.end]
+
+    def count(self, text: str) -> int:
+        return (4 if self.languages else 2) + len(self.targets(text))
+
+    def text(self, token_ids: Sequence[int]) -> str:
+        # Every id from the end token up is a control or timestamp token.
+        spoken = [token_id for token_id in token_ids if token_id < self.end]
+        return str(self.tokenizer.backend_tokenizer.decode(spoken)).strip()
