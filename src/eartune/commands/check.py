@@ -1,6 +1,7 @@
 """`eartune check`: read every clip of a corpus, and report what is there and what is wrong."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     limits = read_model_limits(given.model) if given.model else None
     corpus = _check_with_progress(given.corpus, options, limits)
     problems = [problem for split in corpus.splits for problem in split.problems]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON is UTF-8 whatever the locale; a report must not fail on a terminal that isn't.
+        sys.stdout.reconfigure(encoding="utf-8" if given.list else None, errors="backslashreplace")
     if given.list:
         _print_clips(corpus)
         for problem in problems:

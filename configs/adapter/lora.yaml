@@ -1,0 +1,5 @@
+_target_: eartune.adapters.Lora
+rank: 16
+alpha: null # twice the rank
+dropout: 0.0
+targets: all # all, encoder, decoder, or a list such as [q_proj,v_proj]

@@ -1,0 +1,4 @@
+defaults:
+  - wer_early_stop
+  - adaptive_schedule
+  - adapter_checkpoint

@@ -1,0 +1,27 @@
+_target_: eartune.training.datamodule.SpeechDataModule
+
+# A folder in which to find the splits, or the splits themselves. See docs/corpora.md.
+root: null
+train: null
+val: null
+test: null
+name: null # default: the folder's
+language: null # default: the corpus's own, else detected
+layout: null # default: detected
+audio_root: null
+columns: { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null }
+allow_commands: false
+drop_tags: false # leave [noise] and <unk> out of labels and scores
+max_bad_share: 0.1
+hold_out_seed: 0 # picks validation speakers when the corpus has no validation split
+
+# More corpora: +data.extra.<name>.root=... and +data.extra.<name>.weight=...
+weight: 1.0
+extra: {}
+monitor: null # whose validation set steers training; default: this corpus's
+
+batch_size: 8 # clips per device
+batch_seconds: null # if set, batches hold this much audio instead
+eval_batch_size: 16
+num_workers: 0
+speeds: [1.0] # speed perturbation, such as [0.9,1.0,1.1]

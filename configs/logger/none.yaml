@@ -1,0 +1,2 @@
+# The run folder still gets metrics.jsonl.
+{}

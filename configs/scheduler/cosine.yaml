@@ -1,0 +1,2 @@
+_target_: eartune.training.schedulers.WarmupCosine
+warmup_steps: 20

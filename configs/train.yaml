@@ -1,0 +1,37 @@
+defaults:
+  - _self_
+  - data: demo
+  - model: whisper_tiny
+  - optimizer: adamw
+  - adapter: lora # after optimizer, whose rate it may set
+  - scheduler: cosine
+  - trainer: default
+  - callbacks: default
+  - logger: wandb
+  - experiment: null
+  - debug: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+
+objective:
+  label_smoothing: 0.0
+  spec_augment: 1.0 # scales the width of the masks; 0 is off
+
+scoring:
+  normalizer: default # default, english, none, or {_target_: package.function, _partial_: true}
+  monitor: auto # wer, cer, or auto: cer for scripts without spaces
+
+resume:
+  every_minutes: 5 # resume.ckpt is also written at each epoch's end and on a signal
+
+hydra:
+  job:
+    name: eartune
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d_%H-%M-%S}
+  output_subdir: null # eartune writes .hydra itself, once it holds the folder's lock

@@ -1,0 +1,18 @@
+"""Plain Lightning callbacks. The ones exported here work in any LightningModule."""
+
+from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
+from eartune.callbacks.adaptive_schedule import AdaptiveTrainScheduling
+from eartune.callbacks.annealing import AnnealedValue
+from eartune.callbacks.early_stopping import EarlyStoppingOnWER
+from eartune.callbacks.events import EventContext, TrainingEvents
+from eartune.callbacks.progress import TerminalProgress
+
+__all__ = [
+    "AdapterCheckpoint",
+    "AdaptiveTrainScheduling",
+    "AnnealedValue",
+    "EarlyStoppingOnWER",
+    "EventContext",
+    "TerminalProgress",
+    "TrainingEvents",
+]

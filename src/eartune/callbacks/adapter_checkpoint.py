@@ -1,0 +1,137 @@
+"""Save adapters: periodic ones, the best one, and optionally the top few."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from eartune.adapters import adapted_model, borrowed_weights, save_adapter, trainable_weights
+from eartune.callbacks.monitoring import check_count, is_training_validation, monitored_value
+from eartune.runs import FORMAT
+from eartune.runs.atomic import remove_folder, replacing_folder, write_json
+from eartune.training.loops import LoopCallback
+from eartune.training.module import SpeechModule
+
+
+@dataclass(frozen=True)
+class Best:
+    step: int
+    rate: float
+    weights: dict[str, Tensor]
+
+
+class AdapterCheckpoint(LoopCallback):
+    """Owns what "best" means: the lowest monitored rate, the earliest on a tie.
+
+    Under `dirpath` (default: `adapters` in the trainer's root folder) it writes `best`, the last
+    `keep_last` of `checkpoint-<step>`, and the `keep_top` lowest as `top-<step>-wer<rate>`. Only a
+    rate below `threshold` can be best or top. `monitor=None` keeps periodic adapters alone.
+    """
+
+    validates_last_step = True
+
+    def __init__(
+        self,
+        dirpath: str | Path | None = None,
+        monitor: str | None = "val/wer",
+        every_epoch: bool = True,
+        every_n_steps: int | None = None,
+        keep_last: int | None = 2,
+        keep_top: int = 0,
+        threshold: float | None = None,
+        whole_model: bool = False,
+    ) -> None:
+        for name, value in (("every_n_steps", every_n_steps), ("keep_last", keep_last)):
+            if value is not None:
+                check_count(self, name, value, minimum=1)
+        check_count(self, "keep_top", keep_top, minimum=0)
+        self.dirpath = None if dirpath is None else Path(dirpath)
+        self.monitor = monitor
+        self.every_epoch = every_epoch
+        self.every_n_steps = every_n_steps
+        self.keep_last = keep_last
+        self.keep_top = keep_top
+        self.threshold = threshold
+        self.whole_model = whole_model
+        self.best: Best | None = None
+        self._periodic_steps: list[int] = []
+        self._top: list[tuple[float, int]] = []
+
+    @property
+    def state_key(self) -> str:
+        # Two of these can run side by side; a full path would tie the state to one place.
+        folder = self.dirpath.name if self.dirpath else None
+        return self._generate_state_key(folder=folder, monitor=self.monitor)
+
+    def state_dict(self) -> dict[str, Any]:
+        best = vars(self.best) if self.best else None
+        return {"best": best, "periodic_steps": list(self._periodic_steps), "top": list(self._top)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = Best(**state_dict["best"]) if state_dict["best"] else None
+        self._periodic_steps = list(state_dict["periodic_steps"])
+        self._top = list(state_dict["top"])
+
+    def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        adapted_model(pl_module, whole_model=self.whole_model)  # fail now, not an epoch from now
+        if self.best:
+            # After a kill, `best` on disk may be from later than the checkpoint resumed from.
+            with borrowed_weights(pl_module, self.best.weights):
+                self.save(trainer, "best", self.best.step)
+
+    def on_step_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.every_n_steps and trainer.global_step % self.every_n_steps == 0:
+            self._save_periodic(trainer)
+
+    def on_epoch_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.every_epoch:
+            self._save_periodic(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.monitor is None or not is_training_validation(trainer):
+            return
+        rate, step = monitored_value(trainer, self.monitor, self), trainer.global_step
+        if not rate < (math.inf if self.threshold is None else self.threshold):  # NaN too
+            return
+        if self.best is None or rate < self.best.rate:
+            self.save(trainer, "best", step)
+            self.best = Best(step, rate, trainable_weights(pl_module))
+        ranked = sorted({*self._top, (rate, step)})
+        self._top = ranked[: self.keep_top]
+        if (rate, step) in self._top:
+            self.save(trainer, self._top_name(rate, step), step)
+        for dropped in ranked[self.keep_top :]:
+            self._remove(trainer, self._top_name(*dropped))
+
+    def save(self, trainer: Trainer, name: str, step: int) -> None:
+        """Write the model's present adapter as the folder `name`."""
+        if not trainer.is_global_zero:
+            return
+        module = trainer.lightning_module
+        with replacing_folder(self._folder(trainer) / name) as draft:
+            save_adapter(adapted_model(module, whole_model=self.whole_model), draft)
+            if self.whole_model and isinstance(module, SpeechModule):
+                module.recognizer.save_processor(draft)
+            write_json(draft / "eartune.json", {"format": FORMAT, "step": step})
+
+    def _save_periodic(self, trainer: Trainer) -> None:
+        step = trainer.global_step
+        if step in self._periodic_steps:
+            return
+        self.save(trainer, f"checkpoint-{step}", step)
+        self._periodic_steps.append(step)
+        while self.keep_last and len(self._periodic_steps) > self.keep_last:
+            self._remove(trainer, f"checkpoint-{self._periodic_steps.pop(0)}")
+
+    def _remove(self, trainer: Trainer, name: str) -> None:
+        if trainer.is_global_zero:
+            remove_folder(self._folder(trainer) / name)
+
+    def _folder(self, trainer: Trainer) -> Path:
+        return self.dirpath or Path(trainer.default_root_dir) / "adapters"
+
+    def _top_name(self, rate: float, step: int) -> str:
+        return f"top-{step}-{str(self.monitor).rpartition('/')[2]}{rate:.4f}"

@@ -1,0 +1,185 @@
+"""Keep the run folder true: the baseline, the summary as it stands, and the final score."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from eartune.adapters import trainable_weights
+from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
+from eartune.callbacks.monitoring import is_training_validation
+from eartune.corpora import Problem
+from eartune.runs import RunFolder, Summary
+from eartune.runs.summary import Status
+from eartune.training.evaluation import Evaluation
+from eartune.training.loops import LoopCallback, position
+from eartune.training.scoring_passes import FinalScorer
+from eartune.training.stopwatch import Stopwatch
+from eartune.training.tracking import Tracking
+from eartune.training.verdict import judge, why_training_ended
+
+log = logging.getLogger(__name__)
+
+
+class RunRecorder(LoopCallback):
+    """Must come after `keeper`, whose choice of best it records."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        summary: Summary,
+        keeper: AdapterCheckpoint,
+        scorer: FinalScorer,
+        tracking: Tracking,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self.folder = folder
+        self.summary = summary
+        self.stopwatch = stopwatch
+        self._keeper = keeper
+        self._scorer = scorer
+        self._tracking = tracking
+        self._writes = False
+        self._resumed = False
+        self._metrics_bytes = 0
+        self._best_predictions: list[dict[str, Any]] = []
+        self._problems = dict.fromkeys(scorer.data.problems)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "metrics_bytes": self.folder.settle_metrics() if self._writes else 0,
+            "seconds": self.stopwatch.seconds(),
+            "baseline": self.summary.baseline,
+            "best": self.summary.best,
+            "best_predictions": self._best_predictions,
+            "problems": [asdict(problem) for problem in self._problems],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._resumed = True
+        self._metrics_bytes = state_dict["metrics_bytes"]
+        self.stopwatch.add(**state_dict["seconds"])
+        self.summary.baseline, self.summary.best = state_dict["baseline"], state_dict["best"]
+        self._best_predictions = state_dict["best_predictions"]
+        self._problems.update((Problem(**problem), None) for problem in state_dict["problems"])
+
+    def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._writes = trainer.is_global_zero
+        stopper = trainer.early_stopping_callback
+        self.summary.schedule = {
+            "validation_interval": trainer.check_val_every_n_epoch,
+            "patience": stopper.patience if stopper else None,
+        }
+        if self._writes:
+            self.folder.cut_metrics(self._metrics_bytes)
+            self.folder.write_problems(map(asdict, self._problems))
+            self._write_best_predictions()
+            self._write_progress(trainer)
+            if not self.summary.shared:  # a shared run's loggers get its history when it ends
+                self._tracking.start(self.summary)
+        if not self._resumed:
+            self.summary.baseline, _ = self._score("the base model", 0, None, keep_as="baseline")
+            self._write_progress(trainer)
+        self.stopwatch.enter("train")
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if is_training_validation(trainer):
+            self.stopwatch.enter("validation")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not is_training_validation(trainer):
+            return
+        self.stopwatch.enter("train")
+        if self._keeper.best and self._keeper.best.step == trainer.global_step:
+            module = self._scorer.module
+            score = module.last_validation.score(module.normalizer.name)
+            self.summary.best = {"step": trainer.global_step, **score}
+            self._best_predictions = list(map(asdict, module.last_validation.predictions))
+            self._write_best_predictions()
+        self._write_progress(trainer)
+
+    def on_epoch_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._write_progress(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.stopwatch.enter(None)
+        summary, best = self.summary, self._keeper.best
+        name = "best" if best else "last"
+        step = best.step if best else trainer.global_step
+        weights = best.weights if best else trainable_weights(pl_module)
+        if not best:
+            self._keeper.save(trainer, name, step)
+        summary.adapter = f"adapters/{name}"
+        title = f"the {name} adapter (step {step})"
+        summary.final, final = self._score(title, step, weights, keep_as="final")
+        if self._scorer.module.recognizer.fits_window:
+            summary.final_at_fitted_window, _ = self._score(title, step, weights, keep_as=None)
+        self._write_progress(trainer)
+        if self._writes:
+            judge(summary, self.folder.read_predictions("baseline"), final.predictions)
+        self.close(*why_training_ended(trainer))
+
+    def record_unfinished(self, trainer: Trainer, status: Status, reason: str) -> None:
+        """For an interruption or a failure. It never hides the error that is being reported."""
+        if self._writes and not self.summary.finished:
+            self._note_position(trainer)
+            with contextlib.suppress(OSError):
+                self.close(status, reason)
+
+    def close(self, status: Status, reason: str) -> None:
+        summary = self.summary
+        summary.status, summary.reason = status, reason
+        summary.seconds = self.stopwatch.seconds()
+        if not self._writes:
+            return
+        try:
+            if status != "interrupted":
+                self._tracking.start(summary)
+            self._tracking.finish(summary)
+        except Exception as error:  # the result is in the folder whatever a logger does
+            log.warning(f"A logger failed to record the result: {error}")
+        # Last, since a finished summary tells a rerun that nothing is left to do.
+        try:
+            self.folder.write_summary(summary)
+        except OSError:
+            summary.status = "running"
+            raise
+
+    def _score(
+        self, subject: str, step: int, weights: Mapping[str, Tensor] | None, keep_as: str | None
+    ) -> tuple[dict[str, Any], Evaluation]:
+        """What is kept is scored at the stock window, since that is what other tools run."""
+        split, stock = self._scorer.data.final_split, keep_as is not None
+        title = f"{subject} on {split}, {'stock' if stock else 'fitted'} window"
+        with self.stopwatch.paused():  # the pass may be another run's, remembered
+            scored = self._scorer.score(title, step, weights, stock_window=stock)
+        self.stopwatch.add(total=scored.seconds)
+        if keep_as and self._writes:
+            self.folder.write_predictions(keep_as, map(asdict, scored.evaluation.predictions))
+        score = scored.evaluation.score(self._scorer.module.normalizer.name)
+        return {**score, "split": split}, scored.evaluation
+
+    def _note_position(self, trainer: Trainer) -> None:
+        here = position(trainer)
+        self.summary.steps, self.summary.epochs = here.step, here.epochs_begun
+        self.summary.seconds = self.stopwatch.seconds()
+
+    def _write_progress(self, trainer: Trainer) -> None:
+        if not self._writes:
+            return
+        self._note_position(trainer)
+        self.folder.write_summary(self.summary)
+        known = {problem.where for problem in self._problems if not problem.usable}
+        if new := [p for p in self._scorer.module.problems if p.where not in known]:
+            for problem in new:
+                log.warning(f"{problem.where}: {problem.problem}")
+            self._problems.update(dict.fromkeys(new))
+            self.folder.write_problems(map(asdict, self._problems))
+
+    def _write_best_predictions(self) -> None:
+        if self._writes and self._best_predictions:
+            self.folder.write_predictions("best_validation", self._best_predictions)

@@ -1,0 +1,68 @@
+"""What a training command prints, and what it keeps libraries from printing."""
+
+import logging
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from eartune.corpora.terminal import printable
+
+_log = logging.getLogger("eartune")
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The streams are looked up each time, since the live display redirects them.
+        message = "\n".join(map(printable, record.getMessage().splitlines()))
+        if record.levelno >= logging.WARNING:
+            print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
+        else:
+            print(message, flush=True)
+
+
+def show_messages(*, errors_only: bool = False) -> None:
+    _log.handlers = [_ConsoleHandler()]
+    _log.setLevel(logging.ERROR if errors_only else logging.INFO)
+    _log.propagate = False
+
+
+def quieten_libraries() -> None:
+    from lightning.pytorch.utilities.warnings import PossibleUserWarning
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"lightning\..*")
+    # Logged values are already totals over all ranks.
+    warnings.filterwarnings("ignore", message=".*sync_dist=True.*")
+
+
+class _QuietFileHandler(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the run's own error says so, once."""
+
+
+@contextmanager
+def logging_to_file(path: Path) -> Iterator[None]:
+    handler = _QuietFileHandler(path, encoding="utf-8", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    _log.addHandler(handler)
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def train_command(arguments: Sequence[str]) -> str:
+    """A line to paste into a shell, in the form that the user started with."""
+    started_as = Path(sys.argv[0])
+    program = ["python", sys.argv[0]] if started_as.name == "train.py" else ["eartune", "train"]
+    return shlex.join([*program, *arguments])

@@ -1,0 +1,72 @@
+"""The short table that ends a run."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from eartune.callbacks.progress_view import clock
+from eartune.corpora.terminal import printable
+from eartune.runs import Summary
+
+LOG_WIDTH_COLUMNS = 400  # so that paths and commands aren't broken in a log
+
+
+def print_report(summary: Summary, folder: Path, next_commands: list[str]) -> None:
+    if not (summary.baseline and summary.final and summary.change):
+        return
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else LOG_WIDTH_COLUMNS)
+    split, clips = summary.final["split"], summary.final["utterances"]
+    scores = Table(box=None, header_style="dim", pad_edge=False)
+    scores.add_column(f"{split}, {clips} clips")
+    for heading in ("WER", "95% interval", "CER"):
+        scores.add_column(heading, justify="right")
+    scores.add_row("before", *_figures(summary.baseline))
+    scores.add_row("after", *_figures(summary.final), style="bold")
+    console.print("", scores, "", sep="")
+
+    best = f", best at step {summary.best['step']}" if summary.best else ""
+    lines = [
+        ("change", _change(summary.change, summary.monitor)),
+        ("stopped", f"after {summary.steps} steps{best}. {summary.reason}"),
+        ("time", _time(summary.seconds)),
+        ("adapter", shlex.quote(short_path(folder / str(summary.adapter)))),
+    ]
+    if "unnormalized_wer" in summary.final:
+        before, after = (s["unnormalized_wer"] for s in (summary.baseline, summary.final))
+        lines.insert(1, ("raw WER", f"{before:.1%} to {after:.1%}, counting case and punctuation"))
+    lines += [("warning", warning) for warning in summary.warnings]
+    lines += [("" if index else "next", command) for index, command in enumerate(next_commands)]
+    for label, text in lines:
+        style = "yellow" if label == "warning" else "dim"
+        console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)
+
+
+def short_path(path: Path) -> str:
+    """Relative to the working folder, if it lies inside it."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _figures(score: Mapping[str, Any]) -> list[str]:
+    low, high = score["wer_interval"]
+    return [f"{score['wer']:.1%}", f"{low:.1%} to {high:.1%}", f"{score['cer']:.1%}"]
+
+
+def _change(change: Mapping[str, Any], rate: str) -> str:
+    low, high = (100 * bound for bound in change["interval"])
+    verdict = "significant" if change["significant"] else "not significant"
+    return (
+        f"{100 * change['delta']:+.1f} points of {rate.upper()} "
+        f"(paired interval {low:+.1f} to {high:+.1f}): {verdict}"
+    )
+
+
+def _time(seconds: Mapping[str, float]) -> str:
+    parts = f"{clock(seconds['train'])} training and {clock(seconds['validation'])} validating"
+    return f"{clock(seconds['total'])}, with {parts}"

@@ -1,0 +1,70 @@
+"""Writes that a kill or a full disk can't leave half done."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which then takes the place of `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_of(path)
+    try:
+        yield draft
+        _flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill. A new `path` appears whole; an old one is never absent.
+
+    No portable call swaps two folders, so an old one has its files replaced one by one.
+    """
+    draft = _draft_of(path)
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        files = sorted(draft.iterdir())
+        for file in files:
+            _flush(file)
+        if path.is_dir():
+            for file in files:
+                file.replace(path / file.name)
+        else:
+            draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove_folder(path: Path) -> None:
+    """Takes the folder out of sight first, so that nobody finds half of it."""
+    if path.is_dir():
+        shutil.rmtree(_draft_of(path), ignore_errors=True)
+        shutil.rmtree(path.rename(_draft_of(path)))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,153 @@
+"""The files of one run. Nothing in them depends on where the folder is."""
+
+import errno
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from eartune.errors import EartuneError
+from eartune.runs.atomic import write_json, write_text
+from eartune.runs.settings import differing_keys, flatten, is_under
+from eartune.runs.summary import FORMAT, Summary, check_format
+from eartune.scoring import ScoredClip
+
+RESERVE_BYTES = 64 * 1024
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.summary_path = self.path / "summary.json"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.provenance_path = self.path / "provenance.json"
+        self.problems_path = self.path / "problems.jsonl"
+        self.checkpoint_path = self.path / "resume.ckpt"
+        self.adapters_path = self.path / "adapters"
+        self.config_path = self.path / ".hydra" / "config.yaml"
+        self.overrides_path = self.path / ".hydra" / "overrides.yaml"
+        self._reserve_path = self.path / ".reserve"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops this lock when its process dies, and loader workers don't inherit it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                # Any other error means a file system without locks, which must not stop a run.
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise FolderInUseError(
+                        f"Another process is training in {self.path}. Wait for it, or set "
+                        "hydra.run.dir to another folder."
+                    ) from None
+            yield
+
+    def read_summary(self) -> Summary | None:
+        if not self.summary_path.exists():
+            return None
+        stored = _read_json(self.summary_path)
+        return Summary(**{f.name: stored[f.name] for f in fields(Summary) if f.name in stored})
+
+    def write_summary(self, summary: Summary) -> None:
+        """While the run goes on, some space is held back so that a full disk can be reported."""
+        if summary.status != "running":
+            self._reserve_path.unlink(missing_ok=True)
+        write_json(self.summary_path, asdict(summary))
+        if summary.status == "running" and not self._reserve_path.exists():
+            self._reserve_path.write_bytes(os.urandom(RESERVE_BYTES))  # random: incompressible
+
+    def finished_with(self, config: Mapping[str, Any]) -> Summary | None:
+        """The summary, if this very config has been run to its end here."""
+        summary, stored = self.read_summary(), self.read_config()
+        if not (summary and summary.finished and stored):
+            return None
+        changed = differing_keys([flatten(stored), flatten(config)])
+        return summary if all(is_under(key, ["logger"]) for key in changed) else None
+
+    def read_provenance(self) -> dict[str, Any] | None:
+        return _read_json(self.provenance_path) if self.provenance_path.exists() else None
+
+    def write_provenance(self, provenance: Mapping[str, Any]) -> None:
+        write_json(self.provenance_path, {"format": FORMAT, **provenance})
+
+    def read_config(self) -> dict[str, Any] | None:
+        """The config of the latest start, with interpolations resolved."""
+        if not self.config_path.exists():
+            return None
+        config: dict[str, Any] = yaml.safe_load(self.config_path.read_text(encoding="utf-8"))
+        return config
+
+    def write_config(self, config: Mapping[str, Any], overrides: Iterable[str]) -> None:
+        write_text(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        write_text(self.overrides_path, yaml.safe_dump(list(overrides), allow_unicode=True))
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        return _read_lines(self.metrics_path) if self.metrics_path.exists() else []
+
+    def append_metrics(self, line: Mapping[str, float | None]) -> None:
+        with self.metrics_path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def settle_metrics(self) -> int:
+        """Flush the metrics to disk, and return their size in bytes for `cut_metrics`."""
+        with self.metrics_path.open("ab") as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    def cut_metrics(self, size_bytes: int) -> None:
+        with self.metrics_path.open("ab") as file:
+            file.truncate(min(size_bytes, file.tell()))
+
+    def predictions_path(self, name: str) -> Path:
+        """`name` is `baseline`, `final` or `best_validation`."""
+        return self.path / "predictions" / f"{name}.jsonl"
+
+    def read_predictions(self, name: str) -> list[ScoredClip]:
+        path = self.predictions_path(name)
+        if not path.exists():
+            raise EartuneError(f"{path} is missing. Restore it, or train into a new folder.")
+        known = [field.name for field in fields(ScoredClip)]
+        return [ScoredClip(**{key: line[key] for key in known}) for line in _read_lines(path)]
+
+    def write_predictions(self, name: str, lines: Iterable[Mapping[str, Any]]) -> None:
+        _write_lines(self.predictions_path(name), lines)
+
+    def read_problems(self) -> list[dict[str, Any]]:
+        return _read_lines(self.problems_path) if self.problems_path.exists() else []
+
+    def write_problems(self, problems: Iterable[Mapping[str, Any]]) -> None:
+        _write_lines(self.problems_path, problems)
+
+
+class FolderInUseError(EartuneError):
+    """The folder is another process's, so not even this failure may be written into it."""
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise EartuneError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    check_format(stored, path)
+    return stored
+
+
+def _read_lines(path: Path) -> list[dict[str, Any]]:
+    # What follows the last newline is a line that a kill cut short, or nothing.
+    lines = path.read_bytes().split(b"\n")[:-1]
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError as error:
+        raise EartuneError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+
+
+def _write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))

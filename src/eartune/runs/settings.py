@@ -1,0 +1,28 @@
+"""Comparing configs key by key."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` becomes `{"a.b": 1}`, the key that a user would override."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def is_under(key: str, sections: Iterable[str]) -> bool:
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def differing_keys(flat_configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for config in flat_configs for key in config)
+    return [
+        key
+        for key in keys
+        if any(config.get(key) != flat_configs[0].get(key) for config in flat_configs)
+    ]

@@ -1,0 +1,57 @@
+"""`summary.json`: where a run stands."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from eartune.errors import EartuneError
+
+FORMAT = 1  # of the run folder and everything in it
+
+Status = Literal["running", "completed", "early_stopped", "interrupted", "failed"]
+
+
+@dataclass
+class Summary:
+    """docs/run-folder.md describes each field."""
+
+    format: int = FORMAT
+    status: Status = "running"
+    reason: str = "Training has not ended."
+    steps: int = 0
+    epochs: int = 0
+    monitor: Literal["wer", "cer"] = "wer"
+    schedule: dict[str, int | None] = field(default_factory=dict)
+    best: dict[str, Any] | None = None
+    adapter: str | None = None
+    baseline: dict[str, Any] | None = None
+    final: dict[str, Any] | None = None
+    change: dict[str, Any] | None = None
+    final_at_fitted_window: dict[str, Any] | None = None
+    seconds: dict[str, float] = field(
+        default_factory=lambda: {"total": 0.0, "train": 0.0, "validation": 0.0}
+    )
+    shared: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("completed", "early_stopped")
+
+    @property
+    def best_rate(self) -> float | None:
+        """The lowest monitored validation rate: what a sweep minimises."""
+        return None if self.best is None else self.best.get(self.monitor)
+
+
+def check_format(stored: Any, path: Path) -> None:
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise EartuneError(
+            f"{path} has no format number, so eartune did not write it. Use another folder."
+        )
+    if version > FORMAT:
+        raise EartuneError(
+            f"{path} has format {version}, but this eartune reads up to format {FORMAT}. "
+            "Upgrade eartune."
+        )

@@ -1,0 +1,1 @@
+"""The LightningModule, its data, and the pure rules for stopping and validating."""

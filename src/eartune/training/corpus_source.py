@@ -1,0 +1,104 @@
+"""One corpus of a run: where it is, how much it weighs, and what language it is in."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from eartune.audio import SAMPLE_RATE_HZ, AudioError
+from eartune.batching.clip_set import ClipSet, is_all_capitals
+from eartune.corpora import Corpus, ModelLimits, ReadOptions, Split, load_clip, prepare_corpus
+from eartune.errors import EartuneError
+from eartune.recognizers import Recognizer
+
+log = logging.getLogger(__name__)
+
+LANGUAGE_DETECTION_CLIPS = 8
+
+
+@dataclass(frozen=True)
+class CorpusSource:
+    name: str
+    root: str | None = None
+    train: str | None = None
+    val: str | None = None
+    test: str | None = None
+    weight: float = 1.0  # its share of the training batches; 0 only validates
+    validate: bool = True
+    language: str | None = None
+    layout: str | None = None
+    audio_root: str | None = None
+    columns: Mapping[str, str] | None = None
+    allow_commands: bool = False
+
+    def read(self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int) -> Corpus:
+        """Only the splits that the run will use are returned."""
+        if not isinstance(self.weight, int | float) or self.weight < 0:
+            raise EartuneError(f"The weight of {self.name} is {self.weight}; give 0 or more.")
+        trains = self.weight > 0
+        corpus = prepare_corpus(
+            *(None if p is None else str(p) for p in (self.root, self.train, self.val, self.test)),
+            options=ReadOptions(self.layout, self.audio_root, self.columns, self.allow_commands),
+            limits=limits,
+            max_bad_share=max_bad_share,
+            hold_out_seed=hold_out_seed if trains and self.validate else None,
+        )
+        if trains and corpus.train is None:
+            raise EartuneError(
+                f"The corpus {self.name} has no training split. Name one with data.train."
+            )
+        # A corpus that is never trained on needs no split of its own to be validated on.
+        val = corpus.val or (None if trains else corpus.train)
+        if self.validate and val is None:
+            raise EartuneError(
+                f"The corpus {self.name} has only a test split, which must not steer training. "
+                "To validate on it all the same, name it as `val`."
+            )
+        train = corpus.train if trains else None
+        return Corpus(train, val if self.validate else None, corpus.test, corpus.notes)
+
+    def label(
+        self, corpus: Corpus, recognizer: Recognizer[Any], drop_tags: bool
+    ) -> dict[str, ClipSet]:
+        """The corpus's splits by role, with their languages settled."""
+        splits = {role: getattr(corpus, role) for role in ("train", "val", "test")}
+        first = corpus.splits[0]
+        stated = {u.language for split in corpus.splits for u in split.utterances}
+        languages = {
+            language: recognizer.resolve_language(
+                self._forced_language or language or self._detect_language(first, recognizer)
+            )
+            for language in stated
+        }
+        sentence_case = recognizer.prefers_sentence_case and is_all_capitals(first.utterances)
+        if sentence_case and corpus.train:
+            log.info(
+                f"{self.name} is all in capitals, which the model tokenises badly: training on "
+                "sentence case."
+            )
+        return {
+            role: ClipSet(self.name, split.utterances, languages, sentence_case, drop_tags)
+            for role, split in splits.items()
+            if split is not None
+        }
+
+    @property
+    def _forced_language(self) -> str | None:
+        language: object = self.language
+        return "no" if language is False else self.language  # how YAML reads Norwegian's code
+
+    def _detect_language(self, split: Split, recognizer: Recognizer[Any]) -> str:
+        spread = max(len(split.utterances) // LANGUAGE_DETECTION_CLIPS, 1)
+        max_samples = int(recognizer.limits.max_seconds * SAMPLE_RATE_HZ)
+        waveforms = []
+        for utterance in islice(split.utterances[::spread], LANGUAGE_DETECTION_CLIPS):
+            try:
+                waveforms.append(load_clip(utterance)[:max_samples])
+            except AudioError:
+                continue  # it is listed when training meets it
+        if not waveforms:
+            raise EartuneError(f"No clip of {self.name} could be read. Run `eartune check` on it.")
+        language = recognizer.detect_language(waveforms)
+        log.info(f"{self.name} states no language; detected {language} (data.language sets it).")
+        return language

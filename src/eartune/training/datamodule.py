@@ -1,0 +1,148 @@
+"""The corpora of a run, as Lightning's loaders."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from eartune.batching.buckets import BatchSize, LengthBuckets, evaluation_batches
+from eartune.batching.clip_set import ClipSet
+from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batch_loader
+from eartune.batching.mix import TrainingMix
+from eartune.corpora import Corpus, ModelLimits, Problem, fingerprint
+from eartune.errors import EartuneError
+from eartune.recognizers import Recognizer
+from eartune.training.corpus_source import CorpusSource
+from eartune.training.loops import position
+
+log = logging.getLogger(__name__)
+
+
+class SpeechDataModule(LightningDataModule):
+    """Call `load` before `fit`. `main_corpus` and each of `extra` take CorpusSource's arguments."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        extra: Mapping[str, Mapping[str, Any]] | None = None,
+        monitor: str | None = None,
+        batch_size: int = 8,
+        batch_seconds: float | None = None,
+        eval_batch_size: int = 16,
+        num_workers: int = 0,
+        speeds: Sequence[float] = (1.0,),
+        drop_tags: bool = False,
+        max_bad_share: float = 0.1,
+        hold_out_seed: int = 0,
+        seed: int = 0,
+        **main_corpus: Any,
+    ) -> None:
+        super().__init__()
+        location = Path(str(main_corpus.get("root") or main_corpus.get("train") or "corpus"))
+        main_name = name or (location.parent if location.is_file() else location).resolve().name
+        self.sources = [_source(str(main_name), main_corpus, "data")]
+        for extra_name, options in (extra or {}).items():
+            self.sources.append(_source(str(extra_name), options, f"data.extra.{extra_name}"))
+        names = [source.name for source in self.sources]
+        if len(set(names)) < len(names):
+            raise EartuneError(f"Two corpora are called {main_name}. Set data.name to another.")
+        validated = [source.name for source in self.sources if source.validate]
+        self.monitored_name = str(monitor or main_name)
+        if self.monitored_name not in validated:
+            raise EartuneError(f"data.monitor={monitor} is not one of {', '.join(validated)}.")
+        if not self.sources[0].weight:
+            raise EartuneError("data.weight must be above 0: an epoch is a pass over that corpus.")
+        if not speeds or not all(0.5 <= speed <= 2 for speed in speeds):
+            raise EartuneError(f"data.speeds={speeds} must be a list of factors from 0.5 to 2.")
+        self.batch_size = BatchSize(batch_size, batch_seconds)
+        self.eval_batch_size = BatchSize(eval_batch_size)
+        self.num_workers = num_workers
+        self.speeds = speeds
+        self.drop_tags = drop_tags
+        self.max_bad_share = max_bad_share
+        self.hold_out_seed = hold_out_seed
+        self.seed = seed
+        self.train_sets: list[ClipSet] = []
+        self.val_sets: list[ClipSet] = []
+        self.problems: list[Problem] = []
+
+    def read(self, limits: ModelLimits) -> list[Corpus]:
+        return [s.read(limits, self.max_bad_share, self.hold_out_seed) for s in self.sources]
+
+    def load(self, recognizer: Recognizer[Any]) -> None:
+        """Read and check the manifests. No audio is kept."""
+        self._max_seconds = recognizer.limits.max_seconds
+        self._bucket_seconds = recognizer.bucket_seconds
+        labelled = []
+        for source, corpus in zip(self.sources, self.read(recognizer.limits), strict=True):
+            for note in corpus.notes:
+                log.info(note)
+            self.problems += [problem for split in corpus.splits for problem in split.problems]
+            labelled.append(source.label(corpus, recognizer, self.drop_tags))
+        self.train_sets = [sets["train"] for sets in labelled if "train" in sets]
+        self.val_sets = [sets["val"] for sets in labelled if "val" in sets]
+        self.final_split = "test" if "test" in labelled[0] else "val"
+        self.final_set = labelled[0].get("test", self.val_sets[0])
+
+    @property
+    def monitored_set(self) -> ClipSet:
+        return next(s for s in self.val_sets if s.name == self.monitored_name)
+
+    def fingerprints(self) -> dict[str, list[str]]:
+        by_role = {"train": self.train_sets, "val": self.val_sets, "test": [self.final_set]}
+        return {role: [fingerprint(s.utterances) for s in sets] for role, sets in by_role.items()}
+
+    def training_mix(
+        self, train_sets: Sequence[ClipSet], bucket_seconds: float, rank: int, ranks: int
+    ) -> TrainingMix:
+        for clips in train_sets:
+            if len(clips) < ranks:
+                raise EartuneError(
+                    f"{clips.name} has {len(clips)} training clips, too few for {ranks} devices. "
+                    "Lower trainer.devices."
+                )
+        corpora = [
+            LengthBuckets(clips.durations_seconds, bucket_seconds, self.batch_size, ranks)
+            for clips in train_sets
+        ]
+        weights = [source.weight for source in self.sources if source.weight > 0]
+        return TrainingMix(corpora, weights, self.seed, self.speeds, rank)
+
+    def train_dataloader(self) -> DataLoader[AudioBatch]:
+        mix = self.training_mix(self.train_sets, self._bucket_seconds, *self._rank_and_ranks())
+        if self.trainer is not None:
+            # Now, since workers start fetching before Lightning tells a sampler its epoch.
+            start = position(self.trainer)
+            mix.start_at(start.epoch, start.batch)
+        dataset = PlannedBatches(self.train_sets, self._max_seconds)
+        return batch_loader(dataset, mix, self.num_workers)
+
+    def val_dataloader(self) -> list[DataLoader[AudioBatch]]:
+        return [self.evaluation_loader(clips) for clips in self.val_sets]
+
+    def evaluation_loader(self, clips: ClipSet) -> DataLoader[AudioBatch]:
+        batches = evaluation_batches(
+            clips.durations_seconds, self.eval_batch_size, *self._rank_and_ranks()
+        )
+        plans = [BatchPlan(corpus=0, clips=batch) for batch in batches]
+        return batch_loader(PlannedBatches([clips]), plans, self.num_workers)
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch  # the recogniser moves audio as it pads it
+
+    def _rank_and_ranks(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+def _source(name: str, options: Any, config_key: str) -> CorpusSource:
+    known = [field.name for field in fields(CorpusSource) if field.name != "name"]
+    if not isinstance(options, Mapping):
+        raise EartuneError(f"{config_key}={options} must be a mapping: set {config_key}.root.")
+    for key in options:
+        if key not in known:
+            raise EartuneError(f"{config_key}.{key} is no setting. A corpus takes {known}.")
+    return CorpusSource(name, **options)

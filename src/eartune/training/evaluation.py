@@ -1,0 +1,118 @@
+"""Decoding and counting, batch by batch. Only texts and counts are kept."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.batching.loading import AudioBatch
+from eartune.recognizers import Recognizer
+from eartune.scoring import (
+    Normalizer,
+    ScoredClip,
+    has_case_or_punctuation,
+    score_clip,
+    total_score,
+    unnormalized_wer,
+)
+
+
+@dataclass(frozen=True)
+class Prediction(ScoredClip):
+    runaway: bool
+    audio: str
+    start: float
+    duration: float
+
+
+@dataclass
+class Evaluation:
+    predictions: list[Prediction] = field(default_factory=list)
+    loss_total: float = 0.0
+    tokens: int = 0
+    correct_tokens: int = 0
+
+    def add(self, other: "Evaluation") -> None:
+        self.predictions += other.predictions
+        self.loss_total += other.loss_total
+        self.tokens += other.tokens
+        self.correct_tokens += other.correct_tokens
+
+    def over_all_ranks(self) -> "Evaluation":
+        whole = Evaluation()
+        for part in gather_from_ranks(self):
+            whole.add(part)
+        whole.predictions.sort(key=lambda prediction: prediction.id)
+        return whole
+
+    def score(self, normalizer_name: str) -> dict[str, Any]:
+        score = total_score(self.predictions, normalizer_name).to_json()
+        score["runaways"] = sum(prediction.runaway for prediction in self.predictions)
+        if has_case_or_punctuation(prediction.reference for prediction in self.predictions):
+            score["unnormalized_wer"] = unnormalized_wer(self.predictions)
+        return score
+
+    def metrics(self) -> dict[str, float]:
+        """The score's numbers and the teacher-forced ones, as they are logged."""
+        score = self.score(normalizer_name="")
+        score["wer_low"], score["wer_high"] = score.pop("wer_interval")
+        for constant in ("normalizer", "utterances"):
+            del score[constant]
+        if self.tokens:
+            score["loss"] = self.loss_total / self.tokens
+            score["token_accuracy"] = self.correct_tokens / self.tokens
+        return score
+
+
+@torch.no_grad()
+def evaluate_batch(
+    recognizer: Recognizer[Any],
+    batch: AudioBatch,
+    normalizer: Normalizer,
+    *,
+    stock_window: bool = False,
+    with_loss: bool = False,
+) -> Evaluation:
+    """No clip is dropped: a long one is decoded in pieces, an unreadable one counts as silence."""
+    piece_samples = int(recognizer.limits.max_seconds * SAMPLE_RATE_HZ)
+    pieces = [
+        (clip, clip.waveform[start : start + piece_samples])
+        for clip in batch.clips
+        for start in range(0, len(clip.waveform), piece_samples)
+    ]
+    encoded = recognizer.encode(
+        [waveform for _, waveform in pieces],
+        [clip.language for clip, _ in pieces],
+        stock_window=stock_window,
+    )
+    transcripts = list(zip(pieces, recognizer.transcribe(encoded), strict=True))
+
+    evaluation = Evaluation()
+    for clip in batch.clips:
+        heard = [transcript for (owner, _), transcript in transcripts if owner is clip]
+        said = clip.utterance
+        hypothesis = " ".join(transcript.text for transcript in heard)
+        evaluation.predictions.append(
+            Prediction(
+                **asdict(score_clip(said.id, said.speaker, said.text, hypothesis, normalizer)),
+                runaway=any(transcript.runaway for transcript in heard),
+                audio=said.audio,
+                start=said.start,
+                duration=said.duration,
+            )
+        )
+    if with_loss and pieces:
+        labels = [c.label if len(piece) == len(c.waveform) else None for c, piece in pieces]
+        loss = recognizer.loss(encoded, labels)
+        evaluation.add(Evaluation([], float(loss.total), loss.tokens, int(loss.correct_tokens)))
+    return evaluation
+
+
+def gather_from_ranks(value: Any) -> Sequence[Any]:
+    if not torch.distributed.is_initialized():
+        return [value]
+    values: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values

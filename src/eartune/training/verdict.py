@@ -1,0 +1,49 @@
+"""Why training ended, and what its result should make the user look at."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from lightning.pytorch import Trainer
+
+from eartune.runs import Summary
+from eartune.runs.summary import Status
+from eartune.scoring import ScoredClip, paired_difference
+from eartune.training.loops import position
+
+WINDOW_DISAGREEMENT = 0.03  # in the monitored rate
+
+
+def why_training_ended(trainer: Trainer) -> tuple[Status, str]:
+    if trainer.max_epochs != -1 and position(trainer).epoch >= (trainer.max_epochs or 0):
+        return "completed", f"It reached trainer.max_epochs={trainer.max_epochs}."
+    if 0 <= trainer.max_steps <= trainer.global_step:
+        return "completed", f"It reached trainer.max_steps={trainer.max_steps}."
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if message := getattr(callback, "stopping_reason_message", None):
+            return "early_stopped", message
+        if hasattr(callback, "time_remaining") and (callback.time_remaining() or 1) <= 0:
+            return "completed", "It reached trainer.max_time."
+    return "early_stopped", "A callback stopped training."
+
+
+def judge(summary: Summary, baseline: Sequence[ScoredClip], final: Sequence[ScoredClip]) -> None:
+    """Fill in the change and the warnings of a summary whose scores are in place."""
+    rate, name = summary.monitor, summary.monitor.upper()
+    change = paired_difference(baseline, final, rate)
+    summary.change = asdict(change)
+    summary.warnings = []
+    if summary.best is None:
+        summary.warnings.append("No validation qualified as best, so the last adapter was scored.")
+    if change.delta > 0:
+        summary.warnings.append(
+            f"The adapter is worse than the base model, by {100 * change.delta:.1f} points of "
+            f"{name}. Try a lower optimizer.lr or more data."
+        )
+    if summary.final and summary.final_at_fitted_window:
+        stock, fitted = summary.final[rate], summary.final_at_fitted_window[rate]
+        if abs(stock - fitted) > WINDOW_DISAGREEMENT:
+            summary.warnings.append(
+                f"The windows disagree on this adapter: {name} {stock:.1%} at the stock window, "
+                f"{fitted:.1%} at the fitted one that validation used. Train for longer, or with "
+                "model.window=full."
+            )
