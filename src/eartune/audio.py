@@ -21,6 +21,8 @@ from eartune.errors import EartuneError
 SAMPLE_RATE_HZ = 16_000
 MIN_FILE_RATE_HZ = 1_000  # anything lower is a damaged header, and would resample to gigabytes
 BLOCK_FRAMES = 1 << 20
+MAX_OGG_PAGE_BYTES = 65_307
+MAX_BAD_PACKETS = 3  # a recording that was stopped abruptly ends in one
 SEEK_PREROLL_SECONDS = 0.5  # lossy decoders need a run-up before their output is right
 # Programs that write to a pipe cannot go back to fill in the length, and leave a huge one.
 PLACEHOLDER_LENGTH = 0x7FFF_0000
@@ -92,7 +94,7 @@ def probe_audio(path: AudioSource) -> AudioHeader:
             header = AudioHeader(sum(len(frames) / rate_hz for frames, rate_hz in blocks))
         else:
             with sound:
-                header = AudioHeader(sound.frames / sound.samplerate, _is_truncated(sound))
+                header = AudioHeader(sound.frames / sound.samplerate, _is_truncated(sound, file))
     if header.seconds <= 0:
         raise AudioError(_name_of(path), "the file holds no audio")
     return header
@@ -150,14 +152,40 @@ def _open_soundfile(file: BinaryIO) -> soundfile.SoundFile | None:
         sound = soundfile.SoundFile(file if isinstance(file, io.BytesIO) else os.dup(file.fileno()))
     except soundfile.LibsndfileError:
         return None
-    if not 0 < sound.frames < 1 << 62:  # a stream of unknown length
+    # libsndfile guesses the length of an MP3 that doesn't state it, and stops reading there.
+    if not 0 < sound.frames < 1 << 62 or (sound.format == "MP3" and not _states_length(file)):
         sound.close()
         return None
     return sound
 
 
-def _is_truncated(sound: soundfile.SoundFile) -> bool:
-    # libsndfile shortens such a file without complaint, and tells only its log.
+def _bytes_at(file: BinaryIO, offset: int, count: int) -> bytes:
+    """Leaves the position alone, since libsndfile shares it."""
+    position = file.tell()
+    file.seek(max(offset, 0))
+    content = file.read(count)
+    file.seek(position)
+    return content
+
+
+def _states_length(mp3: BinaryIO) -> bool:
+    head, tag_bytes = _bytes_at(mp3, 0, 10), 0
+    if head.startswith(b"ID3"):
+        tag_bytes = 10 + sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
+    return re.search(b"Xing|Info", _bytes_at(mp3, tag_bytes, 64)) is not None
+
+
+def _is_truncated(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
+    """libsndfile reads what is left of such a file without complaint."""
+    if sound.format == "OGG":
+        tail = _bytes_at(file, file.seek(0, os.SEEK_END) - MAX_OGG_PAGE_BYTES, MAX_OGG_PAGE_BYTES)
+        page = tail[tail.rfind(b"OggS\0") :]
+        # A page's 27th byte counts the sizes that follow it, and those add up to its body.
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    if sound.format == "NIST":
+        count = re.search(rb"sample_count -i (\d+)", _bytes_at(file, 0, 1024))
+        # Some telephone corpora count the samples of both channels.
+        return count is not None and int(count[1]) > sound.frames * sound.channels
     sizes = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info, re.M)
     return sizes is not None and int(sizes[2]) * 1.01 < int(sizes[1]) < PLACEHOLDER_LENGTH
 
@@ -168,17 +196,19 @@ def _blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iter
         yield from _ffmpeg_blocks(file, start_seconds, seconds)
         return
     with sound:
-        first = round(start_seconds * sound.samplerate)
-        remaining = sound.frames - first
+        position, end = round(start_seconds * sound.samplerate), sound.frames
         if seconds is not None:
-            remaining = min(remaining, round(seconds * sound.samplerate))
-        if first and remaining > 0:
-            sound.seek(first)
-        while remaining > 0:
-            frames = sound.read(min(remaining, BLOCK_FRAMES), dtype="float32", always_2d=True)
+            end = min(end, position + round(seconds * sound.samplerate))
+        # An MP3 frame leans on those before it, and soundfile seeks after every read.
+        preroll = round(SEEK_PREROLL_SECONDS * sound.samplerate) if sound.format == "MP3" else 0
+        while position < end:
+            run_up = min(preroll, position)
+            sound.seek(position - run_up)
+            count = run_up + min(end - position, BLOCK_FRAMES)
+            frames = sound.read(count, dtype="float32", always_2d=True)[run_up:]
             if not len(frames):
                 return
-            remaining -= len(frames)
+            position += len(frames)
             yield frames, sound.samplerate
 
 
@@ -209,7 +239,7 @@ def _ffmpeg_blocks(file: BinaryIO, start_seconds: float, seconds: float | None) 
 def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, Any]]:
     """Decoded frames and the second at which each begins, from a little before the start."""
     stream = container.streams.audio[0]
-    frames = container.decode(stream)
+    frames = _decode(container, stream)
     first = next(frames, None)
     if first is None:
         return
@@ -218,7 +248,7 @@ def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, 
         origin_seconds = first.time
         target_seconds = origin_seconds + start_seconds - SEEK_PREROLL_SECONDS
         container.seek(int(target_seconds / stream.time_base), stream=stream)
-        frames = container.decode(stream)
+        frames = _decode(container, stream)
         first = next(frames, None)
         if first is None or first.time is None:
             return
@@ -227,3 +257,16 @@ def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, 
     for frame in itertools.chain([first], frames):
         yield at_seconds, frame
         at_seconds += frame.samples / frame.sample_rate
+
+
+def _decode(container: Any, stream: Any) -> Iterator[Any]:
+    import av
+
+    bad_packets = 0
+    for packet in container.demux(stream):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            bad_packets += 1
+            if bad_packets > MAX_BAD_PACKETS:
+                raise

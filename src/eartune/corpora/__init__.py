@@ -3,6 +3,7 @@
 from eartune.corpora.clips import load_clip
 from eartune.corpora.preparation import check_corpus, fingerprint, prepare_corpus, prepare_split
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
+from eartune.corpora.terminal import printable
 
 __all__ = [
     "Corpus",
@@ -16,4 +17,5 @@ __all__ = [
     "load_clip",
     "prepare_corpus",
     "prepare_split",
+    "printable",
 ]

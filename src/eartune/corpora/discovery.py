@@ -14,6 +14,7 @@ from eartune.corpora.detection import (
 from eartune.corpora.layouts import READERS, TREE_LAYOUTS
 from eartune.corpora.records import ReadOptions
 from eartune.corpora.split_names import is_plain_name, split_of
+from eartune.corpora.terminal import printable_errors
 from eartune.errors import EartuneError
 
 MAX_DEPTH = 6
@@ -21,6 +22,7 @@ MAX_BARE_FOLDERS = 20_000  # in a row: this is a home folder, not a corpus
 COMMON_VOICE_REJECTS = ("invalidated.tsv", "other.tsv")
 
 
+@printable_errors()
 def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manifest]], list[str]]:
     """The manifests of train, val and test, and notes. What names no split is train."""
     everything = _manifests_at(root, options)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from eartune.corpora.records import Problem, Split, Utterance
+from eartune.corpora.records import Problem, Split, Unavailable, Utterance
+from eartune.corpora.terminal import printable
 
 
 @dataclass
@@ -23,12 +24,14 @@ class DraftSplit:
     def add(self, item: Utterance | Problem) -> None:
         if isinstance(item, Utterance):
             self.clips.append(item)
+            if isinstance(item.source, Unavailable):
+                self.reject(len(self.clips) - 1, item.source.reason)
         else:
-            self.problems.append(item)
+            self._report(item.where, item.problem, item.usable)
             self.lost_rows += not item.usable
 
     def suspect(self, index: int, problem: str) -> None:
-        self.problems.append(Problem(self.clips[index].where, problem, usable=True))
+        self._report(self.clips[index].where, problem, usable=True)
 
     def reject(self, index: int, problem: str) -> None:
         self._record(self.unusable, index, problem)
@@ -55,7 +58,10 @@ class DraftSplit:
 
     def _record(self, verdicts: set[int], index: int, problem: str) -> None:
         verdicts.add(index)
-        self.problems.append(Problem(self.clips[index].where, problem, usable=False))
+        self._report(self.clips[index].where, problem, usable=False)
+
+    def _report(self, where: str, problem: str, usable: bool) -> None:
+        self.problems.append(Problem(printable(where), printable(problem), usable))
 
 
 def _file_and_line(problem: Problem) -> tuple[str, int]:

@@ -1,5 +1,6 @@
 """The checks that need no audio."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -8,13 +9,16 @@ from itertools import combinations
 from eartune.corpora.clips import MAX_CLIP_SECONDS, over_clip_limit
 from eartune.corpora.draft import DraftSplit
 from eartune.corpora.fields import id_from_file
-from eartune.corpora.records import ModelLimits, ParquetCell, Unavailable, Utterance
+from eartune.corpora.records import ModelLimits, ParquetCell, Utterance
 
 MIN_CLIP_SECONDS = 0.05
 MAX_TEXT_CHARACTERS = 100_000
 MAX_CHARACTERS_PER_SECOND = 35  # fast speech is about 20
 # No token is shorter than a byte, but a label may gain a space or change case first.
 TOKEN_BOUND_MARGIN = 8
+
+# Control codes, the replacement character, and UTF-8 once read as Windows-1252 ("cafÃ©").
+_GARBLED = re.compile("[\x00-\x1f\x7f-\x9f\ufffd]|Ã[\xa1-\xbf]|â€")
 
 
 def check_ids(draft: DraftSplit) -> None:
@@ -25,7 +29,9 @@ def check_ids(draft: DraftSplit) -> None:
         name = clip.id
         if name in index_of:
             first = draft.clips[index_of[name]]
-            if not (_is_named_after_file(first) and _is_named_after_file(clip)):
+            if index in draft.unusable:
+                pass  # one verdict is enough
+            elif not (_is_named_after_file(first) and _is_named_after_file(clip)):
                 draft.reject(index, f"duplicate id {name}, first used at {first.where}")
             elif _place(first) == _place(clip):  # not just one file name in two folders
                 draft.suspect(index, f"duplicate id and audio, first used at {first.where}")
@@ -34,8 +40,6 @@ def check_ids(draft: DraftSplit) -> None:
                 name = f"{clip.id}#{repeats[clip.id] + 1}"
             draft.clips[index] = replace(clip, id=name)
         index_of[name] = index
-        if isinstance(clip.source, Unavailable) and index not in draft.unusable:
-            draft.reject(index, clip.source.reason)
 
 
 def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
@@ -67,13 +71,20 @@ def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
                 f"{clip.id} has {tokens} label tokens, over the model's limit of "
                 f"{limits.max_tokens}; cut it into segments",
             )
-        elif not characters:
-            draft.suspect(index, "the transcript is empty, which is right only for no speech")
-        elif characters > MAX_CHARACTERS_PER_SECOND * max(seconds, 0.5):
-            draft.suspect(
-                index,
-                f"the text is too long for its audio: {characters} characters in {seconds:.1f} s",
-            )
+        elif oddity := _oddity_of(clip.text, seconds):
+            draft.suspect(index, oddity)
+
+
+def _oddity_of(text: str, seconds: float) -> str | None:
+    if not text:
+        return "the transcript is empty, which is right only for no speech"
+    if len(text) > MAX_CHARACTERS_PER_SECOND * max(seconds, 0.5):
+        return f"the text is too long for its audio: {len(text)} characters in {seconds:.1f} s"
+    if garbled := _GARBLED.search(text):
+        return f"the transcript holds {garbled[0]!a}, a sign of a wrong encoding or of pasted codes"
+    if text[0] == text[-1] == '"' and '""' in text:
+        return "the transcript has doubled quotes, as if quoted for CSV; they are kept as they are"
+    return None
 
 
 def check_overlaps(drafts: Sequence[DraftSplit]) -> list[str]:

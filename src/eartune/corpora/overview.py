@@ -32,7 +32,7 @@ def totals(clips: Sequence[Utterance]) -> Totals:
 
 def describe_problem(problem: Problem) -> str:
     verdict = "suspicious" if problem.usable else "unusable"
-    return printable(f"{problem.where}: {verdict}: {problem.problem}")
+    return f"{problem.where}: {verdict}: {problem.problem}"
 
 
 def describe_corpus(corpus: Corpus, root: str, every_problem: bool = False) -> str:

@@ -15,7 +15,7 @@ from eartune.corpora.hold_out import hold_out
 from eartune.corpora.layouts import READERS
 from eartune.corpora.manifest_checks import check_ids, check_lengths, check_overlaps
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
-from eartune.corpora.terminal import printable
+from eartune.corpora.terminal import printable, printable_errors
 from eartune.errors import EartuneError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -129,6 +129,7 @@ def _read(manifest: Manifest, options: ReadOptions) -> Iterator[Utterance | Prob
             yield item
 
 
+@printable_errors()
 def _checked(
     name: str,
     manifests: Sequence[Manifest],
@@ -144,8 +145,8 @@ def _checked(
             draft.add(item)
     if not draft.clips and not draft.problems:
         raise EartuneError(f"{manifests[0].path} lists no clips.")
-    check_ids(draft)
     check_audio(draft, every_clip, progress)
+    check_ids(draft)
     check_lengths(draft, limits)
     return draft
 
@@ -159,11 +160,10 @@ def _accepted(
         return split
     faults = [problem for problem in split.problems if not problem.usable]
     examples = "".join(
-        f"\n  {printable(f'{fault.where}: {fault.problem}')}"
-        for fault in faults[:PROBLEMS_IN_A_REFUSAL]
+        f"\n  {fault.where}: {fault.problem}" for fault in faults[:PROBLEMS_IN_A_REFUSAL]
     )
     place = os.path.commonpath([manifest.path for manifest in manifests]) or "."
-    advice = f"`eartune check {place}` lists every problem."
+    advice = f"`eartune check {printable(place)}` lists every problem."
     if not split.utterances or share >= 1:
         raise EartuneError(f"No clip of the {draft.name} split is usable:{examples}\n{advice}")
     raise EartuneError(

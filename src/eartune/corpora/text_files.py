@@ -105,7 +105,7 @@ def _wide_encoding_of(head: bytes) -> str | None:
             return encoding
     # Without a mark, UTF-16 shows by the zero bytes of its spaces and line ends.
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(head) // 40):
+    if max(even, odd) > max(4 * min(even, odd), len(head) // 40, 1):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 

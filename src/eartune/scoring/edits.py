@@ -1,5 +1,6 @@
 """Edit counts per clip: the one source of every rate and interval."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -58,7 +59,9 @@ def unnormalized_wer(clips: Iterable[ScoredClip]) -> float:
     """WER with case and punctuation counted."""
     errors = words = 0
     for clip in clips:
-        wanted, heard = clip.reference.split(), clip.hypothesis.split()
+        # An accent stored apart from its letter is still the same spelling.
+        wanted = unicodedata.normalize("NFC", clip.reference).split()
+        heard = unicodedata.normalize("NFC", clip.hypothesis).split()
         edits = jiwer.process_words(" ".join(wanted), " ".join(heard))
         errors += edits.substitutions + edits.deletions + edits.insertions
         words += len(wanted)

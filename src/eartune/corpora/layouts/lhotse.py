@@ -23,7 +23,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             yield Problem(where, str(error), usable=False)
         except KeyError as error:
             yield Problem(where, f"the cut has no field {error}", usable=False)
-        except (TypeError, AttributeError, IndexError, OverflowError) as error:
+        except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
             yield Problem(where, f"not a Lhotse cut ({error})", usable=False)
 
 
@@ -39,7 +39,7 @@ def _clips(
         channel = supervision.get("channel", cut.get("channel", 0))
         recording = _recording(cut["recording"], channel, locator, options)
         # A supervision that began before its cut has a negative start.
-        start = round(cut["start"] + supervision["start"], 6)
+        start = round(float(cut["start"]) + float(supervision["start"]), 6)
         yield Utterance(
             id=str(cut["id"] if len(supervisions) == 1 else supervision["id"]),
             audio=recording.audio,

@@ -102,7 +102,8 @@ def _has_bytes(group: Any, column: str, path: Path) -> bool:
                     f"{path} has a row group over the limit of {MAX_ROW_GROUP_BYTES >> 30} GiB. "
                     "Write it again with row_group_size=100."
                 )
-            return chunk.statistics is None or chunk.statistics.null_count != group.num_rows
+            all_null = chunk.statistics and chunk.statistics.null_count == group.num_rows
+            return "BYTE_ARRAY" in chunk.physical_type and not all_null
     return False
 
 

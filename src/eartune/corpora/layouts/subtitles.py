@@ -83,19 +83,21 @@ def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each cue from its line of times on. Blank lines may be missing, or doubled."""
     lines = [(number, line.strip()) for number, line in read_lines(path)]
     start, block, in_comment = 0, list[str](), False
-    filled = [index for index, (_, line) in enumerate(lines) if line]
-    for index, next_index in zip(filled, [*filled[1:], None], strict=False):
-        number, line = lines[index]
+    for index, (number, line) in enumerate(lines):
+        if not line:
+            continue
         after_blank = index == 0 or not lines[index - 1][1]
-        before_times = next_index is not None and _has_times(lines[next_index][1])
+        before_times = index + 1 < len(lines) and _has_times(lines[index + 1][1])
         if _has_times(line):
             if block:
                 yield start, block
             start, block, in_comment = number, [line], False
         elif after_blank and line.split()[0] in _NOT_CUES and len(block) != 1:
             in_comment = True
-        elif before_times and (line.isdecimal() or (after_blank and next_index == index + 1)):
+        elif before_times and (after_blank or line.isdecimal()):
             continue  # the next cue's number or name
+        elif line.isdecimal() and after_blank and len(block) != 1:
+            continue  # a number, in a file that has a blank line after every line
         elif in_comment and not after_blank:
             continue
         elif block and (len(block) == 1 or not after_blank):

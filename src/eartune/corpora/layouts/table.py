@@ -77,7 +77,8 @@ def _read(path: Path, options: ReadOptions, literal_quotes: bool) -> Iterator[Ut
     if header is None:
         return
     if missing := missing_column_message(header.names, header.columns, options.columns):
-        raise EartuneError(f"{path}:{header.line}: the header has {missing}.")
+        advice = "" if header.columns else ", or add a header line such as file_name,text"
+        raise EartuneError(f"{path}:{header.line}: the header has {missing}{advice}.")
     for name in header.columns.values():
         if [column_key(other) for other in header.names].count(column_key(name)) > 1:
             raise EartuneError(f"{path}:{header.line}: two columns are named {name!r}; rename one.")
@@ -90,7 +91,7 @@ def _read(path: Path, options: ReadOptions, literal_quotes: bool) -> Iterator[Ut
         if not "".join(cells).strip() or cells == header.names:  # joined files repeat the header
             continue
         if len(cells) < needed or "".join(cells[width:]).strip():
-            problem = f"the row has {len(cells)} fields, but the header has {width}"
+            problem = f"expected {width} fields, as in the header, but found {len(cells)}"
             if len(cells) > width:
                 problem += f"; put double quotes round any field that holds {header.delimiter!r}"
             yield Problem(where, problem, usable=False)

@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from eartune.commands.cli import main
+from eartune.commands.score import MAX_TEXT_CHARACTERS
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Scores two texts, and gives the exit code, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(reference, hypothesis, *flags):
+        for name, text in (("ref.txt", reference), ("hyp.txt", hypothesis)):
+            Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return main(["score", "ref.txt", "hyp.txt", *flags]), *capsys.readouterr()
+
+    return run
+
+
+def test_json_is_a_score(run):
+    code, output, _ = run("a b c d\n\ne\n", "a x c\nuh\ne\n", "--json")
+    score = json.loads(output)
+    low, high = score.pop("wer_interval")
+    assert code == 0
+    assert low < score["wer"] < high
+    counts = {"words": 5, "substitutions": 1, "deletions": 1, "insertions": 1, "utterances": 3}
+    assert score == {"wer": 0.6, "cer": 0.625, "normalizer": "default"} | counts
+
+
+def test_lost_case_and_punctuation_show(run):
+    _, output, _ = run("Hello, world\n", "hello world\n")
+    assert "WER   0.00%" in output
+    assert "WER  50.00%  with case and punctuation" in output
+
+
+def test_encodings_line_ends_and_padding_do_not_count(run):
+    _, output, _ = run("café noir\r\n\r\n".encode("utf-16"), "café noir".encode("cp1252"), "--json")
+    assert (json.loads(output)["wer"], json.loads(output)["utterances"]) == (0, 1)
+
+
+def test_ids_match_in_any_order_and_a_missing_hypothesis_is_all_deleted(run):
+    _, output, errors = run("a one\nb two\nc six ten\n", "b two\na one\nz x\n", "--ids", "--json")
+    assert (json.loads(output)["deletions"], json.loads(output)["wer"]) == (2, 0.5)
+    assert "hyp.txt lacks 1 of the ids (c)" in errors
+    assert "ref.txt lacks 1 of the ids (z)" in errors
+
+
+def test_speakers_widen_the_interval(run):
+    Path("utt2spk").write_text("".join(f"u{index} s{index // 10}\n" for index in range(100)))
+    reference = "".join(f"u{index} yes\n" for index in range(100))
+    hypothesis = "".join(f"u{index} {'yes' if index < 50 else 'no'}\n" for index in range(100))
+    by_clip, by_speaker = (
+        json.loads(run(reference, hypothesis, "--ids", "--json", *flags)[1])["wer_interval"]
+        for flags in ([], ["--utt2spk", "utt2spk"])
+    )
+    assert by_speaker[0] < by_clip[0] < by_clip[1] < by_speaker[1]
+
+
+def test_tags_and_a_users_own_normaliser(run):
+    Path("my_rules.py").write_text("def spell(text):\n    return text.replace('9', 'niner')\n")
+    flags = ["--normalizer", "my_rules.spell", "--drop-tags", "--json"]
+    score = json.loads(run("[noise] runway niner\n", "runway 9\n", *flags)[1])
+    assert (score["wer"], score["normalizer"]) == (0, "my_rules.spell+drop_tags")
+
+
+def test_a_script_without_spaces_is_pointed_to_cer(run):
+    _, output, errors = run("今天天气很好\n", "今天天气很差\n", "--json")
+    assert json.loads(output)["cer"] == pytest.approx(1 / 6)
+    assert "go by CER" in errors
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "flags", "said"),
+    [
+        ("a\nb\n", "a\n", [], "ref.txt has 2 lines, but hyp.txt has 1"),
+        ("", "", [], "nothing to score"),
+        ("a x\na y\n", "a x\n", ["--ids"], "ref.txt:2: duplicate id 'a'"),
+        ("a x\n", "b x\n", ["--ids"], "No id of ref.txt"),
+        ("a\n", "a\n", ["--normalizer", "basic"], "default, english, none"),
+        ("a\n", "a\n", ["--normalizer", "no_such.thing"], "Cannot import"),
+        pytest.param("x" * (MAX_TEXT_CHARACTERS + 1), "x", [], "over the limit", id="too long"),
+    ],
+)
+def test_a_mistake_is_explained(run, reference, hypothesis, flags, said):
+    code, output, errors = run(reference, hypothesis, *flags)
+    assert (code, output) == (2, "")
+    assert said in errors
+
+
+def test_english_scores_a_pipe_without_importing_torch(tmp_path):
+    (tmp_path / "ref.txt").write_text("twenty one colours\n")
+    script = "import sys; from eartune.commands.cli import main; main(); print(*sys.modules)"
+    arguments = ["score", tmp_path / "ref.txt", "/dev/stdin", "--normalizer", "english"]
+    command = [sys.executable, "-c", script, *arguments]
+    output = subprocess.check_output(command, input="21 colors\n", text=True)
+    assert "WER   0.00%" in output
+    assert "torch" not in output.split()
