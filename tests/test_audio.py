@@ -74,12 +74,13 @@ def test_each_format_is_told_by_content(encoded, kind):
 
 @pytest.mark.parametrize("kind", SOUNDFILE_FORMATS | FFMPEG_FORMATS)
 @pytest.mark.parametrize("start", [0.25, 1.75])
-def test_a_segment_is_that_stretch_of_the_whole(encoded, kind, start):
+def test_a_segment_is_that_stretch_of_the_whole(encoded, kind, start, capfd):
     segment = load_audio(encoded[kind], start, 0.5)
     at_seconds, likeness = best_match(segment, load_audio(encoded[kind]))
     assert len(segment) == pytest.approx(SAMPLE_RATE_HZ / 2, abs=1)
     assert at_seconds == pytest.approx(start, abs=0.002)
     assert likeness > 0.98
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize("kind", SOUNDFILE_FORMATS)

@@ -192,23 +192,25 @@ def _is_truncated(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
 
 def _blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iterator[_Block]:
     sound = _open_soundfile(file)
+    # After a seek, and soundfile makes one between blocks, its MP3 decoder glitches and complains.
+    if sound and sound.format == "MP3" and (start_seconds or sound.frames > BLOCK_FRAMES):
+        sound.close()
+        sound = None
     if sound is None:
         yield from _ffmpeg_blocks(file, start_seconds, seconds)
         return
     with sound:
-        position, end = round(start_seconds * sound.samplerate), sound.frames
+        first = round(start_seconds * sound.samplerate)
+        remaining = sound.frames - first
         if seconds is not None:
-            end = min(end, position + round(seconds * sound.samplerate))
-        # An MP3 frame leans on those before it, and soundfile seeks after every read.
-        preroll = round(SEEK_PREROLL_SECONDS * sound.samplerate) if sound.format == "MP3" else 0
-        while position < end:
-            run_up = min(preroll, position)
-            sound.seek(position - run_up)
-            count = run_up + min(end - position, BLOCK_FRAMES)
-            frames = sound.read(count, dtype="float32", always_2d=True)[run_up:]
+            remaining = min(remaining, round(seconds * sound.samplerate))
+        if first and remaining > 0:
+            sound.seek(first)
+        while remaining > 0:
+            frames = sound.read(min(remaining, BLOCK_FRAMES), dtype="float32", always_2d=True)
             if not len(frames):
                 return
-            position += len(frames)
+            remaining -= len(frames)
             yield frames, sound.samplerate
 
 

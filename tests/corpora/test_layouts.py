@@ -80,6 +80,21 @@ def test_kaldi_joins_its_files_and_names_what_does_not_join(make):
     assert places == ["segments:3", "segments:4", "segments:5", "text:5"]
 
 
+def test_kaldi_files_may_be_in_any_order_and_their_repeats_are_named(make):
+    for seconds, name in enumerate("abc", 1):
+        make.audio(f"{name}.wav", seconds)
+    make.text("wav.scp", "c c.wav", "c a.wav", "a a.wav", "b b.wav", "a b.wav")
+    make.text("text", "a one", "b two", "c three", "b again")
+    split = read(make.root)
+    assert spans(split) == [("one", 0, 1), ("two", 0, 2), ("three", 0, 3)]
+    found = [(p.where.rpartition("/")[2], p.problem.partition(";")[0]) for p in split.problems]
+    assert found == [
+        ("text:4", "duplicate id b"),
+        ("wav.scp:2", "duplicate id c"),
+        ("wav.scp:5", "duplicate id a"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("command", "channel"),
     [

@@ -11,6 +11,7 @@ from eartune.corpora.draft import DraftSplit
 from eartune.corpora.fields import id_from_file
 from eartune.corpora.records import ModelLimits, ParquetCell, Utterance
 
+MAX_REPEATS_LISTED = 10  # of one clip; some manifests repeat clips on purpose
 MIN_CLIP_SECONDS = 0.05
 MAX_TEXT_CHARACTERS = 100_000
 MAX_CHARACTERS_PER_SECOND = 35  # fast speech is about 20
@@ -33,8 +34,9 @@ def check_ids(draft: DraftSplit) -> None:
                 pass  # one verdict is enough
             elif not (_is_named_after_file(first) and _is_named_after_file(clip)):
                 draft.reject(index, f"duplicate id {name}, first used at {first.where}")
-            elif _place(first) == _place(clip):  # not just one file name in two folders
+            elif _place(first) == _place(clip) and repeats[name] < MAX_REPEATS_LISTED:
                 draft.suspect(index, f"duplicate id and audio, first used at {first.where}")
+            # What remains is one file name in two folders, which is nobody's mistake.
             while name in index_of:
                 repeats[clip.id] += 1
                 name = f"{clip.id}#{repeats[clip.id] + 1}"

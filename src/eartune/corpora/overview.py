@@ -104,8 +104,5 @@ def _verdict(usable_clips: int, problems: Sequence[Problem]) -> str:
         f"{len(problems) - unusable:,} suspicious but kept."
     )
     if unusable:
-        verdict += (
-            "\nTraining skips unusable clips, and refuses to start if they are more than "
-            "data.max_bad_share of a split."
-        )
+        verdict += "\nTraining skips unusable clips, up to data.max_bad_share of a split."
     return verdict

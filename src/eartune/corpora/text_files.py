@@ -111,7 +111,7 @@ def _wide_encoding_of(head: bytes) -> str | None:
 
 
 def _encoding_of(file: BinaryIO, path: Path, limit_lines: bool = True) -> str:
-    """Go through the whole file, so that no line is used before all are known to decode."""
+    """Go through the whole file first: no line is used before all are known to decode and fit."""
     head = file.read(CHUNK_BYTES)
     if head.startswith(_SPREADSHEET_STARTS):
         raise EartuneError(f"{path} is a spreadsheet or an archive. Save it as CSV (UTF-8).")
@@ -177,8 +177,8 @@ def _looks_like_windows_1252(file: BinaryIO, path: Path) -> bool:
 def _decoded_lines(file: BinaryIO, encoding: str, path: Path) -> Iterator[tuple[int, str]]:
     # Unlike str.splitlines, this doesn't break at the separators that transcripts may hold.
     with io.TextIOWrapper(file, encoding) as lines:
-        for number, line in enumerate(iter(lambda: lines.readline(MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) >= MAX_LINE_CHARACTERS:
+        for number, line in enumerate(lines, 1):
+            if len(line) > MAX_LINE_CHARACTERS:
                 raise _line_too_long(path, number)
             yield number, line.rstrip("\n").lstrip("\ufeff")  # joined files have several marks
 

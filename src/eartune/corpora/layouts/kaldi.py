@@ -1,8 +1,7 @@
 """A Kaldi data folder: wav.scp and text, with segments, utt2spk, utt2dur and utt2lang if there."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, clip_span, parse_seconds
@@ -11,89 +10,120 @@ from eartune.corpora.records import Problem, ReadOptions, Unavailable, Utterance
 from eartune.corpora.text_files import keyed_lines
 from eartune.errors import EartuneError
 
+_NO_LINE = 0
 
-class _Entry(NamedTuple):
-    line: int
-    value: str
+
+class _Table:
+    """A file of `id value` lines, read only as far as the id that is asked for.
+
+    Kaldi sorts all its files alike, so next to nothing is held. Any other order works too.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self.exists = path.is_file()
+        self._lines = keyed_lines(path) if self.exists else iter(())
+        self._held: dict[str, tuple[int, str]] = {}
+        self._repeats: list[tuple[int, str]] = []
+
+    def get(self, key: str) -> tuple[int, str]:
+        """The line number and the value."""
+        while self.exists and key not in self._held and self._read_line():
+            pass
+        return self._held.get(key, (_NO_LINE, ""))
+
+    def pop(self, key: str) -> tuple[int, str]:
+        entry = self.get(key)
+        self._held.pop(key, None)
+        return entry
+
+    def leftovers(self) -> Iterator[tuple[int, str]]:
+        """The line number and the id of all that was never popped."""
+        while self._read_line():
+            pass
+        yield from ((number, key) for key, (number, _) in self._held.items())
+
+    def repeats(self, popped: set[str]) -> Iterator[tuple[int, str]]:
+        yield from ((number, key) for number, key in self.leftovers() if key in popped)
+        yield from self._repeats
+
+    def _read_line(self) -> bool:
+        line = next(self._lines, None)
+        if line is not None:
+            number, key, value = line
+            if self._held.setdefault(key, (number, value))[0] != number:
+                self._repeats.append((number, key))
+        return line is not None
 
 
 def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     for name in ("wav.scp", "text"):
         if not (folder / name).is_file():
             raise EartuneError(f"{folder} has no file named {name}, which a Kaldi folder needs.")
-    text_path, scp_path, segments_path = folder / "text", folder / "wav.scp", folder / "segments"
-    recordings = yield from _recordings(scp_path, options)
-    segments = yield from _table(segments_path)
-    speakers = yield from _table(folder / "utt2spk")
-    durations = yield from _table(folder / "utt2dur")
-    languages = yield from _table(folder / "utt2lang")
-
-    listing_path = segments_path if segments else scp_path
-    untranscribed = {key: entry[0] for key, entry in (segments or recordings).items()}
-    for number, key, text in keyed_lines(text_path):
-        is_repeat = untranscribed.pop(key, None) is None
-        where = f"{text_path}:{number}"
-        recording_id, start, end, duration = key, None, None, None
+    scp, segments, speakers, durations, languages = (
+        _Table(folder / name) for name in ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
+    )
+    listing = segments if segments.exists else scp
+    locator = AudioLocator(folder, options.audio_root)
+    text_path = folder / "text"
+    transcribed: set[str] = set()
+    for text_line, key, text in keyed_lines(text_path):
+        if key in transcribed:
+            yield Problem(f"{text_path}:{text_line}", _repeated(key), usable=False)
+            continue
+        transcribed.add(key)
+        line, value = listing.pop(key)
+        where = f"{listing.name}:{line}" if line else f"{text_path}:{text_line}"
         try:
-            if key in segments:
-                where = f"{segments_path}:{segments[key].line}"
-                recording_id, start, end = _parse_segment(segments[key].value)
-            elif key in durations:
-                duration = parse_seconds(durations[key].value, "duration in utt2dur")
-            start, duration, is_segment = clip_span(start, duration, end)
+            if line and listing is segments:
+                recording_id, start, end = _parse_segment(value)
+                start, duration, is_segment = clip_span(start, None, end)
+                recording = _recording(recording_id, scp, *scp.get(recording_id), locator, options)
+                if isinstance(recording.source, Unavailable) and recording.audio:
+                    where = f"{scp.name}:{scp.get(recording_id)[0]}"  # of the refused command
+            else:
+                seconds = parse_seconds(durations.pop(key)[1], "duration in utt2dur")
+                start, duration, is_segment = clip_span(None, seconds, None)
+                recording = _recording(key, listing, line, value, locator, options)
         except BadValueError as error:
             yield Problem(where, str(error), usable=False)
             continue
-        if segments and key not in segments:
-            recording = Recording("", source=Unavailable(f"{key} is not in {listing_path}"))
-        elif recording_id not in recordings:
-            recording = Recording("", source=Unavailable(f"{recording_id} is not in {scp_path}"))
-        else:
-            scp_line, recording = recordings[recording_id]
-            if not segments or isinstance(recording.source, Unavailable):
-                where = f"{scp_path}:{scp_line}"
         yield Utterance(
             id=key,
             audio=recording.audio,
             text=clean_text(text),
             duration=duration,
             start=start,
-            speaker=clean_label(speakers[key].value) if key in speakers else None,
-            language=clean_label(languages[key].value) if key in languages else None,
-            where=f"{text_path}:{number}" if is_repeat else where,
+            speaker=clean_label(speakers.pop(key)[1]),
+            language=clean_label(languages.pop(key)[1]),
+            where=where,
             is_segment=is_segment,
             channel=recording.channel,
             source=recording.source,
         )
-    for key, line in untranscribed.items():
-        yield Problem(f"{listing_path}:{line}", f"{key} has no transcript in {text_path}", False)
+    for line, key in listing.leftovers():
+        if key not in transcribed:
+            problem = f"{key} has no transcript in {text_path}"
+            yield Problem(f"{listing.name}:{line}", problem, usable=False)
+    for table in (scp, segments):
+        for line, key in table.repeats(transcribed if table is listing else set()):
+            yield Problem(f"{table.name}:{line}", _repeated(key), usable=False)
 
 
-def _table(path: Path) -> Generator[Problem, None, dict[str, _Entry]]:
-    table: dict[str, _Entry] = {}
-    if path.is_file():
-        for number, key, value in keyed_lines(path):
-            first = table.setdefault(key, _Entry(number, value))
-            if first.line != number:
-                problem = f"duplicate id {key}; line {first.line} is used instead"
-                yield Problem(f"{path}:{number}", problem, usable=first.value == value)
-    return table
+def _repeated(key: str) -> str:
+    return f"duplicate id {key}; only its first line is used"
 
 
-def _recordings(
-    path: Path, options: ReadOptions
-) -> Generator[Problem, None, dict[str, tuple[int, Recording]]]:
-    locator = AudioLocator(path.parent, options.audio_root)
-    recordings = {}
-    for key, (line, value) in (yield from _table(path)).items():
-        if value.endswith("|"):
-            recording = recording_from_command(value[:-1].strip(), locator, options)
-        elif value:
-            recording = Recording(locator.locate(value.strip("\"'")))
-        else:
-            recording = Recording("", source=Unavailable("the audio path is missing"))
-        recordings[key] = line, recording
-    return recordings
+def _recording(
+    key: str, table: _Table, line: int, value: str, locator: AudioLocator, options: ReadOptions
+) -> Recording:
+    if line == _NO_LINE:
+        return Recording("", source=Unavailable(f"{key} is not in {table.name}"))
+    if not value:
+        return Recording("", source=Unavailable("the audio path is missing"))
+    if value.endswith("|"):
+        return recording_from_command(value[:-1].strip(), locator, options)
+    return Recording(locator.locate(value.strip("\"'")))
 
 
 def _parse_segment(value: str) -> tuple[str, float | None, float | None]:

@@ -1,5 +1,6 @@
 """Read the file behind a command that only converts it, without running the command."""
 
+import functools
 import shlex
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -46,6 +47,7 @@ def recording_from_command(command: str, locator: AudioLocator, options: ReadOpt
     return Recording(command, source=Unavailable(reason))
 
 
+@functools.lru_cache(maxsize=64)  # asked again for each segment of a recording
 def _conversion(command: str) -> tuple[str, int | None] | None:
     """The file and the channel that the command reads, if converting is all that it does."""
     try:
