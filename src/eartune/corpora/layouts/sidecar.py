@@ -22,7 +22,7 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         try:
             text = clean_text(" ".join(line for _, line in read_lines(path)))
         except EartuneError as error:
-            yield Problem(f"{path}:1", str(error), usable=False)
+            yield Problem(str(audio), f"its transcript cannot be read: {error}", usable=False)
         else:
             absolute = str(audio.absolute())
             yield Utterance(audio.stem, absolute, text, UNKNOWN_DURATION, where=f"{path}:1")
