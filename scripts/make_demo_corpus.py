@@ -27,16 +27,16 @@ Samples = NDArray[np.float64]
 
 RADIO_RATE_HZ = 8_000
 PASSBAND_HZ = (300, 3_000)
-SIGNAL_TO_NOISE_DB = (14, 22)
+SIGNAL_TO_NOISE_DB = (16, 24)
 OPUS_COMPRESSION = 0.94  # about 20 kbit/s
 
 # No voice is in two splits.
 SPLITS = {
     "train": (
         152,
-        ["piper:en_US-ljspeech", "espeak:en-us+m3", "espeak:en-gb+f2", "espeak:en-gb-x-rp+m1"],
+        ["piper:en_US-ljspeech", "piper:en_GB-cori", "espeak:en-us+m3", "espeak:en-gb+f2"],
     ),
-    "val": (24, ["piper:en_GB-cori", "espeak:en-us+m2"]),
+    "val": (24, ["espeak:en-us+m2", "espeak:en-gb+f1"]),
     "test": (40, ["piper:en_US-john", "espeak:en-gb+f4"]),
 }
 PIPER_QUALITY = {"en_US-ljspeech": "medium", "en_US-john": "medium", "en_GB-cori": "high"}
