@@ -9,6 +9,7 @@ defaults:
   - callbacks: default
   - logger: wandb
   - experiment: null
+  - sweep: none
   - debug: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from eartune.corpora.terminal import printable
+from eartune.runs.display import clock
 
 MAX_WIDTH_COLUMNS = 88
 
@@ -88,12 +89,6 @@ class ProgressView:
             loss = "" if row.loss is None else f"{row.loss:.3f}"
             table.add_row(Text(printable(name)), row.epoch, row.position, loss, row.validation)
         return table
-
-
-def clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
 
 
 def _bar(task: Task) -> Table:

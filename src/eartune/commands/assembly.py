@@ -13,10 +13,10 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from eartune.adapters import FullFineTuning, weights_fingerprint
-from eartune.commands.instantiation import build, build_partial
 from eartune.corpora import Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
+from eartune.instantiation import build, build_partial
 from eartune.scoring import lacks_spaces, make_normalizer
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule

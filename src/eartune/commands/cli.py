@@ -7,15 +7,15 @@ import sys
 from collections.abc import Sequence
 
 from eartune import __version__
-from eartune.errors import EartuneError
+from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 
 # Each is a module of this package with `main(arguments) -> exit code`.
 COMMANDS = {
     "train": "fine-tune a model; takes Hydra overrides such as callbacks=wer_early_stop",
+    "compare": "rank runs or a sweep's cells, in the terminal and as a web page",
     "check": "read a corpus and report what is wrong with it",
     "score": "score a file of hypotheses against a file of references",
 }
-USER_ERROR_EXIT_CODE = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

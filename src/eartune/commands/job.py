@@ -7,25 +7,27 @@ import signal
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from lightning.pytorch import Trainer
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
 from eartune.commands.assembly import build_trainer
-from eartune.commands.cli import USER_ERROR_EXIT_CODE
 from eartune.commands.fitting import explain
-from eartune.commands.messages import quieten_libraries, show_messages, train_command
+from eartune.commands.messages import quieten_libraries, show_messages
 from eartune.commands.run_parts import RunRequest
-from eartune.commands.run_report import print_report, short_path
+from eartune.commands.run_report import print_report
+from eartune.commands.shared_run import train_shared
 from eartune.commands.single_run import train_run
-from eartune.errors import EartuneError
+from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
+from eartune.instantiation import resolved
 from eartune.runs import RunFolder, Summary
+from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
 from eartune.runs.folder import FolderInUseError
-from eartune.runs.overrides import path_override
+from eartune.sweeps.groups import read_group
+from eartune.sweeps.preflight import refuse_ddp_in_one_process
 from eartune.training.interruption import RunInterrupted, SignalWatch
 
 log = logging.getLogger(__name__)
@@ -38,17 +40,25 @@ def run_job(config: DictConfig, started_at: float) -> float:
     folder = RunFolder(hydra_config.runtime.output_dir)
     show_messages()
     quieten_libraries()
-    signals, trainer, request = SignalWatch(), None, None
+    signals, trainer = SignalWatch(), None
+    cells = read_group(folder.path)
+    requests = [RunRequest(RunFolder(path), cell.config, cell.overrides) for path, cell in cells]
     try:
-        request = RunRequest(folder, _resolved(config), list(hydra_config.overrides.task))
+        request = RunRequest(folder, resolved(config), list(hydra_config.overrides.task))
+        requests = requests or [request]
+        if in_sweep:
+            refuse_ddp_in_one_process(hydra_config, request.config)
         trainer = build_trainer(request.config, folder.path)
         show_messages(errors_only=not trainer.is_global_zero)
+        if cells:
+            train_shared(folder, requests, trainer, signals, started_at)
+            return math.inf
         summary = train_run(request, trainer, signals, started_at)
     except RunInterrupted as interruption:
         if trainer and not trainer.is_global_zero:
             raise SystemExit(0) from None  # on any other code Lightning kills rank 0 mid-save
-        log.info(f"Interrupted by {interruption.signal.name}. To go on from here:")
-        log.info(f"  {train_command(_arguments_to_continue(hydra_config, folder.path))}")
+        command = train_command(_arguments_to_continue(hydra_config, folder.path))
+        log.info(f"Interrupted by {interruption.signal.name}. To go on from here:\n  {command}")
         signals.hand_over(interruption)
         raise
     except Exception as error:
@@ -56,7 +66,8 @@ def run_job(config: DictConfig, started_at: float) -> float:
         if trainer and not trainer.is_global_zero:
             return _leave_failure_to_rank_zero(trainer, advice, error)
         if not isinstance(error, FolderInUseError):
-            _record_failure_to_start(folder, request, advice or error)
+            for failed in requests:
+                _record_failure_to_start(failed, advice or error)
         if advice is None and not in_sweep:
             _end_other_ranks(trainer)
             raise
@@ -70,35 +81,26 @@ def run_job(config: DictConfig, started_at: float) -> float:
     return math.inf if summary.best_rate is None else summary.best_rate
 
 
-def _resolved(config: DictConfig) -> dict[str, Any]:
-    try:
-        return cast(
-            dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        )
-    except OmegaConfBaseException as error:
-        raise EartuneError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-
-
 def _arguments_to_continue(hydra_config: Any, run_path: Path) -> list[str]:
-    kept = [o for o in hydra_config.overrides.task if not o.startswith("hydra.")]
-    return [*kept, path_override("hydra.run.dir", short_path(run_path))]
+    """The user's own, with the folder pinned, since its default name is the time of day."""
+    key, folder = "hydra.run.dir", run_path
+    if hydra_config.mode == RunMode.MULTIRUN:
+        key, folder = "hydra.sweep.dir", Path(hydra_config.sweep.dir).resolve()
+    return [*typed_arguments(without=key), path_override(key, short_path(folder))]
 
 
 def _next_commands(request: RunRequest) -> list[str]:
     return [f"eartune compare {shlex.quote(short_path(request.folder.path))} --html report.html"]
 
 
-def _record_failure_to_start(
-    folder: RunFolder, request: RunRequest | None, error: Exception
-) -> None:
+def _record_failure_to_start(request: RunRequest, error: Exception) -> None:
     """A folder that holds a run keeps its own summary: refusing to resume changes nothing."""
+    folder = request.folder
     with suppress(OSError, EartuneError):
         summary = folder.read_summary()
-        if summary and (summary.schedule or summary.steps):
-            return
-        if request:
+        if not (summary and summary.schedule):
             folder.write_config(request.config, request.overrides)
-        folder.write_summary(Summary(status="failed", reason=str(error).partition("\n")[0]))
+            folder.write_summary(Summary(status="failed", reason=str(error).partition("\n")[0]))
 
 
 def _leave_failure_to_rank_zero(

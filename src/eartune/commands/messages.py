@@ -1,10 +1,9 @@
 """What a training command prints, and what it keeps libraries from printing."""
 
 import logging
-import shlex
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -59,10 +58,3 @@ def logging_to_file(path: Path) -> Iterator[None]:
         _log.removeHandler(handler)
         with suppress(OSError):
             handler.close()
-
-
-def train_command(arguments: Sequence[str]) -> str:
-    """A line to paste into a shell, in the form that the user started with."""
-    started_as = Path(sys.argv[0])
-    program = ["python", sys.argv[0]] if started_as.name == "train.py" else ["eartune", "train"]
-    return shlex.join([*program, *arguments])

@@ -14,7 +14,7 @@ from eartune.callbacks import AdapterCheckpoint
 from eartune.callbacks.recorder import RunRecorder
 from eartune.callbacks.resume import ResumeCheckpoint
 from eartune.commands.assembly import Config, Trajectory, build_callbacks
-from eartune.commands.instantiation import build
+from eartune.instantiation import build
 from eartune.runs import RunFolder, Summary
 from eartune.runs.provenance import describe_environment
 from eartune.training.interruption import SignalWatch

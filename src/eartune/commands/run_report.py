@@ -1,27 +1,23 @@
 """The short table that ends a run."""
 
-import os
 import shlex
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from eartune.callbacks.progress_view import clock
 from eartune.corpora.terminal import printable
 from eartune.runs import Summary
-
-LOG_WIDTH_COLUMNS = 400  # so that paths and commands aren't broken in a log
+from eartune.runs.command_line import short_path
+from eartune.runs.display import clock, make_console
 
 
 def print_report(summary: Summary, folder: Path, next_commands: list[str]) -> None:
     if not (summary.baseline and summary.final and summary.change):
         return
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else LOG_WIDTH_COLUMNS)
+    console = make_console()
     split, clips = summary.final["split"], summary.final["utterances"]
     scores = Table(box=None, header_style="dim", pad_edge=False)
     scores.add_column(f"{split}, {clips} clips")
@@ -46,11 +42,6 @@ def print_report(summary: Summary, folder: Path, next_commands: list[str]) -> No
     for label, text in lines:
         style = "yellow" if label == "warning" else "dim"
         console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)
-
-
-def short_path(path: Path) -> str:
-    """Relative to the working folder, if it lies inside it."""
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 
 def _figures(score: Mapping[str, Any]) -> list[str]:

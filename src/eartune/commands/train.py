@@ -8,6 +8,7 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig, OmegaConf
 
+from eartune.commands.messages import show_messages
 from eartune.demo import DEMO_CORPUS
 
 _PACKAGE = Path(__file__).parents[1]
@@ -19,10 +20,14 @@ CONFIG_FOLDER = next(
 )
 
 OmegaConf.register_new_resolver("demo_corpus", lambda: str(DEMO_CORPUS), replace=True)
+OmegaConf.register_new_resolver(
+    "gpus_for", lambda accelerator, devices: None if accelerator == "cpu" else devices, replace=True
+)
 
 
 def main(arguments: Sequence[str]) -> int:
-    command_line = sys.argv
+    subcommand = ["train"] if sys.argv[1:2] == ["train"] else []
+    command_line = [sys.argv[0], *subcommand, *arguments]
 
     def task(config: DictConfig) -> float:
         started_at = time.perf_counter()
@@ -31,9 +36,10 @@ def main(arguments: Sequence[str]) -> int:
 
         return run_job(config, started_at)
 
-    sys.argv = [command_line[0], *arguments]
+    show_messages()
+    original, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
         hydra.main(str(CONFIG_FOLDER), "train", version_base="1.3")(task)()
     finally:
-        sys.argv = command_line
+        sys.argv = original
     return 0

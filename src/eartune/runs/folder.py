@@ -82,8 +82,10 @@ class RunFolder:
         """The config of the latest start, with interpolations resolved."""
         if not self.config_path.exists():
             return None
-        config: dict[str, Any] = yaml.safe_load(self.config_path.read_text(encoding="utf-8"))
-        return config
+        try:
+            return dict(yaml.safe_load(self.config_path.read_bytes()))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise _damaged(self.config_path, error) from error
 
     def write_config(self, config: Mapping[str, Any], overrides: Iterable[str]) -> None:
         write_text(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -117,6 +119,11 @@ class RunFolder:
         known = [field.name for field in fields(ScoredClip)]
         return [ScoredClip(**{key: line[key] for key in known}) for line in _read_lines(path)]
 
+    def read_audio_places(self, name: str) -> dict[str, tuple[str, float, float]]:
+        """Each predicted clip's file, start and duration, by its id."""
+        lines = _read_lines(self.predictions_path(name))
+        return {line["id"]: (line["audio"], line["start"], line["duration"]) for line in lines}
+
     def write_predictions(self, name: str, lines: Iterable[Mapping[str, Any]]) -> None:
         _write_lines(self.predictions_path(name), lines)
 
@@ -131,11 +138,16 @@ class FolderInUseError(EartuneError):
     """The folder is another process's, so not even this failure may be written into it."""
 
 
+def _damaged(path: Path, error: Exception) -> EartuneError:
+    cause = str(error).partition("\n")[0]
+    return EartuneError(f"{path} is damaged ({cause}). Restore it from a copy.")
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         stored: dict[str, Any] = json.loads(path.read_bytes())
     except ValueError as error:
-        raise EartuneError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        raise _damaged(path, error) from error
     check_format(stored, path)
     return stored
 
@@ -146,7 +158,7 @@ def _read_lines(path: Path) -> list[dict[str, Any]]:
     try:
         return [json.loads(line) for line in lines]
     except ValueError as error:
-        raise EartuneError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        raise _damaged(path, error) from error
 
 
 def _write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:

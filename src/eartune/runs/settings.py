@@ -26,3 +26,19 @@ def differing_keys(flat_configs: Sequence[Mapping[str, Any]]) -> list[str]:
         for key in keys
         if any(config.get(key) != flat_configs[0].get(key) for config in flat_configs)
     ]
+
+
+def short_names(keys: Sequence[str]) -> dict[str, str]:
+    """Each key's last part, or as many more as it takes to tell the keys apart."""
+
+    def tail(key: str, parts: int) -> str:
+        return ".".join(key.split(".")[-parts:])
+
+    def shortest(key: str) -> str:
+        first = 2 if tail(key, 1) in ("_target_", "name", "root") else 1  # too vague alone
+        for parts in range(first, key.count(".") + 1):
+            if all(tail(other, parts) != tail(key, parts) for other in keys if other != key):
+                return tail(key, parts)
+        return key
+
+    return {key: shortest(key) for key in keys}

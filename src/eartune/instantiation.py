@@ -1,12 +1,25 @@
 """From config nodes to objects, with errors that name the key."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from eartune.errors import EartuneError
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    """The config as plain values, without Hydra's own section."""
+    without_hydra = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    try:
+        plain = OmegaConf.to_container(without_hydra, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        cause = str(error).splitlines()[0]
+        raise EartuneError(f"{cause}. Give {error.full_key}=... on the command line.") from error
+    return cast(dict[str, Any], plain)
 
 
 def build(key: str, node: Any, **arguments: Any) -> Any:

@@ -1,0 +1,106 @@
+"""Run a sweep's jobs side by side on this machine, each as an ordinary training command."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
+from eartune.sweeps.jobs import Job
+from eartune.sweeps.preflight import device_count
+from eartune.training.interruption import RunInterrupted, SignalWatch
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+CORES_PER_CPU_JOB = 4
+
+Environment = dict[str, str]
+
+
+def share_out(
+    gpus: Sequence[str], cores: int, devices: int, n_jobs: int | None
+) -> list[Environment]:
+    """An environment for each job that runs at a time: its GPUs, and its share of the cores."""
+    if gpus:
+        n_jobs = n_jobs or max(len(gpus) // devices, 1)
+    else:
+        n_jobs = n_jobs or max(cores // (CORES_PER_CPU_JOB * devices), min(cores // devices, 2), 1)
+    slots = []
+    for slot in range(n_jobs):
+        environment = {"OMP_NUM_THREADS": str(max(cores // (n_jobs * devices), 1))}
+        if gpus:
+            own = [gpus[(slot * devices + index) % len(gpus)] for index in range(devices)]
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(own)
+        slots.append(environment)
+    return slots
+
+
+def run_locally(jobs: Sequence[Job], sweep_config: DictConfig, n_jobs: int | None) -> None:
+    on_cpu = all(job.config["trainer"].get("accelerator") == "cpu" for job in jobs)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    devices = max(device_count(job.config) for job in jobs)
+    free = share_out(
+        [] if on_cpu else _visible_gpus(), cores, devices, 1 if len(jobs) == 1 else n_jobs
+    )
+    waiting = list(jobs)
+    running: dict[subprocess.Popen[bytes], tuple[Job, Environment]] = {}
+    signals = SignalWatch()
+    with signals.installed():
+        while (waiting or running) and not signals.received:
+            while waiting and free:
+                job, slot = waiting.pop(0), free.pop()
+                running[_start(job, slot, sweep_config)] = job, slot
+            time.sleep(POLL_SECONDS)
+            for process in [process for process in running if process.poll() is not None]:
+                job, slot = running.pop(process)
+                free.append(slot)
+                log.info(f"{job.path.name} {'failed' if process.returncode else 'finished'}.")
+        for process in running:
+            process.send_signal(signal.SIGTERM)  # each saves, then exits
+        for process in running:
+            process.wait()
+    if signals.received:
+        folder = path_override("hydra.sweep.dir", short_path(Path(sweep_config.hydra.sweep.dir)))
+        command = train_command([*typed_arguments(without="hydra.sweep.dir"), folder])
+        log.info(f"Interrupted. To go on from here:\n  {command}")
+        raise RunInterrupted(signals.received)
+
+
+def _visible_gpus() -> list[str]:
+    import torch
+
+    numbers = [str(number) for number in range(torch.cuda.device_count())]
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return chosen.split(",")[: len(numbers)] if chosen else numbers
+
+
+def _start(job: Job, slot: Environment, sweep_config: DictConfig) -> subprocess.Popen[bytes]:
+    hydra = sweep_config.hydra
+    added = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
+    command = [
+        *(sys.executable, "-P", "-m", "eartune", "train", f"--config-name={hydra.job.config_name}"),
+        *(f"--config-dir={folder}" for folder in added),
+        *job.overrides,
+        "hydra.mode=RUN",
+        path_override("hydra.run.dir", job.path),
+    ]
+    # Whatever the user's `_target_`s could import here, they can there.
+    search_path = os.pathsep.join(filter(None, [sys.path[0], os.environ.get("PYTHONPATH")]))
+    job.path.mkdir(parents=True, exist_ok=True)
+    output_path = job.path / "output.log"
+    log.info(f"Started {job.path.name}; its output is in {short_path(output_path)}")
+    with output_path.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            env={**os.environ, **slot, "PYTHONPATH": search_path},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )

@@ -1,0 +1,70 @@
+"""Which cells pass through the same weights. When in doubt, they don't."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from eartune.runs.settings import flatten
+
+EARLY_STOPPING = "eartune.callbacks.EarlyStoppingOnWER"
+ADAPTIVE_SCHEDULE = "eartune.callbacks.AdaptiveTrainScheduling"
+ADAPTER_CHECKPOINT = "eartune.callbacks.AdapterCheckpoint"
+EVENTS = "eartune.callbacks.TrainingEvents"
+PROGRESS = "eartune.callbacks.TerminalProgress"
+ANNEALED_VALUE = "eartune.callbacks.AnnealedValue"
+
+# They decide where a run is cut and which epochs are validated, and nothing else.
+FREE_SETTINGS = {
+    EARLY_STOPPING: ("patience", "min_delta", "warmup_steps", "warmup_epochs"),
+    ADAPTIVE_SCHEDULE: ("decay", "max_interval", "min_earlystop_patience"),
+}
+BLIND_SCHEDULERS = (
+    "eartune.training.schedulers.WarmupCosine",
+    "eartune.training.schedulers.WarmupConstant",
+)
+# With these, a run's end or its validations don't fall on the epochs that cells keep track of.
+UNSHARED_TRAINER_SETTINGS = ("max_time", "val_check_interval", "min_epochs", "min_steps")
+
+Config = Mapping[str, Any]
+
+
+def callback_nodes(config: Config, target: str) -> list[Config]:
+    nodes = (config.get("callbacks") or {}).values()
+    return [node for node in nodes if isinstance(node, Mapping) and node.get("_target_") == target]
+
+
+def why_not_shared(config: Config) -> str | None:
+    if config["scheduler"].get("_target_") not in BLIND_SCHEDULERS:
+        return "the scheduler may depend on validation"
+    trainer = config["trainer"]
+    for key in UNSHARED_TRAINER_SETTINGS:
+        if trainer.get(key) is not None:
+            return f"trainer.{key} is set"
+    if trainer.get("check_val_every_n_epoch", 1) is None or trainer.get("limit_val_batches") == 0:
+        return "validation is not by epochs"
+    for name, node in (config.get("callbacks") or {}).items():
+        if node is not None and not _is_understood(node):
+            return f"callbacks.{name} may depend on validation or on its folder"
+    return None
+
+
+def trajectory_key(config: Config) -> str:
+    """Equal for configs that differ only in free settings."""
+    callbacks = {
+        name: {k: v for k, v in node.items() if k not in FREE_SETTINGS.get(node["_target_"], ())}
+        for name, node in (config.get("callbacks") or {}).items()
+        if node is not None
+    }
+    return json.dumps(flatten({**config, "callbacks": callbacks, "logger": None}), sort_keys=True)
+
+
+def _is_understood(node: Any) -> bool:
+    target = node.get("_target_") if isinstance(node, Mapping) else None
+    if target == ADAPTER_CHECKPOINT:
+        return node.get("dirpath") is None
+    if target == EVENTS:
+        entries = node.get("anneal") or []
+        entries = entries.values() if isinstance(entries, Mapping) else entries
+        hooks = [flatten(entry).get("hook._target_") for entry in entries]
+        return node.keys() <= {"_target_", "anneal"} and set(hooks) <= {ANNEALED_VALUE}
+    return target in (EARLY_STOPPING, ADAPTIVE_SCHEDULE, PROGRESS)

@@ -1,0 +1,1 @@
+"""Hydra finds sweepers and launchers only here, and imports this at every start: keep it light."""
