@@ -1,0 +1,52 @@
+"""Every config file composes, and makes the objects that it names."""
+
+import time
+
+import pytest
+from hydra import compose, initialize_config_dir
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+
+from eartune.commands.assembly import build_trainer, build_trajectory
+from eartune.commands.run_parts import RunParts, RunRequest
+from eartune.commands.train import CONFIG_FOLDER
+from eartune.instantiation import resolved
+from eartune.runs import RunFolder
+from eartune.training.interruption import SignalWatch
+
+OPTIONS = sorted(
+    f"{file.parent.relative_to(CONFIG_FOLDER)}={file.stem}"
+    for file in CONFIG_FOLDER.glob("*/**/*.yaml")
+)
+
+
+def test_the_options_are_those_of_the_interface():
+    promised = "data=demo data=corpus model=whisper_large_v3 adapter=full callbacks=minimal"
+    promised += " trainer=ddp scheduler=plateau logger=none hydra/sweeper=shared"
+    assert set(promised.split()) <= set(OPTIONS)
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_each_option_composes_and_instantiates(option, tiny_model, tiny_corpus, tmp_path):
+    overrides = [option, f"model.name={tiny_model}", f"data.root={tiny_corpus}"]
+    if option.startswith("experiment="):
+        overrides.append(f"data.extra.general.root={tiny_corpus}")
+    with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        from hydra.core.global_hydra import GlobalHydra
+
+        composed = compose("train", overrides, return_hydra_config=True)
+        context = HydraContext(GlobalHydra.instance().config_loader(), None)
+        sweeper = Plugins.instance().instantiate_sweeper(
+            hydra_context=context, task_function=print, config=composed
+        )
+    assert type(sweeper).__name__ == composed.hydra.sweeper._target_.rpartition(".")[2]
+
+    config = resolved(composed)
+    if option == "trainer=gpu":
+        assert config["trainer"]["accelerator"] == "gpu"
+        config["trainer"]["accelerator"] = "auto"  # the rest of it, on whatever is here
+    trajectory = build_trajectory(config, build_trainer(config, tmp_path))
+    request = RunRequest(RunFolder(tmp_path), config, overrides)
+    run = RunParts(request, trajectory, SignalWatch(), time.perf_counter())
+    assert len(run.loggers) == len(config.get("logger", {}))
+    assert len(run.callbacks) >= max(len(config.get("callbacks", {})), 1)

@@ -1,0 +1,72 @@
+"""Several ranks on the CPU, over gloo."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from eartune.runs import RunFolder
+from tests.support.faults import FAULT_CALLBACK
+from tests.support.runs import NOISY, command, finish, history, outcome
+
+DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
+INSTALLED = (str(Path(sys.executable).with_name("eartune")), "train")
+
+
+@pytest.fixture
+def frozen(trained_model):
+    """One step that changes nothing, so that every run validates the same weights."""
+    return [f"model.name={trained_model}", "optimizer.lr=0", "trainer.max_steps=1"]
+
+
+def test_seven_clips_get_the_same_counts_at_any_batch_size(train, frozen):
+    runs = [train(*frozen, f"data.eval_batch_size={n}", name=str(n)) for n in (1, 3, 7)]
+    first, *others = (run.read_predictions("best_validation") for run in runs)
+    assert len({clip.hypothesis for clip in first}) > 1
+    assert others == [first, first]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "options"), [(2, {}), (3, {"program": INSTALLED})])
+def test_seven_clips_get_the_same_counts_on_any_number_of_ranks(
+    train, tiny_overrides, frozen, tmp_path, ranks, options
+):
+    # With 12 clips in the step on any number of ranks, the gradient can be compared too.
+    common = [*frozen, "objective.spec_augment=0", "trainer.log_every_n_steps=1"]
+    alone = train(*common, "data.batch_size=12")
+    split = [f"trainer.devices={ranks}", f"data.batch_size={12 // ranks}", "data.eval_batch_size=2"]
+    arguments = [*tiny_overrides, *common, *DDP, *split, f"hydra.run.dir={tmp_path / 'ddp'}"]
+    output = finish(command(*arguments, **options))
+    together = RunFolder(tmp_path / "ddp")
+    assert len(together.read_predictions("best_validation")) == 7
+    for name in ("best_validation", "baseline", "final"):
+        assert together.read_predictions(name) == alone.read_predictions(name)
+    for ours, theirs in zip(history(together), history(alone), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-4)
+    assert output.count(f"on {ranks} x cpu") == output.count("adapters/best") == 1
+
+
+@pytest.mark.slow
+def test_two_ranks_stop_early_and_resume_after_one_of_them_gets_sigterm(tiny_overrides, tmp_path):
+    arguments = [*tiny_overrides, *DDP, *NOISY, FAULT_CALLBACK, "+callbacks.fault.step=5"]
+    arguments += ["trainer.max_epochs=60", "data.num_workers=1", "scheduler=plateau"]
+    arguments += ["callbacks.adaptive_schedule.decay=-0.4"]  # 2 batches on each rank: interval 2
+    whole, cut = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "cut")
+    finish(command(*arguments, f"hydra.run.dir={whole.path}"))
+    assert whole.read_summary().status == "early_stopped"
+    assert whole.read_summary().schedule == {"validation_interval": 2, "patience": 3}
+
+    (trigger := tmp_path / "trigger").touch()
+    arguments.append(f"hydra.run.dir={cut.path}")
+    finish(command(*arguments, FAULT_FILE=str(trigger)), exit_code=128 + signal.SIGTERM)
+    assert (cut.read_summary().status, cut.read_summary().steps) == ("interrupted", 5)
+    finish(command(*arguments))
+    assert outcome(cut) == outcome(whole)
+
+
+@pytest.mark.slow
+def test_a_nan_loss_ends_every_rank(tiny_overrides, tmp_path):
+    arguments = [*tiny_overrides, *DDP, "optimizer.lr=1e30", f"hydra.run.dir={tmp_path}"]
+    assert finish(command(*arguments), exit_code=2).count("not finite") == 1
+    assert RunFolder(tmp_path).read_summary().status == "failed"

@@ -1,0 +1,328 @@
+"""A resumed run is the run that would have happened."""
+
+import shlex
+import shutil
+import signal
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from eartune.commands.cli import main
+from eartune.runs import RunFolder
+from eartune.runs.checkpoint import read_checkpoint
+from tests.support import faults, tiny
+from tests.support.runs import (
+    ANNEALING,
+    NOISY,
+    PROJECT,
+    adapter_bytes,
+    command,
+    finish,
+    outcome,
+    train_into,
+    validations,
+    wait_for,
+)
+
+TRAINING_STEP = "eartune.training.module.SpeechModule.training_step"
+STEP_END = "eartune.callbacks.resume.ResumeCheckpoint.on_step_settled"
+VALIDATION_STEP = "eartune.training.module.evaluate_batch"
+SCORING_STEP = "eartune.training.scoring_passes.evaluate_batch"
+
+COMMON = ["trainer.max_epochs=6", "data.eval_batch_size=3", "resume.every_minutes=0"]
+SETUPS = {
+    "plain": ["callbacks=[wer_early_stop,adapter_checkpoint]", "objective.spec_augment=0"],
+    "everything": [
+        *NOISY,
+        *ANNEALING,
+        "data.num_workers=2",
+        "scheduler=plateau",
+        "scheduler.patience=0",
+        "callbacks.adaptive_schedule.max_interval=2",
+        "callbacks.adaptive_schedule.min_lrschedule_patience=1",
+        "callbacks.adapter_checkpoint.keep_top=2",
+    ],
+    "accumulating": [
+        *NOISY,
+        "callbacks=wer_early_stop",
+        "scheduler=plateau",
+        "scheduler.patience=0",
+        "trainer.accumulate_grad_batches=3",
+        "trainer.val_check_interval=2",
+        "trainer.max_steps=9",
+    ],
+}
+# A function, and which call of it. Epochs have four batches; validation three; scoring two.
+MOMENTS = {
+    "during the baseline": (SCORING_STEP, 2),
+    "mid-epoch": (TRAINING_STEP, 7),
+    "on an epoch's last batch": (TRAINING_STEP, 8),
+    "after an epoch's last batch": (STEP_END, 8),
+    "during validation": (VALIDATION_STEP, 5),
+    "during the last validation": (
+        VALIDATION_STEP,
+        {"plain": 17, "everything": 8, "accumulating": 26},
+    ),
+    "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
+    "while saving an adapter": ("eartune.callbacks.adapter_checkpoint.write_json", 2),
+    "during the final scoring": (SCORING_STEP, 4),
+}
+
+
+def moment(name, setup):
+    function, call = MOMENTS[name]
+    return function, call[setup] if isinstance(call, dict) else call
+
+
+@pytest.fixture(scope="module", params=SETUPS)
+def setup(request, tiny_overrides, tmp_path_factory):
+    overrides = [*tiny_overrides, *COMMON, *SETUPS[request.param]]
+    whole = train_into(tmp_path_factory.mktemp("whole") / "run", *overrides)
+    return request.param, overrides, outcome(whole)
+
+
+@pytest.mark.parametrize("when", MOMENTS)
+def test_a_killed_run_resumes_to_the_same_end(setup, when, tmp_path):
+    name, overrides, expected = setup
+    arguments = [*overrides, f"hydra.run.dir={tmp_path}"]
+    assert faults.exit_code(arguments, (*moment(when, name), "SIGKILL")) == -signal.SIGKILL
+    assert outcome(train_into(tmp_path, *overrides)) == expected
+
+
+@pytest.mark.parametrize(
+    ("when", "signal_name"),
+    [
+        ("mid-epoch", "SIGINT"),
+        ("on an epoch's last batch", "SIGTERM"),
+        ("during validation", "SIGUSR2"),
+        ("during the last validation", "SIGTERM"),
+        ("during the final scoring", "SIGINT"),
+    ],
+)
+def test_a_signal_saves_says_so_and_prints_the_command_that_goes_on(
+    setup, when, signal_name, tmp_path, monkeypatch, capsys
+):
+    name, overrides, expected = setup
+    arguments = ["train", *overrides, "resume.every_minutes=99", f"hydra.run.dir={tmp_path}"]
+    monkeypatch.setattr("sys.argv", ["eartune", *arguments])
+    faults.signal_at(*moment(when, name), signal_name, monkeypatch)
+    with pytest.raises(SystemExit) as stop:
+        main(arguments)
+    assert stop.value.code == 128 + signal.Signals[signal_name]
+    run = RunFolder(tmp_path)
+    summary, saved = run.read_summary(), read_checkpoint(run.checkpoint_path)
+    assert (summary.status, summary.steps) == ("interrupted", saved["global_step"])
+    assert signal_name in summary.reason
+
+    program, *printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert (program, main(printed)) == ("eartune", 0)
+    assert outcome(run) == expected
+
+
+def test_a_signal_during_validation_does_not_wait_for_its_end(train, monkeypatch, tmp_path):
+    faults.signal_at(VALIDATION_STEP, 1, "SIGTERM", monkeypatch)
+    with pytest.raises(SystemExit):
+        train("data.eval_batch_size=1", "callbacks=minimal")
+    run = RunFolder(tmp_path / "run")
+    assert validations(run) == {}
+    assert read_checkpoint(run.checkpoint_path)["position"]["validation_owed"]
+
+
+def snapshot(run):
+    files = [f for f in run.path.rglob("*") if f.is_file() and f.name != "train.log"]
+    return {file: file.read_bytes() for file in files}
+
+
+def test_a_finished_run_is_reported_again_and_left_as_it_is(train, capsys):
+    before = snapshot(train())
+    capsys.readouterr()
+    assert snapshot(train()) == before
+    assert "adapters/best" in capsys.readouterr().out
+
+
+def test_the_checkpoint_holds_no_frozen_weights(train):
+    names = read_checkpoint(train().checkpoint_path)["state_dict"]
+    assert len(names) == 32
+    assert all("lora_" in name for name in names)
+
+
+def test_raising_patience_gives_the_run_that_had_it_from_the_start(train):
+    common = ["callbacks=wer_early_stop", "trainer.max_epochs=12", *NOISY]
+    impatient = train(*common, "callbacks.early_stopping.patience=1").read_summary()
+    continued = train(*common, "callbacks.early_stopping.patience=4")
+    assert impatient.status == "early_stopped"
+    assert impatient.steps < continued.read_summary().steps
+    assert outcome(continued) == outcome(
+        train(*common, "callbacks.early_stopping.patience=4", name="b")
+    )
+
+
+def test_raising_max_epochs_goes_on_and_says_what_happens_to_the_rate(train, capsys):
+    train("callbacks=minimal")
+    run = train("callbacks=minimal", "trainer.max_epochs=4")
+    assert list(validations(run)) == [4, 8, 12, 16]
+    assert "ends at step 16, not 8: the learning rate goes from 0 to" in capsys.readouterr().err
+
+
+def test_raising_max_steps_goes_on_from_the_middle_of_the_epoch(train):
+    common = ["callbacks=minimal", "scheduler=constant", *NOISY]
+    train(*common, "trainer.max_steps=3")
+    continued, whole = train(*common), train(*common, name="whole")
+    assert outcome(continued)["last weights"] == outcome(whole)["last weights"]
+
+
+def test_a_new_plateau_patience_takes_effect(train):
+    common = ["callbacks=minimal", "scheduler=plateau", "optimizer.lr=1e-7"]
+    train(*common, "scheduler.patience=50")
+    run = train(*common, "scheduler.patience=0", "trainer.max_epochs=4")
+    assert list(validations(run, "train/lr").values()) == [1e-7] * 6 + [5e-8] * 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "adapter.rank=2",
+        "seed=1",
+        "optimizer.lr=0.5",
+        "data.batch_size=2",
+        "model.name",
+        "data.root",
+    ],
+)
+def test_a_change_that_makes_the_state_meaningless_is_refused_by_name(
+    train, refusal, change, tmp_path
+):
+    run = train()
+    before, key = snapshot(run), change.partition("=")[0]
+    if change == "model.name":
+        change += f"={tiny.write_model(tmp_path / 'other', seed=1)}"
+    if change == "data.root":
+        change += f"={tiny.write_corpus(tmp_path / 'other', seed=1)}"
+    assert f"because {key}" in refusal(change, "trainer.max_epochs=3")
+    assert snapshot(run) == before
+
+
+def test_a_moved_run_with_a_moved_model_and_corpus_goes_on(
+    train, tiny_model, tiny_corpus, tmp_path
+):
+    train("callbacks=minimal").path.rename(tmp_path / "moved")
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    corpus = shutil.copytree(tiny_corpus, tmp_path / "corpus")
+    options = [f"model.name={model}", f"data.root={corpus}", "trainer.max_epochs=3"]
+    assert list(validations(train("callbacks=minimal", *options, name="moved"))) == [4, 8, 12]
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:5_000])
+
+
+def flip_a_weights_bit(path):
+    with zipfile.ZipFile(path) as archive:
+        member = next(info for info in archive.infolist() if "/data/" in info.filename)
+        content = archive.read(member)
+    whole = bytearray(path.read_bytes())
+    whole[whole.index(content)] ^= 1
+    path.write_bytes(whole)
+
+
+def rewrite(change):
+    def damage(path):
+        checkpoint = torch.load(path)
+        change(checkpoint)
+        torch.save(checkpoint, path)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (truncate, "is damaged"),
+        (flip_a_weights_bit, "is damaged"),
+        (rewrite(lambda c: c.update(extra=Path("pickled"))), "is damaged"),
+        (rewrite(lambda c: c["state_dict"].popitem()), "lacks 1 of the model's trainable weights"),
+        (rewrite(lambda c: c.update(format=2)), "format 2"),
+        (Path.unlink, "no resume.ckpt"),
+    ],
+)
+def test_a_bad_checkpoint_is_refused_and_nothing_changes(train, refusal, damage, message):
+    run = train()
+    damage(run.checkpoint_path)
+    before = snapshot(run)
+    assert message in refusal("trainer.max_epochs=3")
+    assert snapshot(run) == before
+
+
+def test_two_processes_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(
+    train, refusal, tiny_overrides, tmp_path
+):
+    run, options = RunFolder(tmp_path / "run"), ["data.num_workers=1", "callbacks=minimal"]
+    arguments = [*tiny_overrides, *options, f"hydra.run.dir={run.path}"]
+    first = faults.start(arguments, (TRAINING_STEP, 6, "SIGSTOP"))
+    try:
+        wait_for(run.checkpoint_path.exists)
+        assert "Another process is training" in refusal(*options)
+        assert run.read_summary().status == "running"
+    finally:
+        first.kill()
+        first.join()
+    assert train(*options).read_summary().status == "completed"
+
+
+def test_a_nan_loss_fails_the_run_and_keeps_the_last_good_files(train, refusal, monkeypatch):
+    from eartune.recognizers import whisper
+
+    run = train("callbacks=minimal")
+    good = adapter_bytes(run), run.checkpoint_path.read_bytes()
+    original = whisper.run_encoder
+    monkeypatch.setattr(whisper, "run_encoder", lambda *given: original(*given) * torch.nan)
+    assert "not finite at step 9" in refusal("callbacks=minimal", "trainer.max_epochs=3")
+    assert run.read_summary().status == "failed"
+    assert (adapter_bytes(run), run.checkpoint_path.read_bytes()) == good
+
+
+def test_a_full_disk_fails_the_run_which_goes_on_once_there_is_room(
+    train, refusal, monkeypatch, tmp_path
+):
+    original, saves = torch.save, []
+
+    def save(checkpoint, file):
+        saves.append(None)
+        with Path("/dev/full").open("wb", buffering=0) as full:
+            original(checkpoint, full if len(saves) == 3 else file)
+
+    if not Path("/dev/full").exists():
+        pytest.skip("needs /dev/full")
+    monkeypatch.setattr(torch, "save", save)
+    assert "The disk is full (No space left" in refusal()
+    run = RunFolder(tmp_path / "run")
+    assert run.read_summary().status == "failed"
+    assert read_checkpoint(run.checkpoint_path)["global_step"] == 4
+    assert outcome(train()) == outcome(train(name="whole"))
+
+
+def test_the_stored_run_of_format_1_resumes(train, tmp_path):
+    """The fixture was interrupted in its second epoch. It must never be made again."""
+    stored = RunFolder(shutil.copytree(PROJECT / "tests/fixtures/run-format-1", tmp_path / "run"))
+    before, overrides = stored.read_metrics(), yaml.safe_load(stored.overrides_path.read_text())
+    assert (stored.read_summary().status, stored.read_summary().steps) == ("interrupted", 6)
+    settings = [o for o in overrides if not o.startswith(("model.name", "data.root"))]
+    resumed, whole = train(*settings), train(*settings, name="whole")
+    assert resumed.read_summary().status == "completed"
+    assert resumed.read_metrics()[: len(before)] == before
+    # Not bit for bit: another processor or torch rounds differently.
+    expected = validations(whole, "val/loss")
+    assert validations(resumed, "val/loss") == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_run_killed_fifty_times_ends_as_if_never_killed(tiny_overrides, tmp_path):
+    options = [*NOISY, *ANNEALING, "callbacks=adaptive_schedule", "trainer.max_epochs=30"]
+    script = (sys.executable, str(PROJECT / "scripts" / "kill_and_resume.py"), str(tmp_path))
+    output = finish(command(*tiny_overrides, *options, program=script), timeout_seconds=600)
+    assert "Killed 50 times" in output
+    assert outcome(RunFolder(tmp_path / "killed")) == outcome(RunFolder(tmp_path / "whole"))

@@ -1,0 +1,56 @@
+"""The page, in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from eartune.commands.cli import main
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")]
+
+MARKUP = "</script><img/src=x/onerror=document.title=1><a href='x'>link</a>"
+
+
+def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_run, tmp_path):
+    for patience in (2, 4):
+        for decay in ("-0.1", MARKUP):
+            write_run(
+                f"{patience}{len(decay)}",
+                wrong=10 + patience,
+                seconds=20 * patience + len(decay),
+                config={"stop": {"patience": patience, "decay": decay}},
+                normalizer="none",
+                heard=f"a b {MARKUP}",
+                speaker=MARKUP,
+            )
+    file = tmp_path / "report.html"
+    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file)]) == 0
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+        complaints, requests = [], []
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(file.as_uri())
+        page.wait_for_function("document.querySelector('audio').duration > 0.8")
+
+        assert page.locator("#ranking tr").count() == 1 + 4
+        assert page.locator("#curves .js-line").count() == 4
+        assert page.locator("#curves .textpoint").count() == 4  # the stops
+        assert page.locator("#heat_map .heatmap-label").count() == 4
+        assert page.locator("#cost .scatterlayer .point").count() == 4
+        assert page.locator("#speakers .bars .point").count() == 2 * 4
+        assert page.locator("audio").count() == 10
+        assert page.locator(".clip del").first.inner_text() == "c"
+        for place in ("#ranking", "#curves .legend", "#heat_map", "#speakers", ".clip >> nth=0"):
+            assert "</script><img" in page.locator(place).text_content()
+        assert "</script><img" in page.locator("#confusions").text_content()
+        assert page.locator("img, a[href='x'], svg a").count() == 0
+        assert page.title() == "sweep · eartune"
+        assert complaints == []
+        assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [
+            file.as_uri()
+        ]

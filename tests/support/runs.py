@@ -1,0 +1,113 @@
+"""Starting runs, and reading what they left."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from eartune.commands.cli import main
+from eartune.runs import RunFolder
+from eartune.runs.equality import result_of
+
+PROJECT = Path(__file__).parents[2]
+# Everything random or stateful that a run can have, but for workers.
+NOISY = [
+    "adapter.dropout=0.1",
+    "objective.spec_augment=1.0",
+    "data.speeds=[0.9,1.0,1.1]",
+]
+ANNEALING = [
+    "+callbacks.events._target_=eartune.callbacks.TrainingEvents",
+    *(
+        f"+callbacks.events.anneal.{target}={{{period},hook:{{"
+        f"_target_:eartune.callbacks.AnnealedValue,target:{target},start:{start},ratio:0.8}}}}"
+        for target, start, period in [
+            ("lr_scale", 1.0, "epochs:1"),
+            ("adapter_dropout", 0.2, "steps:3"),
+            ("label_smoothing", 0.1, "epochs:2"),
+            ("spec_augment", 1.0, "steps:2"),
+        ]
+    ),
+]
+
+
+def train_into(path, *overrides):
+    assert main(["train", *overrides, f"hydra.run.dir={path}"]) == 0
+    return RunFolder(path)
+
+
+def adapter_bytes(run, name="best"):
+    return (run.adapters_path / name / "adapter_model.safetensors").read_bytes()
+
+
+def last_weights(run):
+    from eartune.runs.checkpoint import read_checkpoint
+
+    weights = read_checkpoint(run.checkpoint_path)["state_dict"]
+    return {name: tensor.numpy().tobytes() for name, tensor in weights.items()}
+
+
+def history(run):
+    return result_of(run)["history"]
+
+
+def validations(run, key="val/wer"):
+    return {line["step"]: line[key] for line in run.read_metrics() if key in line}
+
+
+def outcome(run):
+    """All that two runs must share to count as the same run."""
+    assert run.read_summary().finished
+    return {**result_of(run), "last weights": last_weights(run)}
+
+
+def read_wandb(run, what="summary", *options):
+    leet = [sys.executable, "-m", "wandb", "leet", what, str(run.path / "wandb" / "latest-run")]
+    return json.loads(subprocess.run([*leet, *options], capture_output=True, check=True).stdout)
+
+
+def wandb_curve(run):
+    rows = read_wandb(run, "history", "--keys", "val/wer")["rows"]
+    return {row["trainer/global_step"]: row["val/wer"] for row in rows}
+
+
+def sweep_into(path, *overrides):
+    """The cells' folders by name."""
+    assert main(["train", "-m", *overrides, f"hydra.sweep.dir={path}"]) == 0
+    return cells_of(path)
+
+
+def cells_of(path):
+    return {
+        file.parent.name: RunFolder(file.parent) for file in sorted(path.glob("*/summary.json"))
+    }
+
+
+def command(*arguments, program=(sys.executable, str(PROJECT / "train.py")), **environment):
+    """Starts a real command, whose callbacks can come from these tests."""
+    return subprocess.Popen(
+        [*program, *arguments],
+        env={**os.environ, "PYTHONPATH": str(PROJECT), **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process, exit_code=0, timeout_seconds=300):
+    try:
+        output, _ = process.communicate(timeout=timeout_seconds)
+    finally:
+        process.kill()
+    assert process.returncode == exit_code, output
+    return output
+
+
+def wait_for(condition, timeout_seconds=180):
+    deadline = time.monotonic() + timeout_seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result

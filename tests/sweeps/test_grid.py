@@ -1,0 +1,145 @@
+import re
+import shlex
+
+import pytest
+
+from eartune.commands.cli import main
+from eartune.sweeps.cells import cell_name
+from eartune.sweeps.local_launch import share_out
+from tests.support.runs import (
+    ANNEALING,
+    cells_of,
+    command,
+    finish,
+    outcome,
+    read_wandb,
+    sweep_into,
+)
+
+PATIENCE = "callbacks.early_stopping.patience"
+
+
+@pytest.fixture
+def plan(tiny_overrides, tmp_path, capsys):
+    def dry_run(*overrides):
+        options = ["hydra/sweeper=shared", "hydra.sweeper.dry_run=true", "trainer.max_epochs=10"]
+        assert sweep_into(tmp_path / "sweep", *tiny_overrides, *options, *overrides) == {}
+        assert not (tmp_path / "sweep").exists()
+        return capsys.readouterr().out
+
+    return dry_run
+
+
+def test_the_plan_gives_the_values_in_effect_and_the_duplicates(plan):
+    shown = plan(f"{PATIENCE}=1,15,16", "callbacks.adaptive_schedule.decay=-0.05,-0.5")
+    rows = {line.split()[0]: line.split()[1:] for line in shown.splitlines()}
+    assert rows["patience=1,decay=-0.05"] == ["4", "3", "1"]
+    assert rows["patience=15,decay=-0.05"] == [
+        "4",
+        "3",
+        "1",
+        "duplicate",
+        "of",
+        "patience=1,decay=-0.05",
+    ]
+    assert rows["patience=16,decay=-0.05"] == ["4", "4", "1"]
+    assert rows["patience=15,decay=-0.5"] == ["1", "15", "1"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "trainings"),
+    [
+        (["callbacks.early_stopping.min_delta=0,0.01"], 1),
+        (ANNEALING, 1),
+        (["optimizer.lr=0.1,0.2"], 2),
+        (["seed=0,1,2"], 3),
+        (["scheduler=cosine,plateau"], 3),
+        (["trainer.val_check_interval=2"], 2),
+        (["+callbacks.mine._target_=lightning.pytorch.Callback"], 2),
+        ([ANNEALING[0], "+callbacks.events.anneal.on_wer={epochs:1,hook:{_target_:my.Rule}}"], 2),
+    ],
+)
+def test_only_cells_sure_to_follow_the_same_weights_share_a_training(plan, overrides, trainings):
+    assert f": {trainings} training" in plan(f"{PATIENCE}=2,4", *overrides)
+
+
+@pytest.mark.parametrize(
+    ("preset", "cells"), [("patience_decay", 9), ("patience_plateau", 6), ("lr_rank", 9)]
+)
+def test_a_preset_is_a_sweep_without_the_flag(tiny_model, tiny_corpus, preset, cells, capsys):
+    options = [f"model.name={tiny_model}", f"data.root={tiny_corpus}", "hydra.sweeper.dry_run=true"]
+    assert main(["train", f"sweep={preset}", *options]) == 0
+    trainings = 1 if preset == "patience_decay" else cells
+    assert f"{cells} cells: {trainings} training" in capsys.readouterr().out
+
+
+def test_a_failed_cell_is_shown_as_failed_and_the_others_finish(tiny_overrides, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        sweep_into(tmp_path, *tiny_overrides, "optimizer.lr=1e30,-1,0.02", "logger=wandb")
+    cells = cells_of(tmp_path)
+    statuses = {name: run.read_summary().status for name, run in cells.items()}
+    assert statuses == {"lr=1e+30": "failed", "lr=-1": "failed", "lr=0.02": "completed"}
+    assert [read_wandb(cells[name])["exit_code"] for name in ("lr=1e+30", "lr=0.02")] == [1, 0]
+    assert "lr=1e+30 failed: The loss or its gradient is not finite" in capsys.readouterr().out
+
+
+def test_the_same_sweep_again_does_only_what_is_unfinished(tiny_overrides, tmp_path, capsys):
+    first = sweep_into(tmp_path, *tiny_overrides, "seed=0,1")
+    written = [run.summary_path.stat().st_mtime_ns for run in first.values()]
+    capsys.readouterr()
+    assert len(sweep_into(tmp_path, *tiny_overrides, "seed=2,0,1")) == 3
+    assert "3 cells, 2 of them done: 1 training will run." in capsys.readouterr().out
+    assert [run.summary_path.stat().st_mtime_ns for run in first.values()] == written
+
+
+def test_ddp_under_the_basic_launcher_is_refused_with_the_command_that_works(
+    tiny_overrides, tmp_path, monkeypatch, capsys
+):
+    arguments = ["train", "-m", *tiny_overrides, "trainer=ddp", "seed=0,1"]
+    arguments.append(f"hydra.sweep.dir={tmp_path}")
+    monkeypatch.setattr("sys.argv", ["eartune", *arguments])
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    suggested = shlex.split(capsys.readouterr().err.splitlines()[-1])
+    assert suggested == ["eartune", *arguments, "hydra/launcher=local"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_optuna_minimises_the_best_validation_wer(tiny_overrides, tmp_path):
+    free = [o for o in tiny_overrides if not o.startswith(("optimizer.lr", "adapter.rank"))]
+    trials = sweep_into(tmp_path, *free, "sweep=optuna", "hydra.sweeper.n_trials=3")
+    assert list(trials) == ["trial-0", "trial-1", "trial-2"]
+    assert len({run.read_config()["optimizer"]["lr"] for run in trials.values()}) == 3
+    found = re.search(r"best_value: (.*)", (tmp_path / "optimization_results.yaml").read_text())
+    assert float(found[1]) == min(run.read_summary().best["wer"] for run in trials.values())
+
+
+def test_cell_names_are_short_safe_and_distinct():
+    assert cell_name({PATIENCE: "2", "scheduler.patience": "1"}) == (
+        "early_stopping.patience=2,scheduler.patience=1"
+    )
+    names = {cell_name({"model.name": value}) for value in ("../a/b", ".._a_b", "x" * 999)}
+    assert len(names) == 3
+    assert all("/" not in name and len(name) < 120 for name in names)
+
+
+def test_local_jobs_get_a_gpu_each_or_a_share_of_the_cores():
+    def gpus(devices):
+        return [s["CUDA_VISIBLE_DEVICES"] for s in share_out(list("4567"), 16, devices, None)]
+
+    assert (gpus(1), gpus(2)) == (["4", "5", "6", "7"], ["4,5", "6,7"])
+    assert share_out([], 16, 1, None) == [{"OMP_NUM_THREADS": "4"}] * 4
+    assert share_out([], 2, 1, None) == [{"OMP_NUM_THREADS": "1"}] * 2
+
+
+@pytest.mark.slow
+def test_the_local_launcher_runs_cells_side_by_side(tiny_overrides, tmp_path):
+    arguments = [*tiny_overrides, "adapter.rank=0,2,4", f"hydra.sweep.dir={tmp_path / 'local'}"]
+    output = finish(command("-m", *arguments, "hydra/launcher=local", "hydra.launcher.n_jobs=2"), 1)
+    assert output.index("Started rank=2") < output.index("rank=0 failed")
+    cells = cells_of(tmp_path / "local")
+    assert cells["rank=0"].read_summary().status == "failed"
+    if cells["rank=4"].read_provenance()["hardware"]["threads"] == 1:
+        (basic,) = sweep_into(tmp_path / "basic", *tiny_overrides).values()
+        assert outcome(cells["rank=4"]) == outcome(basic)
+    assert cells["rank=2"].read_summary().finished

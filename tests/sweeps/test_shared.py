@@ -1,0 +1,128 @@
+"""A shared grid gives what the plain grid gives."""
+
+import signal
+
+import pytest
+
+from eartune.commands.cli import main
+from eartune.runs.command_line import path_override
+from tests.support import faults
+from tests.support.runs import (
+    ANNEALING,
+    NOISY,
+    cells_of,
+    command,
+    finish,
+    outcome,
+    read_wandb,
+    sweep_into,
+    validations,
+    wandb_curve,
+)
+
+PATIENCE = "callbacks.early_stopping.patience"
+DECAY = "callbacks.adaptive_schedule.decay"
+# At four batches an epoch, these decays give intervals of 3, 2 and 1.
+GRID = [f"{PATIENCE}=1,3,6,12", f"{DECAY}=-0.1,-0.2,-0.5"]
+
+
+@pytest.fixture(scope="module")
+def settings(tiny_overrides):
+    floor = "callbacks.adaptive_schedule.min_earlystop_patience=1"
+    return [*tiny_overrides, *NOISY, *ANNEALING, floor, "trainer.max_epochs=14"]
+
+
+@pytest.fixture(scope="module")
+def plain(settings, tmp_path_factory):
+    return sweep_into(tmp_path_factory.mktemp("plain"), *settings, *GRID)
+
+
+def outcomes(cells):
+    return {name: outcome(run) for name, run in cells.items()}
+
+
+def test_twelve_shared_cells_equal_the_plain_grid_for_one_training(
+    settings, plain, tmp_path, capsys
+):
+    shared = sweep_into(tmp_path, *settings, *GRID, "hydra/sweeper=shared")
+    summaries = [run.read_summary() for run in shared.values()]
+    assert len(shared) == 12
+    assert len({summary.steps for summary in summaries}) >= 4
+    assert {summary.status for summary in summaries} == {"early_stopped", "completed"}
+    assert outcomes(shared) == outcomes(plain)
+
+    assert all(summary.shared for summary in summaries)
+    assert [path.name for path in tmp_path.glob(".shared/*")] == []
+    shown = capsys.readouterr().out
+    assert "12 cells: 1 training will run." in shown
+    assert shown.count("Scoring the base model") == 1
+    assert shown.count("stock window") == 1 + len({summary.best["step"] for summary in summaries})
+
+    def validation_seconds(decay):
+        return shared[f"patience=12,decay={decay}"].read_summary().seconds["validation"]
+
+    assert validation_seconds(-0.1) < validation_seconds(-0.5)  # each pays for its own only
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ("eartune.training.module.SpeechModule.training_step", 19, "SIGKILL"),
+        ("eartune.training.module.evaluate_batch", 5, "SIGTERM"),
+        ("eartune.training.scoring_passes.evaluate_batch", 2, "SIGTERM"),
+        ("eartune.callbacks.recorder.judge", 2, "SIGKILL"),
+    ],
+    ids=["mid-epoch", "validating", "scoring a cell", "between two cells"],
+)
+def test_a_shared_training_survives_preemption(settings, plain, tmp_path, fault):
+    arguments = [*settings, f"{PATIENCE}=1,6", f"{DECAY}=-0.2,-0.5", "hydra/sweeper=shared"]
+    code = faults.exit_code(["-m", *arguments, f"hydra.sweep.dir={tmp_path}"], fault)
+    assert code in (-signal.SIGKILL, 128 + signal.SIGTERM)
+    resumed = outcomes(sweep_into(tmp_path, *arguments))
+    assert len(resumed) == 4
+    assert resumed == {name: outcome(plain[name]) for name in resumed}
+
+
+def test_a_shared_cell_goes_on_as_an_ordinary_run(settings, plain, tmp_path):
+    cells = sweep_into(
+        tmp_path, *settings, f"{PATIENCE}=1,2", f"{DECAY}=-0.5", "hydra/sweeper=shared"
+    )
+    cell = cells["patience=1"]
+    folder = path_override("hydra.run.dir", cell.path)
+    assert main(["train", *settings, f"{PATIENCE}=6", f"{DECAY}=-0.5", folder]) == 0
+    assert outcome(cell) == outcome(plain["patience=6,decay=-0.5"])
+
+
+def test_cells_agree_when_max_steps_ends_the_run_inside_an_epoch(settings, tmp_path):
+    arguments = [*settings, f"{DECAY}=-0.01,-0.5", "trainer.max_steps=14"]
+    shared = sweep_into(tmp_path / "shared", *arguments, "hydra/sweeper=shared")
+    assert outcomes(shared) == outcomes(sweep_into(tmp_path / "plain", *arguments))
+
+
+@pytest.mark.parametrize("sweeper", ["grid", "shared"])
+def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_path, sweeper):
+    options = [f"{PATIENCE}=2,4,8", "logger=wandb", f"hydra/sweeper={sweeper}"]
+    cells = sweep_into(tmp_path / "my-sweep", *tiny_overrides, *options)
+    stored = {name: read_wandb(run) for name, run in cells.items()}
+    assert len({run["run_id"] for run in stored.values()}) == 3
+    assert {run["group"] for run in stored.values()} == {"my-sweep"}
+    for name, run in stored.items():
+        summary = cells[name].read_summary()
+        swept = run["config"]["callbacks"]["early_stopping"]["patience"]
+        assert run["name"] == name == f"patience={swept}"
+        assert run["config"]["effective"] == summary.schedule
+        assert run["config"]["shared"] == (sweeper == "shared")
+        assert [
+            run["summary"][key] for key in ("best/wer", "steps", "reason", "seconds/total")
+        ] == [*(summary.best["wer"], summary.steps, summary.reason, summary.seconds["total"])]
+        assert wandb_curve(cells[name]) == validations(cells[name])
+
+
+@pytest.mark.slow
+def test_two_ranks_share_a_training_under_the_local_launcher(settings, tmp_path):
+    arguments = ["-m", *settings, "trainer=ddp", "trainer.accelerator=cpu", "hydra/launcher=local"]
+    arguments += [f"{PATIENCE}=1,6", "hydra/sweeper=shared", f"hydra.sweep.dir={tmp_path}"]
+    finish(command(*arguments))
+    first, second = (run.read_summary() for run in cells_of(tmp_path).values())
+    assert first.shared
+    assert first.steps < second.steps <= 14 * 2

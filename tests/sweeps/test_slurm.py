@@ -1,0 +1,83 @@
+"""Against a real Slurm, which `.ci/with-slurm` starts. The sweeps run side by side."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.runs import (
+    NOISY,
+    cells_of,
+    command,
+    finish,
+    outcome,
+    read_wandb,
+    sweep_into,
+    validations,
+    wait_for,
+    wandb_curve,
+)
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.slurm,
+    pytest.mark.skipif("EARTUNE_TEST_SLURM" not in os.environ, reason="run under .ci/with-slurm"),
+]
+
+SLURM = ["-m", "hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]
+SETTINGS = [*NOISY, "trainer.max_epochs=4", "callbacks=wer_early_stop", "logger=wandb"]
+WAIT = ["+callbacks.wait._target_=tests.support.faults.AwaitPreemption"]
+SWEEPS = {
+    # The warning comes 45 s before the limit, or up to half a minute sooner.
+    "limit": [*WAIT, "hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=45"],
+    "requeue": WAIT,
+    "array": ["seed=0,1", "callbacks.early_stopping.patience=1,5", "hydra/sweeper=shared"],
+    "ddp": ["trainer=ddp", "trainer.accelerator=cpu"],
+}
+
+
+@pytest.fixture(scope="module")
+def sweeps(tiny_overrides, tmp_path_factory):
+    root = tmp_path_factory.mktemp("slurm")
+    started = {
+        name: command(*SLURM, *tiny_overrides, *SETTINGS, *own, f"hydra.sweep.dir={root / name}")
+        for name, own in SWEEPS.items()
+    }
+    try:
+        marker = root / "requeue" / "run" / "waiting"
+        job_id = wait_for(lambda: marker.exists() and marker.read_text(), timeout_seconds=300)
+        subprocess.run(["scontrol", "requeue", job_id], check=True)
+        for process in started.values():
+            finish(process, timeout_seconds=400)
+    finally:
+        for process in started.values():
+            process.kill()
+    return {name: cells_of(root / name) for name in SWEEPS}
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tiny_overrides, tmp_path_factory):
+    return outcome(sweep_into(tmp_path_factory.mktemp("local"), *tiny_overrides, *SETTINGS)["run"])
+
+
+def test_an_array_of_cells_finishes(sweeps, uninterrupted):
+    assert [run.read_summary().finished for run in sweeps["array"].values()] == [True] * 4
+    assert outcome(sweeps["array"]["seed=0,patience=5"]) == uninterrupted
+
+
+@pytest.mark.parametrize(("name", "signal_name"), [("limit", "SIGUSR2"), ("requeue", "SIGTERM")])
+def test_a_preempted_job_goes_on_once_in_its_folder_under_its_wandb_id(
+    sweeps, uninterrupted, name, signal_name
+):
+    run = sweeps[name]["run"]
+    (output,) = (path.read_text() for path in run.path.parent.glob(".submitit/*/*_0_log.out"))
+    assert output.count(f"Interrupted by {signal_name}") == output.count("Resuming at step 6") == 1
+    assert outcome(run) == uninterrupted
+    attempts = sorted(path.name.rpartition("-")[2] for path in run.path.glob("wandb/offline-run-*"))
+    assert attempts == [read_wandb(run)["run_id"]] * 2
+    assert wandb_curve(run) == validations(run)
+
+
+def test_a_two_task_ddp_job_runs(sweeps):
+    summary = sweeps["ddp"]["run"].read_summary()
+    assert (summary.status, summary.steps, summary.best["utterances"]) == ("completed", 8, 7)
