@@ -7,7 +7,6 @@ from eartune.adapters.storage import (
     load_trainable_weights,
     save_adapter,
     trainable_weights,
-    weights_fingerprint,
 )
 
 __all__ = [
@@ -20,5 +19,4 @@ __all__ = [
     "save_adapter",
     "set_adapter_dropout",
     "trainable_weights",
-    "weights_fingerprint",
 ]

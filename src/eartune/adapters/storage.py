@@ -1,6 +1,5 @@
 """Adapter folders on disk, and trainable weights in memory."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -78,11 +77,3 @@ def borrowed_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> Iterat
         yield
     finally:
         load_trainable_weights(module, present)
-
-
-def weights_fingerprint(module: nn.Module) -> str:
-    """Tells models apart by a few values of every tensor, wherever they were loaded from."""
-    digest = hashlib.sha256()
-    for parameter in module.parameters():
-        digest.update(parameter.detach().flatten()[:64].float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]

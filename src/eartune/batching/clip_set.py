@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from eartune.batching.timing import following_segments
 from eartune.corpora import Utterance
 from eartune.scoring import remove_tags
 
@@ -27,6 +28,10 @@ class ClipSet:
     @cached_property
     def durations_seconds(self) -> NDArray[np.float64]:
         return np.fromiter((u.duration for u in self.utterances), np.float64, len(self))
+
+    @cached_property
+    def following(self) -> dict[int, tuple[int, float]]:
+        return following_segments(self.utterances)
 
     def language(self, utterance: Utterance) -> str:
         return self.languages[utterance.language]

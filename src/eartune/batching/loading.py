@@ -1,6 +1,5 @@
 """Decoding a batch's audio when it is needed."""
 
-import math
 import signal
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,11 @@ from eartune.audio import SAMPLE_RATE_HZ, AudioError
 from eartune.batching.augmentation import change_speed
 from eartune.batching.buckets import Indices
 from eartune.batching.clip_set import ClipSet
-from eartune.corpora import Problem, Utterance, load_clip
-from eartune.recognizers.protocol import Waveform
+from eartune.batching import timing
+from eartune.batching.clip import Clip
+from eartune.batching.timing import Style
+from eartune.corpora import ModelLimits, Problem, load_clip
+from eartune.corpora.model_limits import NO_LIMITS
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,8 @@ class BatchPlan:
     corpus_epoch: int = 0
     corpus_batch: int = 0
     corpus_batches: int = 0
-
-
-@dataclass(frozen=True)
-class Clip:
-    utterance: Utterance
-    waveform: Waveform  # empty if the audio could not be read
-    label: str
-    language: str
+    style: Style = Style.PLAIN
+    with_silence: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,34 +43,61 @@ class AudioBatch:
 
     @property
     def audio_seconds(self) -> float:
-        return sum(len(clip.waveform) for clip in self.clips) / SAMPLE_RATE_HZ
+        return sum(clip.seconds for clip in self.clips)
 
 
 class PlannedBatches(Dataset[AudioBatch]):
-    """Training gives `max_seconds`, since a label doesn't fit the part of a clip that would."""
+    """Training gives `limits`, since a label doesn't fit the part of a clip that would."""
 
-    def __init__(self, clip_sets: Sequence[ClipSet], max_seconds: float = math.inf) -> None:
+    def __init__(self, clip_sets: Sequence[ClipSet], limits: ModelLimits = NO_LIMITS) -> None:
         self._clip_sets = clip_sets
-        self._max_samples = max_seconds * SAMPLE_RATE_HZ
+        self._limits = limits
 
     def __getitem__(self, plan: BatchPlan) -> AudioBatch:
-        clip_set = self._clip_sets[plan.corpus]
-        clips, problems = [], []
+        problems: list[Problem] = []
+        if plan.style is Style.JOINED:
+            clips = timing.join_clips(self._passages(plan, problems), self._limits)
+        else:
+            clips = [self._load(plan, index, problems) for index in plan.clips]
+        if plan.style is Style.TIMED:
+            timed = zip(map(timing.with_timestamps, clips), clips, strict=True)
+            clips = [new if timing.fits(new, self._limits) else old for new, old in timed]
+        if plan.with_silence:
+            clips.append(timing.silence_like(clips[-1], plan.style))
+        return AudioBatch(self._clip_sets[plan.corpus].name, plan, clips, problems)
+
+    def _passages(self, plan: BatchPlan, problems: list[Problem]) -> list[Clip]:
+        """As many clips as planned; but a segment of a recording brings those after it instead."""
+        following = self._clip_sets[plan.corpus].following
+        passages, remaining = [], len(plan.clips)
         for index in plan.clips:
-            utterance = clip_set.utterances[index]
-            try:
-                waveform = load_clip(utterance)
-                if len(waveform) > self._max_samples:
-                    raise AudioError(f"{utterance.audio} is longer than the model's window")
-            except AudioError as error:
-                problems.append(Problem(utterance.where, str(error), usable=False))
-                waveform = np.zeros(0, np.float32)
-            if 0 < len(waveform) / plan.speed < self._max_samples:
-                waveform = change_speed(waveform, plan.speed)
-            clips.append(
-                Clip(utterance, waveform, clip_set.label(utterance), clip_set.language(utterance))
-            )
-        return AudioBatch(clip_set.name, plan, clips, problems)
+            passage = timing.with_timestamps(self._load(plan, index, problems))
+            while (remaining := remaining - 1) and index in following and passage.seconds:
+                index, gap_seconds = following[index]
+                clip = timing.with_timestamps(self._load(plan, index, problems))
+                longer = timing.append(passage, clip, gap_seconds / plan.speed)
+                if not (clip.seconds and timing.fits(longer, self._limits)):
+                    break
+                passage = longer
+            passages.append(passage)
+            if not remaining:
+                break
+        return passages
+
+    def _load(self, plan: BatchPlan, index: int, problems: list[Problem]) -> Clip:
+        clip_set = self._clip_sets[plan.corpus]
+        utterance = clip_set.utterances[index]
+        max_samples = self._limits.max_seconds * SAMPLE_RATE_HZ
+        try:
+            waveform = load_clip(utterance)
+            if len(waveform) > max_samples:
+                raise AudioError(f"{utterance.audio} is longer than the model's window")
+        except AudioError as error:
+            problems.append(Problem(utterance.where, str(error), usable=False))
+            waveform = np.zeros(0, np.float32)
+        if 0 < len(waveform) / plan.speed < max_samples:
+            waveform = change_speed(waveform, plan.speed)
+        return Clip(utterance, waveform, clip_set.label(utterance), clip_set.language(utterance))
 
 
 def batch_loader(

@@ -7,6 +7,9 @@ import numpy as np
 
 from eartune.batching.buckets import Indices, LengthBuckets
 from eartune.batching.loading import BatchPlan
+from eartune.batching.timing import TimingShares
+
+PLAIN_BATCHES = TimingShares()
 
 
 class TrainingMix:
@@ -23,12 +26,14 @@ class TrainingMix:
         seed: int,
         speeds: Sequence[float] = (1.0,),
         rank: int = 0,
+        timing: TimingShares = PLAIN_BATCHES,
     ) -> None:
         self._corpora = corpora
         self._quotas = [math.ceil(len(corpora[0]) * (weight / weights[0])) for weight in weights]
         self._seed = seed
         self._speeds = speeds
         self._rank = rank
+        self._timing = timing
         self._epoch = 0
         self._batches_to_skip = 0
 
@@ -50,9 +55,9 @@ class TrainingMix:
             for turn in range(quota)
         )
         # One speed for a whole batch keeps its clips in the same window.
-        speeds = np.random.default_rng([self._seed, 0, self._epoch]).choice(
-            self._speeds, len(slots)
-        )
+        random = np.random.default_rng([self._seed, 0, self._epoch])
+        speeds = random.choice(self._speeds, len(slots))
+        styles = self._timing.draw(random, len(slots))
         passes: dict[int, tuple[int, list[Indices]]] = {}
         for index in range(self._batches_to_skip, len(slots)):
             _, corpus, turn = slots[index]
@@ -62,4 +67,5 @@ class TrainingMix:
                 random = np.random.default_rng([self._seed, 1 + corpus, epoch])
                 passes[corpus] = epoch, buckets.shuffled(random, self._rank)
             clips = passes[corpus][1][batch]
-            yield BatchPlan(corpus, clips, float(speeds[index]), epoch, batch, len(buckets))
+            speed = float(speeds[index])
+            yield BatchPlan(corpus, clips, speed, epoch, batch, len(buckets), *styles[index])

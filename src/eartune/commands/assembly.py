@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from eartune.adapters import FullFineTuning, weights_fingerprint
+from eartune.adapters import FullFineTuning
 from eartune.corpora import Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
@@ -38,13 +38,12 @@ class Trajectory:
     data: SpeechDataModule
     scorer: FinalScorer
     whole_model: bool
-    model_fingerprint: str
 
     def resume_facts(self) -> dict[str, Any]:
         data = self.data
         clips = data.fingerprints()
         return {
-            "model.name (its weights)": self.model_fingerprint,
+            "model.name (its weights)": self.module.recognizer.fingerprint,
             **{f"data.root or data.{role} (its clips)": clips[role] for role in clips},
             "data.language": self.languages(),
             "data.monitor": data.val_sets.index(data.monitored_set),
@@ -118,7 +117,6 @@ def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
     normalizer = make_normalizer(spec, data.drop_tags)
 
     recognizer = build("model", config["model"])
-    model_fingerprint = weights_fingerprint(recognizer.model)
     data.load(recognizer)
     _name_problems(data.problems)
     module = SpeechModule(
@@ -133,9 +131,7 @@ def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
         **config["objective"],
     )
     whole_model = isinstance(adapter, FullFineTuning)
-    return Trajectory(
-        trainer, module, data, FinalScorer(module, data), whole_model, model_fingerprint
-    )
+    return Trajectory(trainer, module, data, FinalScorer(module, data), whole_model)
 
 
 def _try_out(make_optimizer: Any, config: Config) -> None:

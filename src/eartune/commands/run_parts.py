@@ -76,7 +76,7 @@ class RunParts:
                 "model": {
                     "name": recognizer.name,
                     "revision": recognizer.revision,
-                    "fingerprint": trajectory.model_fingerprint,
+                    "fingerprint": recognizer.fingerprint,
                 },
                 "corpora": trajectory.data.fingerprints(),
                 "languages": trajectory.languages(),

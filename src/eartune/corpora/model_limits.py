@@ -11,16 +11,17 @@ from eartune.errors import EartuneError
 WHISPER_POSITIONS_PER_SECOND = 50
 ENGLISH_ONLY_VOCABULARY_SIZE = 51_864
 NO_LIMITS = ModelLimits(math.inf, sys.maxsize, len)
+CTC_LIMITS = ModelLimits(60.0, sys.maxsize, len)  # memory grows with the square of the length
 
 
 def read_model_limits(model: str) -> ModelLimits:
-    """`model` is a hub name or a folder. CTC models have no fixed limits."""
+    """`model` is a hub name or a folder."""
     from tokenizers import Tokenizer
 
     try:
         config = json.loads(_model_file(model, "config.json").read_bytes())
         if config.get("model_type") != "whisper":
-            return NO_LIMITS
+            return CTC_LIMITS
         max_seconds = config["max_source_positions"] / WHISPER_POSITIONS_PER_SECOND
         max_tokens = config["max_target_positions"]
         # Start, no-timestamps and end; multilingual models add the language and the task.

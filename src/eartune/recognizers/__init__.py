@@ -1,6 +1,15 @@
 """Speech models behind one small protocol: encode audio, then take a loss or transcribe."""
 
-from eartune.recognizers.protocol import Recognizer, TokenLoss, Transcript
+from eartune.recognizers.ctc import CtcRecognizer
+from eartune.recognizers.protocol import Listener, Recognizer, Segment, TokenLoss, Transcript
 from eartune.recognizers.whisper import WhisperRecognizer
 
-__all__ = ["Recognizer", "TokenLoss", "Transcript", "WhisperRecognizer"]
+__all__ = [
+    "CtcRecognizer",
+    "Listener",
+    "Recognizer",
+    "Segment",
+    "TokenLoss",
+    "Transcript",
+    "WhisperRecognizer",
+]

@@ -1,8 +1,10 @@
 """Finding a model's files: in a folder, in the hub's cache, or by downloading them once."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from eartune.errors import EartuneError
 
@@ -49,3 +51,17 @@ def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
         f"({failure}). Check the name; on a machine without a network, fetch the model elsewhere "
         "first or give its folder."
     )
+
+
+def name_model(model: Any, name: str, files: ModelFiles) -> None:
+    """Adapters name their base model by this, so it must not be the cache's path."""
+    portable = name if files.revision else str(files.folder.resolve())
+    model.name_or_path = model.config.name_or_path = portable
+
+
+def weights_fingerprint(module: Any) -> str:
+    """Tells models apart by a few values of every tensor, wherever they were loaded from."""
+    digest = hashlib.sha256()
+    for parameter in module.parameters():
+        digest.update(parameter.detach().flatten()[:64].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -1,6 +1,6 @@
-"""What the training loop needs from a speech model."""
+"""What scoring, transcribing and training need from a speech model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -13,9 +13,19 @@ from transformers import PreTrainedModel
 from eartune.corpora import ModelLimits
 
 Waveform = NDArray[np.float32]
-# Takes (clips, mel bins, frames) and each clip's frames of real audio; returns the same shape.
+# Takes (clips, channels, frames) and each clip's frames of real audio; returns the same shape.
 FeatureAugmentation = Callable[[Tensor, Sequence[int]], Tensor]
 Encoded = TypeVar("Encoded")
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float  # seconds
+    end: float
+    text: str
+
+
+Label = str | tuple[Segment, ...]  # the second kind teaches timestamps too
 
 
 @dataclass(frozen=True)
@@ -33,30 +43,21 @@ class Transcript:
     runaway: bool  # decoding was cut off because it did not end
 
 
-class Recognizer(Protocol[Encoded]):
-    """No clip's result may depend on which other clips share its batch."""
+class Listener(Protocol[Encoded]):
+    """A model that decodes. No clip's result may depend on which other clips share its batch."""
 
-    model: PreTrainedModel
     name: str
-    revision: str | None
-    projections: Sequence[str]  # attention and feed-forward layers, the default adapter targets
-    prefers_sentence_case: bool
+    beams: int  # 1 is greedy
+    passage_seconds: float  # how much of a recording `find_segments` takes at a time
 
     @property
     def limits(self) -> ModelLimits: ...
 
-    @property
-    def bucket_seconds(self) -> float:
-        """Clips whose lengths round up to the same multiple of this cost the same."""
-
-    @property
-    def fits_window(self) -> bool:
-        """Whether `stock_window` makes a difference."""
-
     def resolve_language(self, language: str) -> str:
         """The model's own code for a language, or an error that says what to use."""
 
-    def detect_language(self, waveforms: Sequence[Waveform]) -> str: ...
+    def detect_language(self, waveforms: Sequence[Waveform]) -> str | None:
+        """None from a model that takes no language."""
 
     def encode(
         self,
@@ -67,12 +68,41 @@ class Recognizer(Protocol[Encoded]):
         augment: FeatureAugmentation | None = None,
     ) -> Encoded: ...
 
+    def transcribe(self, encoded: Encoded) -> list[Transcript]: ...
+
+    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        """What is said when, in audio that may be longer than a clip."""
+
+
+class Recognizer(Listener[Encoded], Protocol[Encoded]):
+    """A model that can also be trained."""
+
+    model: PreTrainedModel
+    revision: str | None
+    fingerprint: str  # of the pretrained weights
+    projections: Sequence[str]  # attention and feed-forward layers, the default adapter targets
+    new_modules: Sequence[str]  # made for this corpus, so trained and saved whole
+    prefers_sentence_case: bool
+    learns_timestamps: bool
+
+    @property
+    def bucket_seconds(self) -> float:
+        """Clips whose lengths round up to the same multiple of this cost the same."""
+
+    @property
+    def fits_window(self) -> bool:
+        """Whether `stock_window` makes a difference."""
+
+    def meet_labels(self, texts: Iterable[str]) -> None:
+        """Called once before training, with every training transcript."""
+
     def loss(
-        self, encoded: Encoded, labels: Sequence[str | None], label_smoothing: float = 0.0
+        self, encoded: Encoded, labels: Sequence[Label | None], label_smoothing: float = 0.0
     ) -> TokenLoss:
         """Teacher-forced loss. A clip whose label is None or over the limit adds nothing."""
 
-    def transcribe(self, encoded: Encoded) -> list[Transcript]: ...
-
     def save_processor(self, folder: Path) -> None:
-        """Write what a whole saved model needs beside its weights."""
+        """Write what a whole model, or an adapter with `new_modules`, needs beside its weights."""
+
+    def load_vocabulary(self, adapter_folder: Path) -> None:
+        """Take on the vocabulary that an adapter brings, if it brings one."""

@@ -1,7 +1,7 @@
 """Whisper, with an encoder window fitted to each clip."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,15 @@ from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperPro
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.recognizers.pretrained import fetch_model
-from eartune.recognizers.protocol import FeatureAugmentation, TokenLoss, Transcript, Waveform
-from eartune.recognizers.whisper_decoding import decode_greedily
+from eartune.recognizers.pretrained import fetch_model, name_model, weights_fingerprint
+from eartune.recognizers.protocol import FeatureAugmentation, Label, Segment, TokenLoss, Transcript, Waveform
+from eartune.recognizers.whisper_decoding import decode_greedily, decode_long_form, decode_with_beams
 from eartune.recognizers.whisper_encoder import log_mel, run_encoder
 from eartune.recognizers.whisper_tokens import WhisperTokens
 from eartune.recognizers.window import FittedWindow
 
 WINDOWS = ("fitted", "full")
+WINDOWS_PER_PASSAGE = 10
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class WindowGroup:
 
 class WhisperRecognizer:
     projections: Sequence[str] = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
+    new_modules: Sequence[str] = ()
     prefers_sentence_case = True
+    learns_timestamps = True
+    beams = 1
 
     def __init__(
         self,
@@ -53,10 +57,8 @@ class WhisperRecognizer:
         self.name = name
         self.revision = files.revision
         self.model, self._processor = _load(files.folder, name)
-        # Adapters name their base model by this, so it must not be the cache's path.
-        self.model.name_or_path = self.model.config.name_or_path = (
-            name if files.revision else str(files.folder.resolve())
-        )
+        name_model(self.model, name, files)
+        self.fingerprint = weights_fingerprint(self.model)
         self._extractor = self._processor.feature_extractor
         self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
         self.window = FittedWindow(tail_seconds, bucket_seconds, self._extractor.n_samples)
@@ -67,9 +69,16 @@ class WhisperRecognizer:
             max_tokens=self.model.config.max_target_positions,
             count_tokens=self.tokens.count,
         )
+        self.passage_seconds = WINDOWS_PER_PASSAGE * self.limits.max_seconds
         if gradient_checkpointing:
             # The re-entrant kind gives no gradient to adapters whose input needs none.
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def meet_labels(self, texts: Iterable[str]) -> None:
+        """Its tokens are made of bytes, and spell anything."""
+
+    def load_vocabulary(self, adapter_folder: Path) -> None:
+        """No adapter changes it."""
 
     def resolve_language(self, language: str) -> str:
         return self.tokens.resolve_language(language)
@@ -119,23 +128,25 @@ class WhisperRecognizer:
     def loss(
         self,
         encoded: list[WindowGroup],
-        labels: Sequence[str | None],
+        labels: Sequence[Label | None],
         label_smoothing: float = 0.0,
     ) -> TokenLoss:
         supervised_states, target_ids = [], []
         for group in encoded:
             targets = [self._targets(labels[row]) for row in group.rows]
-            rows = [
-                prompt + target[:-1] for prompt, target in zip(group.prompts, targets, strict=True)
+            prompts = [
+                self.tokens.timed(prompt) if isinstance(labels[row], tuple) else prompt
+                for row, prompt in zip(group.rows, group.prompts, strict=True)
             ]
+            rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
             width = max(map(len, rows))
             # Attention is causal, so what pads a row can't reach its supervised positions.
             padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
             states = self._decoder_states(
                 torch.tensor(padded, device=self.model.device), group.encoder_states
             )
-            first = len(group.prompts[0]) - 1
-            for row_states, target in zip(states, targets, strict=True):
+            for row_states, prompt, target in zip(states, prompts, targets, strict=True):
+                first = len(prompt) - 1
                 supervised_states.append(row_states[first : first + len(target)])
                 target_ids += target
         # Only supervised positions meet the vocabulary, the model's largest matrix.
@@ -150,11 +161,17 @@ class WhisperRecognizer:
     def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:
         by_row: dict[int, Transcript] = {}
         for group in encoded:
-            transcripts = decode_greedily(
-                self.model, self.tokens, group.encoder_states, group.prompts, group.clip_seconds
-            )
+            inputs = self.model, self.tokens, group.encoder_states, group.prompts
+            if self.beams > 1:
+                transcripts = decode_with_beams(*inputs, group.clip_seconds, self.beams)
+            else:
+                transcripts = decode_greedily(*inputs, group.clip_seconds)
             by_row.update(zip(group.rows, transcripts, strict=True))
         return [by_row[row] for row in sorted(by_row)]
+
+    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        features = self._features([passage], max(len(passage), self.window.max_samples))
+        return decode_long_form(self.model, self.tokens, features, language, self.beams)
 
     def save_processor(self, folder: Path) -> None:
         self._processor.save_pretrained(folder)
@@ -167,7 +184,7 @@ class WhisperRecognizer:
         states: Tensor = output.last_hidden_state
         return states
 
-    def _targets(self, label: str | None) -> list[int]:
+    def _targets(self, label: Label | None) -> list[int]:
         if label is None or self.tokens.count(label) > self.limits.max_tokens:
             return []
         return self.tokens.targets(label)

@@ -1,18 +1,27 @@
-"""Batched greedy decoding with a key-value cache."""
+"""Whisper's decoding: greedy, with beams, and over long audio."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import GenerationMixin
+from transformers.modeling_outputs import BaseModelOutput
 
-from eartune.recognizers.protocol import Transcript
+from eartune.recognizers.protocol import Segment, Transcript
 from eartune.recognizers.whisper_tokens import WhisperTokens
 
 # The cap is in characters, since a second of speech is 4 tokens in English and 40 in Malayalam,
 # while the fastest speech in any script stays under this many characters.
 CAP_CHARACTERS_PER_SECOND = 30
 CAP_BASE_CHARACTERS = 32
+# Whisper's published settings: a window that loops or is unsure is sampled again, ever hotter.
+LONG_FORM_FALLBACK = {
+    "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0),
+    "compression_ratio_threshold": 1.35,  # of token bytes, which is 2.4 of text
+    "logprob_threshold": -1.0,
+    "no_speech_threshold": 0.6,
+}
 
 
 def decode_greedily(
@@ -24,7 +33,7 @@ def decode_greedily(
 ) -> list[Transcript]:
     """Picks the tokens that `generate` would, but a finished or looping row leaves the batch."""
     device = encoder_states.device
-    caps = [CAP_BASE_CHARACTERS + CAP_CHARACTERS_PER_SECOND * seconds for seconds in clip_seconds]
+    caps = [_cap_characters(seconds) for seconds in clip_seconds]
     decoded: list[list[int]] = [[] for _ in prompts]
     ended = [False] * len(prompts)
     live_rows = list(range(len(prompts)))
@@ -57,3 +66,58 @@ def decode_greedily(
         Transcript(tokens.text(token_ids), runaway=not has_ended)
         for token_ids, has_ended in zip(decoded, ended, strict=True)
     ]
+
+
+def decode_with_beams(
+    model: Any,
+    tokens: WhisperTokens,
+    encoder_states: Tensor,
+    prompts: Sequence[Sequence[int]],
+    clip_seconds: Sequence[float],
+    beams: int,
+) -> list[Transcript]:
+    """Clip by clip, so that each has its own cap."""
+    transcripts = []
+    for states, prompt, seconds in zip(encoder_states, prompts, clip_seconds, strict=True):
+
+        def is_over_cap(rows: Tensor, *_: Any, cap: float = _cap_characters(seconds)) -> Tensor:
+            return rows.new_tensor([len(tokens.text(row)) > cap for row in rows.tolist()]).bool()
+
+        # Not Whisper's own `generate`, which hides whether a transcript ended.
+        (decoded,) = GenerationMixin.generate(
+            model,
+            encoder_outputs=BaseModelOutput(states[None]),
+            decoder_input_ids=torch.tensor([prompt], device=states.device),
+            num_beams=beams,
+            max_length=model.config.max_target_positions,
+            stopping_criteria=[is_over_cap],
+        ).tolist()
+        transcripts.append(Transcript(tokens.text(decoded), runaway=tokens.end not in decoded))
+    return transcripts
+
+
+def decode_long_form(
+    model: Any, tokens: WhisperTokens, features: Tensor, language: str, beams: int
+) -> list[Segment]:
+    """Stock transformers' sequential decoding, seeded so that a file always reads the same."""
+    prompt = {"language": language, "task": "transcribe"} if tokens.languages else {}
+    with torch.random.fork_rng(devices=[features.device] if features.is_cuda else []):
+        torch.manual_seed(0)
+        output = model.generate(
+            input_features=features,
+            attention_mask=torch.ones_like(features[:, 0]),
+            return_timestamps=True,
+            return_segments=True,
+            num_beams=beams,
+            **prompt,
+            **LONG_FORM_FALLBACK,
+        )
+    return [
+        Segment(float(found["start"]), float(found["end"]), text)
+        for found in output["segments"][0]
+        if (text := tokens.text(found["tokens"].tolist()))
+    ]
+
+
+def _cap_characters(clip_seconds: float) -> float:
+    return CAP_BASE_CHARACTERS + CAP_CHARACTERS_PER_SECOND * clip_seconds

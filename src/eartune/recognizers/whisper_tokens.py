@@ -6,6 +6,9 @@ from typing import Any
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from eartune.errors import EartuneError
+from eartune.recognizers.protocol import Label
+
+SECONDS_PER_TIMESTAMP = 0.02
 
 
 class WhisperTokens:
@@ -56,18 +59,34 @@ class WhisperTokens:
             return [self.start, self._no_timestamps]
         return [self.start, self.languages[language], self._transcribe, self._no_timestamps]
 
-    def targets(self, text: str) -> list[int]:
-        """What follows the prompt: the text, with Whisper's leading space, and one end token."""
-        words = text.strip()
-        spoken = self.tokenizer.encode(
-            f" {words}" if words else "", add_special_tokens=False, split_special_tokens=True
-        )
-        return [*spoken, self.end]
+    def timed(self, prompt: list[int]) -> list[int]:
+        """The same prompt, asking for timestamps."""
+        return prompt[:-1]
 
-    def count(self, text: str) -> int:
-        return (4 if self.languages else 2) + len(self.targets(text))
+    def targets(self, label: Label) -> list[int]:
+        """What follows the prompt: the text, with Whisper's leading space, and one end token."""
+        if isinstance(label, str):
+            return [*self._spoken(label), self.end]
+        segments = (
+            [self._timestamp(part.start), *self._spoken(part.text), self._timestamp(part.end)]
+            for part in label
+        )
+        return [*(token_id for segment in segments for token_id in segment), self.end]
+
+    def count(self, label: Label) -> int:
+        return (3 if self.languages else 1) + isinstance(label, str) + len(self.targets(label))
 
     def text(self, token_ids: Sequence[int]) -> str:
         # Every id from the end token up is a control or timestamp token.
         spoken = [token_id for token_id in token_ids if token_id < self.end]
         return str(self.tokenizer.backend_tokenizer.decode(spoken)).strip()
+
+    def _spoken(self, text: str) -> list[int]:
+        words = f" {text.strip()}" if text.strip() else ""
+        token_ids = self.tokenizer.encode(
+            words, add_special_tokens=False, split_special_tokens=True
+        )
+        return [token_id for token_id in token_ids if token_id < self.end]  # `<|1.00|>` is no word
+
+    def _timestamp(self, seconds: float) -> int:
+        return self._no_timestamps + 1 + round(seconds / SECONDS_PER_TIMESTAMP)

@@ -15,6 +15,7 @@ from eartune.recognizers import Recognizer
 log = logging.getLogger(__name__)
 
 LANGUAGE_DETECTION_CLIPS = 8
+UNDETERMINED_LANGUAGE = "und"
 
 
 @dataclass(frozen=True)
@@ -100,5 +101,6 @@ class CorpusSource:
         if not waveforms:
             raise EartuneError(f"No clip of {self.name} could be read. Run `eartune check` on it.")
         language = recognizer.detect_language(waveforms)
-        log.info(f"{self.name} states no language; detected {language} (data.language sets it).")
-        return language
+        if language:
+            log.info(f"{self.name} states no language; detected {language}.")
+        return language or UNDETERMINED_LANGUAGE

@@ -13,6 +13,7 @@ from eartune.batching.buckets import BatchSize, LengthBuckets, evaluation_batche
 from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batch_loader
 from eartune.batching.mix import TrainingMix
+from eartune.batching.timing import TimingShares
 from eartune.corpora import Corpus, ModelLimits, Problem, fingerprint
 from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
@@ -35,6 +36,9 @@ class SpeechDataModule(LightningDataModule):
         eval_batch_size: int = 16,
         num_workers: int = 0,
         speeds: Sequence[float] = (1.0,),
+        timed_share: float = 0.0,
+        joined_share: float = 0.0,
+        silence_share: float = 0.0,
         drop_tags: bool = False,
         max_bad_share: float = 0.1,
         hold_out_seed: int = 0,
@@ -62,6 +66,7 @@ class SpeechDataModule(LightningDataModule):
         self.eval_batch_size = BatchSize(eval_batch_size)
         self.num_workers = num_workers
         self.speeds = speeds
+        self.timing = TimingShares(timed_share, joined_share, silence_share)
         self.drop_tags = drop_tags
         self.max_bad_share = max_bad_share
         self.hold_out_seed = hold_out_seed
@@ -75,7 +80,9 @@ class SpeechDataModule(LightningDataModule):
 
     def load(self, recognizer: Recognizer[Any]) -> None:
         """Read and check the manifests. No audio is kept."""
-        self._max_seconds = recognizer.limits.max_seconds
+        self._limits = recognizer.limits
+        if not recognizer.learns_timestamps:
+            self.timing = TimingShares(silence=self.timing.silence)
         self._bucket_seconds = recognizer.bucket_seconds
         labelled = []
         for source, corpus in zip(self.sources, self.read(recognizer.limits), strict=True):
@@ -87,6 +94,7 @@ class SpeechDataModule(LightningDataModule):
         self.val_sets = [sets["val"] for sets in labelled if "val" in sets]
         self.final_split = "test" if "test" in labelled[0] else "val"
         self.final_set = labelled[0].get("test", self.val_sets[0])
+        recognizer.meet_labels(s.label(clip) for s in self.train_sets for clip in s.utterances)
 
     @property
     def monitored_set(self) -> ClipSet:
@@ -110,7 +118,7 @@ class SpeechDataModule(LightningDataModule):
             for clips in train_sets
         ]
         weights = [source.weight for source in self.sources if source.weight > 0]
-        return TrainingMix(corpora, weights, self.seed, self.speeds, rank)
+        return TrainingMix(corpora, weights, self.seed, self.speeds, rank, self.timing)
 
     def train_dataloader(self) -> DataLoader[AudioBatch]:
         mix = self.training_mix(self.train_sets, self._bucket_seconds, *self._rank_and_ranks())
@@ -118,7 +126,7 @@ class SpeechDataModule(LightningDataModule):
             # Now, since workers start fetching before Lightning tells a sampler its epoch.
             start = position(self.trainer)
             mix.start_at(start.epoch, start.batch)
-        dataset = PlannedBatches(self.train_sets, self._max_seconds)
+        dataset = PlannedBatches(self.train_sets, self._limits)
         return batch_loader(dataset, mix, self.num_workers)
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:

@@ -35,7 +35,7 @@ NOMINAL_TOKENS = 128
 
 
 class SpeechModule(LightningModule):
-    """`lr_scale`, `adapter_dropout`, `label_smoothing` and `spec_augment` can be set at any step."""
+    """`lr_scale`, `adapter_dropout`, `label_smoothing` and `spec_augment` can change mid-run."""
 
     def __init__(
         self,

@@ -19,13 +19,16 @@ FIXED = (
     "data.batch_size",
     "data.batch_seconds",
     "data.speeds",
+    "data.timed_share",
+    "data.joined_share",
+    "data.silence_share",
     "data.drop_tags",
     "trainer.accumulate_grad_batches",
     "trainer.limit_train_batches",
     "trainer.limit_val_batches",
 )
 # The model is compared by its weights, so that its folder can move.
-EXCEPT = ("model.name", "model.revision", "model.gradient_checkpointing")
+EXCEPT = ("model.name", "model.revision", "model.gradient_checkpointing", "adapter.start_from")
 # A stopped run stays stopped until one of these changes.
 STOPPING = ("callbacks", "trainer")
 

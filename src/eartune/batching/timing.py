@@ -1,0 +1,108 @@
+"""Training examples that keep a model's timestamps and its long-form decoding working.
+
+A model tuned on lone, untimed clips learns that a window holds one sentence, and then skips the
+rest of each 30 s of a recording.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from itertools import pairwise
+
+import numpy as np
+
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.batching.clip import Clip
+from eartune.corpora import ModelLimits, Utterance
+from eartune.errors import EartuneError
+from eartune.recognizers import Segment
+
+MAX_GAP_SECONDS = 1.0  # a longer gap between segments may hold speech that has no transcript
+
+
+class Style(Enum):
+    PLAIN = "plain"
+    TIMED = "timed"  # each clip between timestamps
+    JOINED = "joined"  # clips end to end, each between timestamps
+
+
+@dataclass(frozen=True)
+class TimingShares:
+    """Each is a share of the training batches. One with `silence` gains a clip of it."""
+
+    timed: float = 0.0
+    joined: float = 0.0
+    silence: float = 0.0
+
+    def __post_init__(self) -> None:
+        shares = (self.timed, self.joined, self.silence)
+        is_share = all(isinstance(share, int | float) and 0 <= share <= 1 for share in shares)
+        if not is_share or self.timed + self.joined > 1:
+            raise EartuneError(
+                f"data.timed_share={self.timed}, data.joined_share={self.joined} and "
+                f"data.silence_share={self.silence} must each be from 0 to 1, and the first two "
+                "must not add up to more than 1."
+            )
+
+    def draw(self, random: np.random.Generator, batches: int) -> list[tuple[Style, bool]]:
+        """Each batch's style, and whether it gains silence."""
+        plain = max(1 - self.timed - self.joined, 0)
+        styles = random.choice(len(Style), batches, p=[plain, self.timed, self.joined])
+        silences = random.random(batches) < self.silence
+        return [(list(Style)[i], bool(s)) for i, s in zip(styles, silences, strict=True)]
+
+
+def join_clips(clips: Sequence[Clip], limits: ModelLimits) -> list[Clip]:
+    """Packs clips into as few timed examples as the window and the token limit allow."""
+    joined: list[Clip] = []
+    for clip in (with_timestamps(clip) for clip in clips if clip.seconds):
+        longer = append(joined[-1], clip, 0.0) if joined else None
+        if longer and clip.language == joined[-1].language and fits(longer, limits):
+            joined[-1] = longer
+        else:
+            joined.append(clip)
+    return joined or list(clips)
+
+
+def with_timestamps(clip: Clip) -> Clip:
+    if not isinstance(clip.label, str):
+        return clip
+    return replace(clip, label=(Segment(0.0, clip.seconds, clip.label),) if clip.label else ())
+
+
+def append(first: Clip, second: Clip, gap_seconds: float) -> Clip:
+    """Both have timestamps."""
+    assert not isinstance(first.label, str)
+    assert not isinstance(second.label, str)
+    gap = np.zeros(round(gap_seconds * SAMPLE_RATE_HZ), np.float32)
+    offset = first.seconds + gap_seconds
+    later = (Segment(offset + s.start, offset + s.end, s.text) for s in second.label)
+    waveform = np.concatenate([first.waveform, gap, second.waveform])
+    return replace(first, waveform=waveform, label=(*first.label, *later))
+
+
+def fits(clip: Clip, limits: ModelLimits) -> bool:
+    texts = [clip.label] if isinstance(clip.label, str) else [s.text for s in clip.label]
+    tokens = limits.count_tokens(" ".join(texts)) + 2 * len(texts)
+    return clip.seconds <= limits.max_seconds and tokens <= limits.max_tokens
+
+
+def silence_like(clip: Clip, style: Style) -> Clip:
+    label = "" if style is Style.PLAIN else ()
+    return replace(clip, waveform=np.zeros_like(clip.waveform), label=label)
+
+
+def following_segments(utterances: Sequence[Utterance]) -> dict[int, tuple[int, float]]:
+    """For each segment that another follows closely: that one's index, and the gap in seconds."""
+    by_recording = defaultdict(list)
+    for index, clip in enumerate(utterances):
+        if clip.is_segment:
+            by_recording[clip.audio, clip.channel, clip.language].append((clip.start, index))
+    following = {}
+    for segments in by_recording.values():
+        for (start, index), (next_start, next_index) in pairwise(sorted(segments)):
+            gap_seconds = round(next_start - start - utterances[index].duration, 3)
+            if 0 <= gap_seconds <= MAX_GAP_SECONDS:
+                following[index] = next_index, gap_seconds
+    return following

@@ -1,0 +1,99 @@
+"""A CTC model's characters: from text to labels, and from frames to timed words."""
+
+import json
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from transformers import Wav2Vec2CTCTokenizer
+
+from eartune.errors import EartuneError
+from eartune.recognizers.protocol import Segment
+from eartune.scoring.normalizers import fold_text
+
+log = logging.getLogger(__name__)
+
+VOCABULARY_FILE = "vocab.json"
+BLANK, UNKNOWN, SPACE = "<pad>", "<unk>", "|"
+MAX_UNSPELLABLE_SHARE = 0.05  # of a corpus's characters; more means another script
+
+
+class CtcVocabulary:
+    """Labels lose their case and punctuation, which a model of sounds can't hear."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.blank: int = tokenizer.pad_token_id
+        ids = tokenizer.get_vocab()
+        self.size = max(ids.values()) + 1
+        # Anything longer is a control token, such as <s>.
+        self._ids: dict[str, int] = {token: i for token, i in ids.items() if len(token) == 1}
+        self._ids.pop(tokenizer.word_delimiter_token, None)
+        self._ids[" "] = tokenizer.word_delimiter_token_id
+        self._characters = {token_id: token for token, token_id in self._ids.items()}
+        self._upper_case = "".join(self._ids).isupper()
+
+    @classmethod
+    def load(cls, folder: Path) -> "CtcVocabulary":
+        try:
+            return cls(Wav2Vec2CTCTokenizer.from_pretrained(folder))
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            raise EartuneError(
+                f"{folder / VOCABULARY_FILE} is no vocabulary of one language ({error}). Restore "
+                "it, or set model.vocabulary=corpus to make a new one."
+            ) from error
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str]) -> "CtcVocabulary":
+        letters = {character for text in texts for word in _words(text) for character in word}
+        tokens = [BLANK, UNKNOWN, SPACE, *sorted(letters)]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, VOCABULARY_FILE)
+            path.write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
+            return cls(Wav2Vec2CTCTokenizer(str(path), bos_token=None, eos_token=None))
+
+    def check_spells(self, texts: Iterable[str], model_name: str) -> None:
+        counts = Counter(character for text in texts for character in self._spelling(text))
+        missing = Counter({c: count for c, count in counts.items() if c not in self._ids})
+        if not missing:
+            return
+        share = missing.total() / counts.total()
+        examples = " ".join(character for character, _ in missing.most_common(10))
+        finding = f"{model_name} can't spell {share:.1%} of the corpus's characters ({examples})."
+        advice = "model.vocabulary=corpus makes a vocabulary that has them."
+        if share > MAX_UNSPELLABLE_SHARE:
+            raise EartuneError(f"{finding} {advice}")
+        log.warning(f"{finding} They are left out of the labels; {advice}")
+
+    def targets(self, text: str) -> list[int]:
+        known = "".join(character for character in self._spelling(text) if character in self._ids)
+        return [self._ids[character] for character in " ".join(known.split())]
+
+    def collapse(self, frame_ids: Sequence[int]) -> list[int]:
+        """Repeats go before blanks do, or HELLO would lose an L."""
+        return [token_id for token_id, _ in groupby(frame_ids) if token_id != self.blank]
+
+    def words(self, frame_ids: Sequence[int], frame_seconds: float) -> list[Segment]:
+        words = []
+        for is_space, run in groupby(enumerate(frame_ids), lambda pair: pair[1] == self._ids[" "]):
+            frames = list(run)
+            spelled = self.collapse([token_id for _, token_id in frames])
+            text = "".join(self._characters.get(token_id, "") for token_id in spelled)
+            if text and not is_space:
+                heard = [frame for frame, token_id in frames if token_id != self.blank]
+                words.append(
+                    Segment(heard[0] * frame_seconds, (heard[-1] + 1) * frame_seconds, text)
+                )
+        return words
+
+    def _spelling(self, text: str) -> str:
+        spelling = " ".join(_words(text))
+        return spelling.upper() if self._upper_case else spelling
+
+
+def _words(text: str) -> list[str]:
+    return fold_text(text).split()
