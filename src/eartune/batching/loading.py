@@ -10,11 +10,11 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError
+from eartune.batching import timing
 from eartune.batching.augmentation import change_speed
 from eartune.batching.buckets import Indices
-from eartune.batching.clip_set import ClipSet
-from eartune.batching import timing
 from eartune.batching.clip import Clip
+from eartune.batching.clip_set import ClipSet
 from eartune.batching.timing import Style
 from eartune.corpora import ModelLimits, Problem, load_clip
 from eartune.corpora.model_limits import NO_LIMITS

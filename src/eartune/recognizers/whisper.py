@@ -15,8 +15,19 @@ from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.recognizers.pretrained import fetch_model, name_model, weights_fingerprint
-from eartune.recognizers.protocol import FeatureAugmentation, Label, Segment, TokenLoss, Transcript, Waveform
-from eartune.recognizers.whisper_decoding import decode_greedily, decode_long_form, decode_with_beams
+from eartune.recognizers.protocol import (
+    FeatureAugmentation,
+    Label,
+    Segment,
+    TokenLoss,
+    Transcript,
+    Waveform,
+)
+from eartune.recognizers.whisper_decoding import (
+    decode_greedily,
+    decode_long_form,
+    decode_with_beams,
+)
 from eartune.recognizers.whisper_encoder import log_mel, run_encoder
 from eartune.recognizers.whisper_tokens import WhisperTokens
 from eartune.recognizers.window import FittedWindow
