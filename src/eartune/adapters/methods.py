@@ -9,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
 
+from eartune.adapters.fused_lora import fuse_lora_layers
 from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
 
@@ -47,7 +48,12 @@ class Lora:
             "use_dora": self.use_dora,
             "use_rslora": self.use_rslora,
         }
-        return get_peft_model(recognizer.model, LoraConfig(**options), revision=recognizer.revision)
+        if recognizer.new_modules:
+            options["modules_to_save"] = list(recognizer.new_modules)
+        config = LoraConfig(**options)
+        model = get_peft_model(recognizer.model, config, revision=recognizer.revision)
+        fuse_lora_layers(model)
+        return model
 
     def _target_pattern(self, recognizer: Recognizer[Any]) -> str:
         """A pattern, because PEFT saves a list as a set, in an order that differs per process."""

@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModelForCTC, Wav2Vec2FeatureExtractor
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora.model_limits import CTC_LIMITS
 from eartune.errors import EartuneError
+from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.ctc_vocabulary import VOCABULARY_FILE, CtcVocabulary
 from eartune.recognizers.pretrained import fetch_model, name_model, weights_fingerprint
 from eartune.recognizers.protocol import (
@@ -67,6 +68,7 @@ class CtcRecognizer:
         self.name, self.revision, self.bucket_seconds = name, files.revision, bucket_seconds
         self.model, self._extractor = _load(files.folder, name)
         name_model(self.model, name, files)
+        speed_up_on_cpu(self.model)
         self.fingerprint = weights_fingerprint(self.model.base_model)  # a head may be random
         self.has_vocabulary = vocabulary != "corpus" and (files.folder / VOCABULARY_FILE).exists()
         if self.has_vocabulary:

@@ -14,6 +14,7 @@ from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperPro
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
+from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.pretrained import fetch_model, name_model, weights_fingerprint
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
@@ -69,6 +70,7 @@ class WhisperRecognizer:
         self.revision = files.revision
         self.model, self._processor = _load(files.folder, name)
         name_model(self.model, name, files)
+        speed_up_on_cpu(self.model)
         self.fingerprint = weights_fingerprint(self.model)
         self._extractor = self._processor.feature_extractor
         self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)

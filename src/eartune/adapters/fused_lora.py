@@ -1,0 +1,58 @@
+"""LoRA as one product with the merged weight, sparing a CPU three passes over each output."""
+
+from typing import Any
+
+import torch
+from peft.tuners.lora import Linear
+from torch import Tensor, nn
+
+from eartune.recognizers.cpu_speed import is_plain_cpu, project
+
+MIN_ROWS_PER_RANK = 8  # merging costs as much as projecting `rank` rows
+
+
+def fuse_lora_layers(model: nn.Module) -> None:
+    for layer in model.modules():
+        if type(layer) is Linear and not any(layer.use_dora.values()):
+            layer.__class__ = FusedLoraLinear
+
+
+class FusedLoraLinear(Linear):
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        name = self.active_adapters[0]
+        dropout, base = self.lora_dropout[name], self.base_layer
+        if (
+            not is_plain_cpu(x)  # half precision would round a small update away
+            or x.numel() < MIN_ROWS_PER_RANK * self.r[name] * x.shape[-1]
+            or (self.training and getattr(dropout, "p", 0))
+            or self.disable_adapters
+            or self.merged
+        ):
+            return super().forward(x, *args, **kwargs)
+        down, up = self.lora_A[name].weight, self.scaling[name] * self.lora_B[name].weight
+        outputs: Tensor = _MergedProjection.apply(x, base.weight, base.bias, down, up)
+        return outputs
+
+
+class _MergedProjection(torch.autograd.Function):
+    """The base weight and bias are frozen."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
+    ) -> Tensor:
+        merged = torch.addmm(weight, up, down)
+        ctx.save_for_backward(inputs, merged, down, up)
+        return project(inputs, merged, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, merged, down, up = ctx.saved_tensors
+        input_rows, gradient_rows = inputs.flatten(end_dim=-2), gradient.flatten(end_dim=-2)
+        return (
+            project(gradient, merged.T) if ctx.needs_input_grad[0] else None,
+            None,
+            None,
+            project(gradient_rows, up.T).T @ input_rows,
+            (project(input_rows, down).T @ gradient_rows).T,
+        )

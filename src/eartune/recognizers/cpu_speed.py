@@ -1,0 +1,85 @@
+"""Two things that stock torch leaves slow on a CPU. Neither changes more than rounding."""
+
+import ctypes
+import functools
+import platform
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MIN_ONEDNN_MULTIPLICATIONS = 4_000_000  # below this, its set-up costs more than it saves
+# From glibc's malloc.h, with the values that keep every tensor of a step on the heap.
+MALLOC_TRIM_THRESHOLD, MALLOC_MMAP_MAX = (-1, 2**30), (-4, 0)
+
+
+def speed_up_on_cpu(model: nn.Module) -> None:
+    _keep_freed_memory()
+    if _prefers_onednn():
+        for layer in model.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = OneDnnLinear
+
+
+def is_plain_cpu(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear` by the faster library. It records no gradient."""
+    if _suits_onednn(inputs, weight):
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return outputs
+    return functional.linear(inputs, weight, bias)
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not _suits_onednn(input, self.weight):
+            return super().forward(input)
+        outputs: Tensor = _Projection.apply(input, self.weight, self.bias)
+        return outputs
+
+
+class _Projection(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs if weight.requires_grad else None, weight)
+        return project(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        for_inputs, for_weight, for_bias = ctx.needs_input_grad
+        rows = gradient.flatten(end_dim=-2)
+        return (
+            project(gradient, weight.T) if for_inputs else None,
+            project(rows.T, inputs.flatten(end_dim=-2).T) if for_weight else None,
+            rows.sum(dim=0) if for_bias else None,
+        )
+
+
+def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    is_large = inputs.numel() * len(weight) >= MIN_ONEDNN_MULTIPLICATIONS
+    return is_large and _prefers_onednn() and is_plain_cpu(inputs)
+
+
+@functools.cache
+def _prefers_onednn() -> bool:
+    """Torch multiplies with Intel's MKL, which runs at a third to a half of the rate on AMD.
+
+    Told by the maker and not by a trial, so that every process of a run rounds alike.
+    """
+    description = Path("/proc/cpuinfo")
+    is_amd = description.exists() and "AuthenticAMD" in description.read_text()
+    return is_amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Left alone, glibc returns each large tensor to the system, and faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (MALLOC_TRIM_THRESHOLD, MALLOC_MMAP_MAX):
+            ctypes.CDLL(None).mallopt(*setting)
