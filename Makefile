@@ -15,7 +15,7 @@ demo: setup
 	$(BIN)/python train.py callbacks=wer_early_stop
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: setup
 	$(BIN)/pytest -m slow

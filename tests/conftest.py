@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from eartune.commands.cli import main
 from tests.support import tiny
 from tests.support.runs import train_into
 
@@ -33,6 +34,11 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_ctc_model(tmp_path_factory):
+    return tiny.write_ctc_model(tmp_path_factory.mktemp("tiny-wav2vec2"))
+
+
+@pytest.fixture(scope="session")
 def tiny_corpus(tmp_path_factory):
     return tiny.write_corpus(tmp_path_factory.mktemp("corpora") / "tones")
 
@@ -46,9 +52,40 @@ def tiny_overrides(tiny_model, tiny_corpus):
 def trained_model(tiny_overrides, tmp_path_factory):
     """The tiny model after full fine-tuning, so that its transcripts are words."""
     overrides = [override for override in tiny_overrides if not override.startswith("adapter.")]
-    options = ["adapter=full", "optimizer.lr=0.01", "trainer.max_epochs=10", "callbacks=minimal"]
+    options = ["adapter=full", "optimizer.lr=0.01", "trainer.max_epochs=40", "callbacks=minimal"]
+    options += [
+        "model.window=full",
+        "objective.spec_augment=0",
+        "trainer.check_val_every_n_epoch=40",
+    ]
     run = train_into(tmp_path_factory.mktemp("full") / "run", *overrides, *options)
     return run.adapters_path / "best"
+
+
+@pytest.fixture(scope="session")
+def adapted_run(trained_model, tiny_overrides, tmp_path_factory):
+    """An adapter that has taught the trained model to say b for a. Tests only read it."""
+    folder = tmp_path_factory.mktemp("adapted")
+    corpus = tiny.write_corpus(folder / "renamed", train=32)
+    for manifest in corpus.glob("*.jsonl"):
+        clips = tiny.read_manifest(manifest)
+        tiny.write_manifest(manifest, [c | {"text": c["text"].replace("a", "b")} for c in clips])
+    options = [f"model.name={trained_model}", f"data.root={corpus}", "trainer.max_epochs=6"]
+    return train_into(folder / "run", *tiny_overrides, *options, "callbacks=minimal")
+
+
+@pytest.fixture
+def eartune(capsys):
+    """Runs a command in this process, checks its exit code, and returns what it printed."""
+
+    def run(*arguments, exit_code=0):
+        capsys.readouterr()
+        code = main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert code == exit_code, printed.err
+        return printed
+
+    return run
 
 
 @pytest.fixture

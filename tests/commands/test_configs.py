@@ -27,9 +27,14 @@ def test_the_options_are_those_of_the_interface():
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_each_option_composes_and_instantiates(option, tiny_model, tiny_corpus, tmp_path):
-    overrides = [option, f"model.name={tiny_model}", f"data.root={tiny_corpus}"]
-    if option.startswith("experiment="):
+def test_each_option_composes_and_instantiates(
+    option, tiny_model, tiny_ctc_model, tiny_corpus, tmp_path
+):
+    model = tiny_ctc_model if option == "model=wav2vec2" else tiny_model
+    overrides = [option, f"model.name={model}", f"data.root={tiny_corpus}"]
+    if option == "callbacks=forgetting_guard":
+        overrides.append(f"callbacks.forgetting_guard.root={tiny_corpus}")
+    if option == "experiment=annealed_mix":
         overrides.append(f"data.extra.general.root={tiny_corpus}")
     with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
         from hydra.core.global_hydra import GlobalHydra

@@ -54,6 +54,7 @@ SETUPS = {
         "trainer.accumulate_grad_batches=3",
         "trainer.val_check_interval=2",
         "trainer.max_steps=9",
+        "callbacks.early_stopping.patience=9",
     ],
 }
 # A function, and which call of it. Epochs have four batches; validation three; scoring two.
@@ -262,7 +263,7 @@ def test_two_processes_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(
 ):
     run, options = RunFolder(tmp_path / "run"), ["data.num_workers=1", "callbacks=minimal"]
     arguments = [*tiny_overrides, *options, f"hydra.run.dir={run.path}"]
-    first = faults.start(arguments, (TRAINING_STEP, 6, "SIGSTOP"))
+    first = faults.start([*arguments, f"+callbacks.wait._target_={faults.__name__}.StandStill"])
     try:
         wait_for(run.checkpoint_path.exists)
         assert "Another process is training" in refusal(*options)

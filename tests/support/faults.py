@@ -72,6 +72,13 @@ class Fault(Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
+class StandStill(Callback):
+    """Keeps its run alive until the test kills it."""
+
+    def on_train_epoch_start(self, *_):
+        time.sleep(120)
+
+
 class AwaitPreemption(Callback):
     """On a Slurm job's first attempt, stands still at `step` until a signal has come."""
 

@@ -1,4 +1,4 @@
-"""A Whisper and a corpus small enough to train in a second, the same bytes every time."""
+"""Models and a corpus small enough to train in a second, the same bytes every time."""
 
 import json
 import zlib
@@ -11,8 +11,12 @@ WINDOW_SECONDS = 3
 MAX_TOKENS = 24
 CONTROL_TOKENS = [
     f"<|{name}|>"
-    for name in "endoftext startoftranscript en de translate transcribe notimestamps".split()  # noqa: SIM905
+    for name in (
+        *("endoftext", "startoftranscript", "en", "de", "translate", "transcribe"),
+        *("startofprev", "nospeech", "notimestamps"),
+    )
 ]
+TIMESTAMPS = [f"<|{frame / 50:.2f}|>" for frame in range(50 * WINDOW_SECONDS + 1)]
 
 
 def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed=0):
@@ -21,6 +25,7 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
     from tokenizers.pre_tokenizers import ByteLevel
 
     pieces = [*sorted(ByteLevel.alphabet()), *(f"Ġ{word}" for word in WORDS), *CONTROL_TOKENS]
+    pieces += TIMESTAMPS
     ids = {piece: index for index, piece in enumerate(pieces)}
     tokenizer = transformers.WhisperTokenizer(vocab=ids, merges=[("Ġ", word) for word in WORDS])
     tokenizer.add_tokens(CONTROL_TOKENS, special_tokens=True)
@@ -47,11 +52,7 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
         **token_settings,
     )
     model = transformers.WhisperForConditionalGeneration(config)
-    for name, parameter in model.named_parameters():
-        # NumPy's legacy generator is frozen, so stored runs keep matching this model.
-        draws = np.random.RandomState(zlib.crc32(name.encode()) + seed).randn(*parameter.shape)
-        scale = 0.3 if "embed" in name else 0.1
-        parameter.data.copy_(torch.from_numpy(scale * draws + name.endswith("norm.weight")))
+    _fill(model, seed)
     languages = {
         "lang_to_id": {token: ids[token] for token in ("<|en|>", "<|de|>")},
         "task_to_id": {task: ids[f"<|{task}|>"] for task in ("translate", "transcribe")},
@@ -60,7 +61,7 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
         max_length=MAX_TOKENS,
         is_multilingual=multilingual,
         no_timestamps_token_id=ids["<|notimestamps|>"],
-        suppress_tokens=[ids["#"], *range(end + 1, len(ids))],
+        suppress_tokens=[ids["#"], *range(end + 1, ids["<|notimestamps|>"])],
         begin_suppress_tokens=[ids["Ġ"], end],
         **token_settings,
         **(languages if multilingual else {}),
@@ -69,6 +70,44 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
     extractor = transformers.WhisperFeatureExtractor(mel_bins, chunk_length=WINDOW_SECONDS)
     transformers.WhisperProcessor(extractor, tokenizer).save_pretrained(folder)
     return folder
+
+
+def write_ctc_model(folder, *, model_type="wav2vec2", vocabulary=True):
+    """Like wav2vec2-base-960h, it spells in capitals and has a group norm."""
+    import transformers
+
+    tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *WORDS.upper()]
+    config = transformers.AutoConfig.for_model(
+        model_type,
+        vocab_size=len(tokens),
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=64,
+        conv_dim=[16] * 3,
+        conv_kernel=[40, 8, 4],
+        conv_stride=[20, 4, 4],
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+    )
+    model = transformers.AutoModelForCTC.from_config(config)
+    _fill(model, seed=0)
+    (model if vocabulary else model.base_model).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    if vocabulary:
+        (folder / "vocab.json").write_text(json.dumps({t: i for i, t in enumerate(tokens)}))
+        transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
+    return folder
+
+
+def _fill(model, seed):
+    import torch
+
+    for name, parameter in model.named_parameters():
+        # NumPy's legacy generator is frozen, so stored runs keep matching this model.
+        draws = np.random.RandomState(zlib.crc32(name.encode()) + seed).randn(*parameter.shape)
+        scale = 0.3 if "embed" in name else 0.1
+        parameter.data.copy_(torch.from_numpy(scale * draws + name.endswith("norm.weight")))
 
 
 def tones(text, seconds_per_word=0.3):

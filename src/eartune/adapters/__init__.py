@@ -1,9 +1,12 @@
 """What is trained, and how it is saved. The only part that knows PEFT."""
 
+from eartune.adapters.loading import StoredAdapter, is_adapter, merge_adapter
 from eartune.adapters.methods import AdapterMethod, FullFineTuning, Lora, set_adapter_dropout
+from eartune.adapters.origin import BaseModel, Origin
 from eartune.adapters.storage import (
     adapted_model,
     borrowed_weights,
+    check_trainable_weights,
     load_trainable_weights,
     save_adapter,
     trainable_weights,
@@ -11,11 +14,17 @@ from eartune.adapters.storage import (
 
 __all__ = [
     "AdapterMethod",
+    "BaseModel",
     "FullFineTuning",
     "Lora",
+    "Origin",
+    "StoredAdapter",
     "adapted_model",
     "borrowed_weights",
+    "check_trainable_weights",
+    "is_adapter",
     "load_trainable_weights",
+    "merge_adapter",
     "save_adapter",
     "set_adapter_dropout",
     "trainable_weights",

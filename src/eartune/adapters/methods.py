@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, cast
 
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
 
 from eartune.adapters.fused_lora import fuse_lora_layers
+from eartune.adapters.loading import StoredAdapter
 from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
 
@@ -23,7 +25,10 @@ class AdapterMethod(Protocol):
 
 @dataclass(frozen=True)
 class Lora:
-    """`targets` is `all`, `encoder`, `decoder`, or a list of layer names such as `q_proj`."""
+    """`targets` is `all`, `encoder`, `decoder`, or a list of layer names such as `q_proj`.
+
+    `start_from` is an earlier adapter's folder, made with the same settings.
+    """
 
     rank: int = 16
     alpha: float | None = None  # twice the rank
@@ -31,6 +36,7 @@ class Lora:
     targets: str | Sequence[str] = "all"
     use_dora: bool = False
     use_rslora: bool = False
+    start_from: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.rank, int) or self.rank < 1:
@@ -48,10 +54,16 @@ class Lora:
             "use_dora": self.use_dora,
             "use_rslora": self.use_rslora,
         }
+        earlier = StoredAdapter(Path(self.start_from).expanduser()) if self.start_from else None
+        if earlier:
+            earlier.check_base(recognizer)
+            _check_same_settings(earlier, options)
         if recognizer.new_modules:
             options["modules_to_save"] = list(recognizer.new_modules)
         config = LoraConfig(**options)
         model = get_peft_model(recognizer.model, config, revision=recognizer.revision)
+        if earlier:
+            earlier.load_into(cast(PeftModel, model), recognizer.name)
         fuse_lora_layers(model)
         return model
 
@@ -67,7 +79,24 @@ class Lora:
                 f"adapter.targets={self.targets} is not one of {', '.join(TARGET_SCOPES)}, nor a "
                 f"list drawn from [{','.join(recognizer.projections)}]."
             )
-        return rf"{scope}\.({'|'.join(map(re.escape, names))})"
+        pattern = rf"{scope}\.({'|'.join(map(re.escape, names))})"
+        if not any(re.fullmatch(pattern, name) for name, _ in recognizer.model.named_modules()):
+            raise EartuneError(
+                f"{recognizer.name} has no layer for adapter.targets={self.targets}. Set it to all."
+            )
+        return pattern
+
+
+def _check_same_settings(earlier: StoredAdapter, options: dict[str, Any]) -> None:
+    keys = {"r": "rank", "lora_alpha": "alpha", "use_dora": "use_dora", "use_rslora": "use_rslora"}
+    for option, key in {**keys, "target_modules": "targets"}.items():
+        stored = getattr(earlier.config, option)
+        # Another tool's list of targets is checked by the weights that it brings.
+        if stored != options[option] and not isinstance(stored, set):
+            raise EartuneError(
+                f"adapter.start_from={earlier.folder} was made with adapter.{key} of {stored}, "
+                f"and this run has {options[option]}. Set it as it was."
+            )
 
 
 @dataclass(frozen=True)

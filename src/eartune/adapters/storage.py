@@ -50,22 +50,27 @@ def trainable_weights(module: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def load_trainable_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Unlike a non-strict `load_state_dict`, this notices a trainable weight that is missing."""
-    trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
+def check_trainable_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """A non-strict `load_state_dict` would not notice a trainable weight that is missing."""
     missing = [
         name
-        for name, parameter in trainable.items()
-        if name not in weights or weights[name].shape != parameter.shape
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad
+        and (name not in weights or weights[name].shape != parameter.shape)
     ]
     if missing:
         raise EartuneError(
             f"The checkpoint lacks {len(missing)} of the model's trainable weights, such as "
             f"{missing[0]}. Restore it from a copy, or train into a new folder."
         )
+
+
+def load_trainable_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    check_trainable_weights(module, weights)
     with torch.no_grad():
-        for name, parameter in trainable.items():
-            parameter.copy_(weights[name])
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                parameter.copy_(weights[name])
 
 
 @contextmanager

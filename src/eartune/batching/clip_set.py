@@ -21,6 +21,7 @@ class ClipSet:
     languages: Mapping[str | None, str]
     sentence_case: bool = False
     drop_tags: bool = False
+    stock_window: bool = False  # even in validation
 
     def __len__(self) -> int:
         return len(self.utterances)

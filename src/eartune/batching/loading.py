@@ -40,6 +40,7 @@ class AudioBatch:
     plan: BatchPlan
     clips: Sequence[Clip]
     problems: Sequence[Problem]
+    stock_window: bool = False
 
     @property
     def audio_seconds(self) -> float:
@@ -64,7 +65,8 @@ class PlannedBatches(Dataset[AudioBatch]):
             clips = [new if timing.fits(new, self._limits) else old for new, old in timed]
         if plan.with_silence:
             clips.append(timing.silence_like(clips[-1], plan.style))
-        return AudioBatch(self._clip_sets[plan.corpus].name, plan, clips, problems)
+        clip_set = self._clip_sets[plan.corpus]
+        return AudioBatch(clip_set.name, plan, clips, problems, clip_set.stock_window)
 
     def _passages(self, plan: BatchPlan, problems: list[Problem]) -> list[Clip]:
         """As many clips as planned; but a segment of a recording brings those after it instead."""

@@ -1,10 +1,11 @@
-"""Plain Lightning callbacks. The ones exported here work in any LightningModule."""
+"""Plain Lightning callbacks. All but ForgettingGuard work in any LightningModule."""
 
 from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.adaptive_schedule import AdaptiveTrainScheduling
 from eartune.callbacks.annealing import AnnealedValue
 from eartune.callbacks.early_stopping import EarlyStoppingOnWER
 from eartune.callbacks.events import EventContext, TrainingEvents
+from eartune.callbacks.forgetting_guard import ForgettingGuard
 from eartune.callbacks.progress import TerminalProgress
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "AnnealedValue",
     "EarlyStoppingOnWER",
     "EventContext",
+    "ForgettingGuard",
     "TerminalProgress",
     "TrainingEvents",
 ]

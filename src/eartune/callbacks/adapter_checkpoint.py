@@ -8,10 +8,17 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from eartune.adapters import adapted_model, borrowed_weights, save_adapter, trainable_weights
+from eartune.adapters import (
+    BaseModel,
+    Origin,
+    adapted_model,
+    borrowed_weights,
+    save_adapter,
+    trainable_weights,
+)
+from eartune.callbacks.forgetting_guard import guards_of
 from eartune.callbacks.monitoring import check_count, is_training_validation, monitored_value
-from eartune.runs import FORMAT
-from eartune.runs.atomic import remove_folder, replacing_folder, write_json
+from eartune.runs.atomic import remove_folder, replacing_folder
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
 
@@ -96,6 +103,8 @@ class AdapterCheckpoint(LoopCallback):
         rate, step = monitored_value(trainer, self.monitor, self), trainer.global_step
         if not rate < (math.inf if self.threshold is None else self.threshold):  # NaN too
             return
+        if any(guard.refuses_as_best(trainer) for guard in guards_of(trainer)):
+            return
         if self.best is None or rate < self.best.rate:
             self.save(trainer, "best", step)
             self.best = Best(step, rate, trainable_weights(pl_module))
@@ -113,9 +122,13 @@ class AdapterCheckpoint(LoopCallback):
         module = trainer.lightning_module
         with replacing_folder(self._folder(trainer) / name) as draft:
             save_adapter(adapted_model(module, whole_model=self.whole_model), draft)
-            if self.whole_model and isinstance(module, SpeechModule):
-                module.recognizer.save_processor(draft)
-            write_json(draft / "eartune.json", {"format": FORMAT, "step": step})
+            origin = Origin(step)
+            if isinstance(module, SpeechModule):
+                if self.whole_model or module.recognizer.new_modules:
+                    module.recognizer.save_processor(draft)
+                languages = getattr(getattr(trainer, "datamodule", None), "languages", ())
+                origin = Origin(step, BaseModel.of(module.recognizer), languages)
+            origin.write(draft)
 
     def _save_periodic(self, trainer: Trainer) -> None:
         step = trainer.global_step

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class AdaptiveTrainScheduling(LoopCallback):
-    """Validates every max(round(exp(decay × batches) × min(max_interval, max_epochs)), 1) epochs."""
+    """Spaces validation out on a small corpus, and rescales each patience to match."""
 
     validates_last_step = True
 

@@ -23,6 +23,7 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
     """Stops after `patience` validations in a row that don't beat the best by over `min_delta`.
 
     Validations up to `warmup_steps` or `warmup_epochs` can set the best, but use no patience.
+    Nor, up to `max_blank_steps`, do those of a new CTC head that writes next to nothing yet.
     """
 
     def __init__(
@@ -32,10 +33,12 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
         monitor: str = "val/wer",
         warmup_steps: int = 0,
         warmup_epochs: int = 0,
+        max_blank_steps: int = 2_000,
     ) -> None:
         check_count(self, "patience", patience, minimum=1)
         check_count(self, "warmup_steps", warmup_steps, minimum=0)
         check_count(self, "warmup_epochs", warmup_epochs, minimum=0)
+        check_count(self, "max_blank_steps", max_blank_steps, minimum=0)
         if not isinstance(min_delta, int | float) or not min_delta >= 0:
             raise SettingError(
                 f"EarlyStoppingOnWER: min_delta={min_delta!r} must be a fraction, 0 or more "
@@ -45,6 +48,7 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
         self.min_delta = min_delta  # Lightning's would be negated
         self.warmup_steps = warmup_steps
         self.warmup_epochs = warmup_epochs
+        self.max_blank_steps = max_blank_steps
 
     @property
     def rule(self) -> StoppingRule:
@@ -72,8 +76,11 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
 
     def _observe(self, trainer: Trainer) -> None:
         rate = trainer.strategy.broadcast(monitored_value(trainer, self.monitor, self))
+        is_blank = bool(trainer.callback_metrics.get("val/blank", False))
         warming_up = (
-            trainer.global_step <= self.warmup_steps or trainer.current_epoch < self.warmup_epochs
+            trainer.global_step <= self.warmup_steps
+            or trainer.current_epoch < self.warmup_epochs
+            or (is_blank and trainer.global_step <= self.max_blank_steps)
         )
         rule = self.rule
         improved = rule.observe(rate, warming_up=warming_up)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from eartune.adapters import trainable_weights
 from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
+from eartune.callbacks.forgetting_guard import guards_of
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.corpora import Problem
 from eartune.runs import RunFolder, Summary
@@ -114,6 +115,7 @@ class RunRecorder(LoopCallback):
         if not best:
             self._keeper.save(trainer, name, step)
         summary.adapter = f"adapters/{name}"
+        summary.forgetting = next((guard.report(step) for guard in guards_of(trainer)), None)
         title = f"the {name} adapter (step {step})"
         summary.final, final = self._score(title, step, weights, keep_as="final")
         if self._scorer.module.recognizer.fits_window:

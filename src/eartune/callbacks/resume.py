@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
+from eartune.adapters import check_trainable_weights
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
@@ -35,7 +36,7 @@ class ResumeCheckpoint(loops.LoopCallback):
         self._stays_stopped = False
         self._saved_at = time.monotonic()
 
-    def prepare(self, trainer: Trainer) -> str | None:
+    def prepare(self, trainer: Trainer, module: LightningModule) -> str | None:
         """Check the folder's checkpoint, if it has one, and return its path for `fit`."""
         loops.leave_signals_alone(trainer)
         path = self.folder.checkpoint_path
@@ -43,6 +44,7 @@ class ResumeCheckpoint(loops.LoopCallback):
             return None
         checkpoint = read_checkpoint(path)
         self.settings.check_against(checkpoint, self.folder.path)
+        check_trainable_weights(module, checkpoint["state_dict"])
         self._stays_stopped = self.settings.keeps_stop_of(checkpoint)
         loops.resume_at(trainer, loops.Position(**checkpoint["position"]))
         return str(path)

@@ -117,6 +117,9 @@ def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
     normalizer = make_normalizer(spec, data.drop_tags)
 
     recognizer = build("model", config["model"])
+    if start_from := getattr(adapter, "start_from", None):
+        recognizer.load_vocabulary(Path(start_from).expanduser())
+        log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
     data.load(recognizer)
     _name_problems(data.problems)
     module = SpeechModule(
@@ -169,6 +172,7 @@ def _name_problems(problems: list[Problem]) -> None:
     if problems:
         unusable = sum(not problem.usable for problem in problems)
         log.warning(
-            f"Problems with clips: {unusable} unusable, {len(problems) - unusable} only suspicious; "
-            "all are in problems.jsonl. Training skips unusable clips; evaluation scores every clip."
+            f"Problems with clips: {unusable} unusable, {len(problems) - unusable} only "
+            "suspicious; all are in problems.jsonl. Training skips unusable clips; evaluation "
+            "scores every clip."
         )

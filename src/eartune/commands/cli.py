@@ -13,6 +13,9 @@ from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 COMMANDS = {
     "train": "fine-tune a model; takes Hydra overrides such as callbacks=wer_early_stop",
     "compare": "rank runs or a sweep's cells, in the terminal and as a web page",
+    "evaluate": "score a run, an adapter or any model on a corpus",
+    "transcribe": "turn recordings of any length into text or subtitles",
+    "export": "write merged weights for transformers or faster-whisper",
     "check": "read a corpus and report what is wrong with it",
     "score": "score a file of hypotheses against a file of references",
 }
@@ -33,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except EartuneError as error:
         print(f"error: {error}", file=sys.stderr)
         return USER_ERROR_EXIT_CODE
+    except KeyboardInterrupt:
+        return 130  # as a shell reports Ctrl-C
     except BrokenPipeError:
         # `| head` closed the pipe; without this Python complains again while exiting.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -90,7 +90,12 @@ def _arguments_to_continue(hydra_config: Any, run_path: Path) -> list[str]:
 
 
 def _next_commands(request: RunRequest) -> list[str]:
-    return [f"eartune compare {shlex.quote(short_path(request.folder.path))} --html report.html"]
+    run = shlex.quote(short_path(request.folder.path))
+    return [
+        f"eartune transcribe {run} AUDIO",
+        f"eartune export {run} exported",
+        f"eartune compare {run} --html report.html",
+    ]
 
 
 def _record_failure_to_start(request: RunRequest, error: Exception) -> None:

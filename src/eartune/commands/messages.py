@@ -1,4 +1,4 @@
-"""What a training command prints, and what it keeps libraries from printing."""
+"""What a command prints, and what it keeps libraries from printing."""
 
 import logging
 import sys
@@ -13,28 +13,39 @@ _log = logging.getLogger("eartune")
 
 
 class _ConsoleHandler(logging.Handler):
+    def __init__(self, on_stderr: bool) -> None:
+        super().__init__()
+        self._on_stderr = on_stderr
+
     def emit(self, record: logging.LogRecord) -> None:
         # The streams are looked up each time, since the live display redirects them.
         message = "\n".join(map(printable, record.getMessage().splitlines()))
         if record.levelno >= logging.WARNING:
             print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
         else:
-            print(message, flush=True)
+            print(message, file=sys.stderr if self._on_stderr else sys.stdout, flush=True)
 
 
-def show_messages(*, errors_only: bool = False) -> None:
-    _log.handlers = [_ConsoleHandler()]
+def show_messages(*, errors_only: bool = False, on_stderr: bool = False) -> None:
+    """`on_stderr` is for a command whose standard output is its result."""
+    _log.handlers = [_ConsoleHandler(on_stderr)]
     _log.setLevel(logging.ERROR if errors_only else logging.INFO)
     _log.propagate = False
 
 
-def quieten_libraries() -> None:
-    from lightning.pytorch.utilities.warnings import PossibleUserWarning
+def quieten_models() -> None:
     from transformers.utils import logging as transformers_logging
 
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub"):
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+
+
+def quieten_libraries() -> None:
+    from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+    quieten_models()
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"lightning\..*")

@@ -79,6 +79,7 @@ class RunParts:
                     "fingerprint": recognizer.fingerprint,
                 },
                 "corpora": trajectory.data.fingerprints(),
+                "data": trajectory.data.sizes(),
                 "languages": trajectory.languages(),
             }
         )

@@ -37,6 +37,9 @@ def print_report(summary: Summary, folder: Path, next_commands: list[str]) -> No
     if "unnormalized_wer" in summary.final:
         before, after = (s["unnormalized_wer"] for s in (summary.baseline, summary.final))
         lines.insert(1, ("raw WER", f"{before:.1%} to {after:.1%}, counting case and punctuation"))
+    if lost := summary.forgetting:
+        rates = f"{lost['rate'].upper()} {lost['baseline']:.1%} to {lost['final']:.1%}"
+        lines.insert(1, ("general", f"{rates} on the forgetting guard's corpus"))
     lines += [("warning", warning) for warning in summary.warnings]
     lines += [("" if index else "next", command) for index, command in enumerate(next_commands)]
     for label, text in lines:

@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from eartune.commands.arguments import normalizer_spec
 from eartune.corpora.terminal import printable
 from eartune.corpora.text_files import keyed_lines, read_lines
 from eartune.errors import EartuneError
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse_args(arguments)
     if given.utt2spk and not given.ids:
         parser.error("--utt2spk needs --ids")
-    normalizer = make_normalizer(_normalizer_spec(given.normalizer), given.drop_tags)
+    normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
     read_pair = _read_by_id if given.ids else _read_by_line
     references, hypotheses = read_pair(given.reference, given.hypothesis)
     if not references:
@@ -79,20 +79,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
-
-
-def _normalizer_spec(name: str) -> str | Callable[[str], str]:
-    if "." not in name and ":" not in name:
-        return name
-    sys.path.append("")  # an installed command doesn't look in the current folder by itself
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise EartuneError(f"Cannot import --normalizer {name}: {error}.") from None
-    function: Callable[[str], str] = found() if isinstance(found, type) else found
-    if not callable(function):
-        raise EartuneError(f"--normalizer {name} is not a function from text to text.")
-    return function
 
 
 def _read_by_line(reference: Path, hypothesis: Path) -> tuple[Texts, Texts]:

@@ -6,7 +6,13 @@ from contextlib import ExitStack, contextmanager
 
 from lightning.pytorch import Trainer
 
-from eartune.callbacks import TerminalProgress, TrainingEvents, adaptive_schedule, early_stopping
+from eartune.callbacks import (
+    ForgettingGuard,
+    TerminalProgress,
+    TrainingEvents,
+    adaptive_schedule,
+    early_stopping,
+)
 from eartune.callbacks.resume import ResumeCheckpoint
 from eartune.commands.assembly import build_trajectory
 from eartune.commands.fitting import fit
@@ -18,7 +24,7 @@ from eartune.sweeps.shared_cells import CellTrainer, SharedCells
 from eartune.training.interruption import SignalWatch
 
 # These act on the training itself, so it has one of each, whatever the number of cells.
-COMMON_CALLBACKS = (TerminalProgress, TrainingEvents)
+COMMON_CALLBACKS = (TerminalProgress, TrainingEvents, ForgettingGuard)
 
 
 def train_shared(
@@ -54,7 +60,7 @@ def train_shared(
         ]
         first = runs[0].resume
         resume = ResumeCheckpoint(group, first.settings, signals, first.every_minutes)
-        checkpoint_path = resume.prepare(trainer)
+        checkpoint_path = resume.prepare(trainer, trajectory.module)
         if trainer.is_global_zero:
             for run in runs:
                 run.write_origins()

@@ -25,7 +25,7 @@ def train_run(
         with logging_to_file(folder.path / "train.log") if writes else nullcontext():
             trajectory = build_trajectory(request.config, trainer)
             run = RunParts(request, trajectory, signals, started_at)
-            checkpoint_path = run.resume.prepare(trainer)
+            checkpoint_path = run.resume.prepare(trainer, trajectory.module)
             if finished := folder.finished_with(request.config):
                 return finished
             if writes:

@@ -1,4 +1,4 @@
-"""`eartune train`, which is also `python train.py`. Torch is imported only once the config is good."""
+"""`eartune train`, which is also `python train.py`. Torch is imported once the config is good."""
 
 import sys
 import time

@@ -1,7 +1,13 @@
 """Find a corpus's splits, read them in whatever layout they have, and check them."""
 
 from eartune.corpora.clips import load_clip
-from eartune.corpora.preparation import check_corpus, fingerprint, prepare_corpus, prepare_split
+from eartune.corpora.preparation import (
+    check_corpus,
+    fingerprint,
+    prepare_corpus,
+    prepare_evaluation,
+    prepare_split,
+)
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
 from eartune.corpora.terminal import printable
 
@@ -16,6 +22,7 @@ __all__ = [
     "fingerprint",
     "load_clip",
     "prepare_corpus",
+    "prepare_evaluation",
     "prepare_split",
     "printable",
 ]

@@ -1,6 +1,7 @@
 """From paths to checked splits: what a run calls before its first step."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -73,6 +74,18 @@ def prepare_split(
     manifests = _manifests_for("train" if for_training else "val", _as_path(path), options)
     draft = _checked(name, manifests, options, limits)
     return _accepted(draft, manifests, for_training, max_bad_share)
+
+
+def prepare_evaluation(
+    path: PathLike, split: str | None = None, options: ReadOptions = DEFAULT_OPTIONS
+) -> Split:
+    """The named split; else test, val or train, whichever comes first. No clip is dropped."""
+    found, _ = find_splits(_as_path(path), options)
+    name = split or next(name for name in ("test", "val", "train") if name in found)
+    if name not in found:
+        raise EartuneError(f"{path} has no {name} split. It has: {', '.join(found)}.")
+    draft = _checked(name, found[name], options, None)
+    return _accepted(draft, found[name], for_training=False, max_bad_share=math.nextafter(1, 0))
 
 
 def check_corpus(

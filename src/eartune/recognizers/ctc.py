@@ -40,7 +40,7 @@ MAX_SEGMENT_SECONDS = 7.0
 
 
 class CtcRecognizer:
-    """`vocabulary` is the `checkpoint`'s, a new one from the `corpus`, or `auto`: its own if any."""
+    """`vocabulary` is the `checkpoint`'s, one made from the `corpus`, or `auto`: its own if any."""
 
     limits = CTC_LIMITS
     passage_seconds = 20.0

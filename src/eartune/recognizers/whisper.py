@@ -187,7 +187,8 @@ class WhisperRecognizer:
         return decode_long_form(self.model, self.tokens, features, language, self.beams)
 
     def save_processor(self, folder: Path) -> None:
-        self._processor.save_pretrained(folder)
+        self._processor.tokenizer.save_pretrained(folder)
+        self._extractor.save_pretrained(folder)  # as a file of its own, which faster-whisper reads
 
     def _features(self, waveforms: Sequence[Waveform], window_samples: int) -> Tensor:
         return log_mel(waveforms, window_samples, self._extractor, self.model.device)

@@ -20,7 +20,6 @@ def curves(comparison: Comparison) -> Any:
     figure = _figure("optimiser step", f"validation {comparison.monitor.upper()}")
     stops = defaultdict(list)
     for index, row in enumerate(comparison.rows):
-        colour = qualitative.Dark24[index % len(qualitative.Dark24)]
         drawn = [run for run in row.runs if run.curve]
         for run in drawn:
             steps, rates = zip(*run.curve, strict=True)
@@ -31,7 +30,7 @@ def curves(comparison: Comparison) -> Any:
                 legendgroup=str(index),
                 showlegend=run is drawn[0],
                 mode="lines+markers",
-                line={"color": colour, "width": 1.5},
+                line={"color": _colour(index), "width": 1.5},
                 marker={"size": 5},
                 hoverlabel={"namelength": -1},
             )
@@ -48,6 +47,19 @@ def curves(comparison: Comparison) -> Any:
         marker={"symbol": "x", "size": 11, "color": "#222"},
     )
     return figure
+
+
+def forgetting(comparison: Comparison) -> Any | None:
+    figure = _figure("optimiser step", "rise over the base model")
+    for index, row in enumerate(comparison.rows):
+        for history in filter(None, (run.history("val/guard/forgetting") for run in row.runs)):
+            steps, rises = zip((0, 0.0), *history, strict=True)
+            name = _text(f"{row.rank or '-'}  {row.label}")
+            figure.add_scatter(x=steps, y=rises, name=name, line_color=_colour(index))
+    summaries = [run.summary for run in comparison.runs]
+    for limit in {s.forgetting["max_loss"] for s in summaries if s.forgetting}:
+        figure.add_hline(limit, line_dash="dot", line_color=GREY, annotation_text="limit")
+    return figure if figure.data else None
 
 
 def heat_map(comparison: Comparison) -> Any | None:
@@ -122,6 +134,10 @@ def _figure(x_title: str, y_title: str) -> Any:
             "yaxis": {"title": _text(y_title), "tickformat": ".1%"},
         }
     )
+
+
+def _colour(row_index: int) -> str:
+    return str(qualitative.Dark24[row_index % len(qualitative.Dark24)])
 
 
 def _text(users_text: str) -> str:

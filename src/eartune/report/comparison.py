@@ -64,6 +64,7 @@ class Row:
             "status": self.status,
             "validation": self.validation_rate,
             "final": self.final_rate,
+            "forgetting": self.mean(lambda s: s.forgetting and s.forgetting["delta"]),
             "validation_interval": self.mean(lambda s: s.schedule.get("validation_interval")),
             "patience": self.mean(lambda s: s.schedule.get("patience")),
             "best_step": self.mean(lambda s: s.best and s.best["step"]),

@@ -18,6 +18,7 @@ def render_page(comparison: Comparison) -> str:
     figures = {
         "curves": charts.curves(comparison),
         "heat_map": charts.heat_map(comparison),
+        "forgetting": charts.forgetting(comparison),
         "cost": charts.rate_against_cost(comparison),
     }
     # Errors are shown for the best-ranked run that has been scored.

@@ -36,7 +36,9 @@ class Run:
     @cached_property
     def curve(self) -> list[tuple[int, float]]:
         """The monitored rate at each validated step."""
-        key = f"val/{self.summary.monitor}"
+        return self.history(f"val/{self.summary.monitor}")
+
+    def history(self, key: str) -> list[tuple[int, float]]:
         lines = self.folder.read_metrics()
         return [(int(line["step"]), line[key]) for line in lines if line.get(key) is not None]
 

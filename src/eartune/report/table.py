@@ -27,6 +27,8 @@ def tabulate(comparison: Comparison) -> TextTable:
         notes.append(
             "The time of a cell that shared its training is what it would have cost alone."
         )
+    if any(run.summary.forgetting for run in comparison.runs):
+        notes.append("Forgetting is the rise in the error rate on general speech, in points.")
     notes += [
         f"{run.name} failed: {run.summary.reason}"
         for run in comparison.runs
@@ -63,6 +65,9 @@ def _cells(comparison: Comparison, row: Row) -> list[tuple[str, str]]:
     cells += [("epochs x patience", in_effect), (f"val {rate}", _percent(row.validation_rate))]
     if "val" not in splits:
         cells.append((f"test {rate}", _percent(row.final_rate)))
+    if any(run.summary.forgetting for run in comparison.runs):
+        lost = figures["forgetting"]
+        cells.append(("forgetting", "-" if lost is None else f"{100 * lost:+.1f}"))
     return [
         *cells,
         ("best step", _number(figures["best_step"])),

@@ -9,7 +9,7 @@ import torch
 
 from eartune.errors import EartuneError
 from eartune.runs.atomic import replacing_file
-from eartune.runs.summary import FORMAT, check_format
+from eartune.stored_format import FORMAT, check_format
 
 
 def write_checkpoint(path: Path, checkpoint: Mapping[str, Any]) -> None:

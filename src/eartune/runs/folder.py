@@ -13,10 +13,11 @@ from typing import Any
 import yaml
 
 from eartune.errors import EartuneError
-from eartune.runs.atomic import write_json, write_text
+from eartune.runs.atomic import write_json, write_lines, write_text
 from eartune.runs.settings import differing_keys, flatten, is_under
-from eartune.runs.summary import FORMAT, Summary, check_format
+from eartune.runs.summary import Summary
 from eartune.scoring import ScoredClip
+from eartune.stored_format import FORMAT, damaged, read_stored_json
 
 RESERVE_BYTES = 64 * 1024
 
@@ -53,7 +54,7 @@ class RunFolder:
     def read_summary(self) -> Summary | None:
         if not self.summary_path.exists():
             return None
-        stored = _read_json(self.summary_path)
+        stored = read_stored_json(self.summary_path)
         return Summary(**{f.name: stored[f.name] for f in fields(Summary) if f.name in stored})
 
     def write_summary(self, summary: Summary) -> None:
@@ -73,7 +74,7 @@ class RunFolder:
         return summary if all(is_under(key, ["logger"]) for key in changed) else None
 
     def read_provenance(self) -> dict[str, Any] | None:
-        return _read_json(self.provenance_path) if self.provenance_path.exists() else None
+        return read_stored_json(self.provenance_path) if self.provenance_path.exists() else None
 
     def write_provenance(self, provenance: Mapping[str, Any]) -> None:
         write_json(self.provenance_path, {"format": FORMAT, **provenance})
@@ -85,7 +86,7 @@ class RunFolder:
         try:
             return dict(yaml.safe_load(self.config_path.read_bytes()))
         except (yaml.YAMLError, TypeError, ValueError) as error:
-            raise _damaged(self.config_path, error) from error
+            raise damaged(self.config_path, error) from error
 
     def write_config(self, config: Mapping[str, Any], overrides: Iterable[str]) -> None:
         write_text(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -125,31 +126,17 @@ class RunFolder:
         return {line["id"]: (line["audio"], line["start"], line["duration"]) for line in lines}
 
     def write_predictions(self, name: str, lines: Iterable[Mapping[str, Any]]) -> None:
-        _write_lines(self.predictions_path(name), lines)
+        write_lines(self.predictions_path(name), lines)
 
     def read_problems(self) -> list[dict[str, Any]]:
         return _read_lines(self.problems_path) if self.problems_path.exists() else []
 
     def write_problems(self, problems: Iterable[Mapping[str, Any]]) -> None:
-        _write_lines(self.problems_path, problems)
+        write_lines(self.problems_path, problems)
 
 
 class FolderInUseError(EartuneError):
     """The folder is another process's, so not even this failure may be written into it."""
-
-
-def _damaged(path: Path, error: Exception) -> EartuneError:
-    cause = str(error).partition("\n")[0]
-    return EartuneError(f"{path} is damaged ({cause}). Restore it from a copy.")
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        stored: dict[str, Any] = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise _damaged(path, error) from error
-    check_format(stored, path)
-    return stored
 
 
 def _read_lines(path: Path) -> list[dict[str, Any]]:
@@ -158,8 +145,4 @@ def _read_lines(path: Path) -> list[dict[str, Any]]:
     try:
         return [json.loads(line) for line in lines]
     except ValueError as error:
-        raise _damaged(path, error) from error
-
-
-def _write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
-    write_text(path, "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
+        raise damaged(path, error) from error

@@ -1,12 +1,9 @@
 """`summary.json`: where a run stands."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
-from eartune.errors import EartuneError
-
-FORMAT = 1  # of the run folder and everything in it
+from eartune.stored_format import FORMAT
 
 Status = Literal["running", "completed", "early_stopped", "interrupted", "failed"]
 
@@ -28,6 +25,7 @@ class Summary:
     final: dict[str, Any] | None = None
     change: dict[str, Any] | None = None
     final_at_fitted_window: dict[str, Any] | None = None
+    forgetting: dict[str, Any] | None = None
     seconds: dict[str, float] = field(
         default_factory=lambda: {"total": 0.0, "train": 0.0, "validation": 0.0}
     )
@@ -42,16 +40,3 @@ class Summary:
     def best_rate(self) -> float | None:
         """The lowest monitored validation rate: what a sweep minimises."""
         return None if self.best is None else self.best.get(self.monitor)
-
-
-def check_format(stored: Any, path: Path) -> None:
-    version = stored.get("format") if isinstance(stored, dict) else None
-    if not isinstance(version, int):
-        raise EartuneError(
-            f"{path} has no format number, so eartune did not write it. Use another folder."
-        )
-    if version > FORMAT:
-        raise EartuneError(
-            f"{path} has format {version}, but this eartune reads up to format {FORMAT}. "
-            "Upgrade eartune."
-        )

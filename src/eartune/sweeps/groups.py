@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eartune.runs import FORMAT, RunFolder
 from eartune.runs.atomic import write_json
-from eartune.runs.summary import check_format
+from eartune.stored_format import check_format
 from eartune.sweeps.cells import Cell, digest
 from eartune.sweeps.sharing import trajectory_key, why_not_shared
 

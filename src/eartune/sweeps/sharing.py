@@ -9,6 +9,7 @@ from eartune.runs.settings import flatten
 EARLY_STOPPING = "eartune.callbacks.EarlyStoppingOnWER"
 ADAPTIVE_SCHEDULE = "eartune.callbacks.AdaptiveTrainScheduling"
 ADAPTER_CHECKPOINT = "eartune.callbacks.AdapterCheckpoint"
+FORGETTING_GUARD = "eartune.callbacks.ForgettingGuard"
 EVENTS = "eartune.callbacks.TrainingEvents"
 PROGRESS = "eartune.callbacks.TerminalProgress"
 ANNEALED_VALUE = "eartune.callbacks.AnnealedValue"
@@ -62,6 +63,8 @@ def _is_understood(node: Any) -> bool:
     target = node.get("_target_") if isinstance(node, Mapping) else None
     if target == ADAPTER_CHECKPOINT:
         return node.get("dirpath") is None
+    if target == FORGETTING_GUARD:
+        return node.get("action") != "stop"
     if target == EVENTS:
         entries = node.get("anneal") or []
         entries = entries.values() if isinstance(entries, Mapping) else entries

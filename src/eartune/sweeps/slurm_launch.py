@@ -48,7 +48,8 @@ def run_on_slurm(
     except RuntimeError as error:
         raise EartuneError(
             f"Slurm did not take the jobs: {str(error).strip()}\nRun this on a login node, and "
-            "check hydra.launcher.partition, .account and .gpus_per_node (trainer=cpu asks for none)."
+            "check hydra.launcher.partition, .account and .gpus_per_node (trainer=cpu asks for "
+            "none)."
         ) from error
     job_id = str(submitted[0].job_id).partition("_")[0]
     log.info(

@@ -10,7 +10,7 @@ from eartune.audio import SAMPLE_RATE_HZ, AudioError
 from eartune.batching.clip_set import ClipSet, is_all_capitals
 from eartune.corpora import Corpus, ModelLimits, ReadOptions, Split, load_clip, prepare_corpus
 from eartune.errors import EartuneError
-from eartune.recognizers import Recognizer
+from eartune.recognizers import Listener, Recognizer
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class CorpusSource:
         stated = {u.language for split in corpus.splits for u in split.utterances}
         languages = {
             language: recognizer.resolve_language(
-                self._forced_language or language or self._detect_language(first, recognizer)
+                self._forced_language or language or detect_language(self.name, first, recognizer)
             )
             for language in stated
         }
@@ -89,18 +89,19 @@ class CorpusSource:
         language: object = self.language
         return "no" if language is False else self.language  # how YAML reads Norwegian's code
 
-    def _detect_language(self, split: Split, recognizer: Recognizer[Any]) -> str:
-        spread = max(len(split.utterances) // LANGUAGE_DETECTION_CLIPS, 1)
-        max_samples = int(recognizer.limits.max_seconds * SAMPLE_RATE_HZ)
-        waveforms = []
-        for utterance in islice(split.utterances[::spread], LANGUAGE_DETECTION_CLIPS):
-            try:
-                waveforms.append(load_clip(utterance)[:max_samples])
-            except AudioError:
-                continue  # it is listed when training meets it
-        if not waveforms:
-            raise EartuneError(f"No clip of {self.name} could be read. Run `eartune check` on it.")
-        language = recognizer.detect_language(waveforms)
-        if language:
-            log.info(f"{self.name} states no language; detected {language}.")
-        return language or UNDETERMINED_LANGUAGE
+
+def detect_language(corpus_name: str, split: Split, recognizer: Listener[Any]) -> str:
+    spread = max(len(split.utterances) // LANGUAGE_DETECTION_CLIPS, 1)
+    max_samples = int(recognizer.limits.max_seconds * SAMPLE_RATE_HZ)
+    waveforms = []
+    for utterance in islice(split.utterances[::spread], LANGUAGE_DETECTION_CLIPS):
+        try:
+            waveforms.append(load_clip(utterance)[:max_samples])
+        except AudioError:
+            continue  # it is listed when training meets it
+    if not waveforms:
+        raise EartuneError(f"No clip of {corpus_name} could be read. Run `eartune check` on it.")
+    language = recognizer.detect_language(waveforms)
+    if language:
+        log.info(f"{corpus_name} states no language; detected {language}.")
+    return language or UNDETERMINED_LANGUAGE

@@ -73,6 +73,7 @@ class SpeechDataModule(LightningDataModule):
         self.seed = seed
         self.train_sets: list[ClipSet] = []
         self.val_sets: list[ClipSet] = []
+        self.guard_set: ClipSet | None = None  # ForgettingGuard's, validated last
         self.problems: list[Problem] = []
 
     def read(self, limits: ModelLimits) -> list[Corpus]:
@@ -99,6 +100,22 @@ class SpeechDataModule(LightningDataModule):
     @property
     def monitored_set(self) -> ClipSet:
         return next(s for s in self.val_sets if s.name == self.monitored_name)
+
+    @property
+    def languages(self) -> list[str]:
+        return sorted({code for clips in self.train_sets for code in clips.languages.values()})
+
+    def sizes(self) -> dict[str, dict[str, dict[str, float]]]:
+        return {
+            role: {
+                s.name: {
+                    "clips": len(s),
+                    "hours": round(float(s.durations_seconds.sum()) / 3600, 3),
+                }
+                for s in sets
+            }
+            for role, sets in (("train", self.train_sets), ("val", self.val_sets))
+        }
 
     def fingerprints(self) -> dict[str, list[str]]:
         by_role = {"train": self.train_sets, "val": self.val_sets, "test": [self.final_set]}
@@ -130,7 +147,9 @@ class SpeechDataModule(LightningDataModule):
         return batch_loader(dataset, mix, self.num_workers)
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:
-        return [self.evaluation_loader(clips) for clips in self.val_sets]
+        return [
+            self.evaluation_loader(clips) for clips in (*self.val_sets, self.guard_set) if clips
+        ]
 
     def evaluation_loader(self, clips: ClipSet) -> DataLoader[AudioBatch]:
         batches = evaluation_batches(

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.batching.loading import AudioBatch
-from eartune.recognizers import Recognizer
+from eartune.recognizers import Listener, Recognizer
 from eartune.scoring import (
     Normalizer,
     ScoredClip,
@@ -66,9 +66,14 @@ class Evaluation:
         return score
 
 
+def is_mostly_blank(clips: Sequence[ScoredClip]) -> bool:
+    """Under half as much was written as was said: how a CTC model starts, and how it collapses."""
+    return 2 * sum(len(c.hypothesis) for c in clips) < sum(len(c.reference) for c in clips)
+
+
 @torch.no_grad()
 def evaluate_batch(
-    recognizer: Recognizer[Any],
+    recognizer: Listener[Any],
     batch: AudioBatch,
     normalizer: Normalizer,
     *,
@@ -105,7 +110,7 @@ def evaluate_batch(
         )
     if with_loss and pieces:
         labels = [c.label if len(piece) == len(c.waveform) else None for c, piece in pieces]
-        loss = recognizer.loss(encoded, labels)
+        loss = cast(Recognizer[Any], recognizer).loss(encoded, labels)
         evaluation.add(Evaluation([], float(loss.total), loss.tokens, int(loss.correct_tokens)))
     return evaluation
 

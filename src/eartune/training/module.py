@@ -26,7 +26,12 @@ from eartune.corpora import Problem
 from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
 from eartune.scoring import Normalizer
-from eartune.training.evaluation import Evaluation, evaluate_batch, gather_from_ranks
+from eartune.training.evaluation import (
+    Evaluation,
+    evaluate_batch,
+    gather_from_ranks,
+    is_mostly_blank,
+)
 from eartune.training.schedulers import make_scheduler
 
 # A step's true token count is known only after its last micro-batch, on all ranks. Until then the
@@ -63,6 +68,8 @@ class SpeechModule(LightningModule):
         self.seed = seed
         self.last_validation = Evaluation()  # of the monitored set
         self.problems: dict[Problem, None] = {}  # unreadable clips, in the order they were met
+        # By validation set: a rate's name and the base model's value, to log the rise over it.
+        self.base_rates: dict[str, tuple[str, float]] = {}
         self._make_optimizer = optimizer
         self._make_scheduler = scheduler
         self._adapter_dropout: float = getattr(adapter, "dropout", 0.0)
@@ -144,7 +151,13 @@ class SpeechModule(LightningModule):
     def validation_step(self, batch: AudioBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.problems.update(dict.fromkeys(batch.problems))
         self._validations[batch.corpus_name].add(
-            evaluate_batch(self.recognizer, batch, self.normalizer, with_loss=True)
+            evaluate_batch(
+                self.recognizer,
+                batch,
+                self.normalizer,
+                stock_window=batch.stock_window,
+                with_loss=True,
+            )
         )
 
     def on_validation_epoch_end(self) -> None:
@@ -157,7 +170,13 @@ class SpeechModule(LightningModule):
             if name == monitored_set:
                 self.last_validation = evaluation
                 prefixes.append("val")
-            for metric, value in evaluation.metrics().items():
+            metrics = evaluation.metrics()
+            if self.recognizer.new_modules:
+                metrics["blank"] = is_mostly_blank(evaluation.predictions)
+            if name in self.base_rates:
+                rate, base_value = self.base_rates[name]
+                metrics["forgetting"] = metrics[rate] - base_value
+            for metric, value in metrics.items():
                 logged.update({f"{prefix}/{metric}": value for prefix in prefixes})
         self._log_exactly(logged, self.global_step)
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:

@@ -1,13 +1,14 @@
 """Scoring the base model and finished adapters on the test split."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from eartune.adapters import borrowed_weights
+from eartune.batching.loading import AudioBatch
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.evaluation import Evaluation, evaluate_batch
 from eartune.training.loops import call_hook
@@ -40,26 +41,32 @@ class FinalScorer:
         if (step, stock_window) not in self._passes:
             started = time.perf_counter()
             with borrowed_weights(self.module, weights) if weights else nullcontext():
-                evaluation = self._evaluate(title, stock_window)
+                loader = self.data.evaluation_loader(self.data.final_set)
+                evaluation = score_batches(self.module, loader, len(loader), title, stock_window)
             seconds = time.perf_counter() - started
             self._passes[step, stock_window] = ScoringPass(evaluation, seconds)
         return self._passes[step, stock_window]
 
-    def _evaluate(self, title: str, stock_window: bool) -> Evaluation:
-        module = self.module
-        loader = self.data.evaluation_loader(self.data.final_set)
-        evaluation = Evaluation()
-        module.eval()
-        call_hook(module.trainer, "on_scoring_progress", title, 0, len(loader))
-        for done, batch in enumerate(loader, start=1):
-            module.problems.update(dict.fromkeys(batch.problems))
-            with module.trainer.precision_plugin.test_step_context():
-                evaluation.add(
-                    evaluate_batch(
-                        module.recognizer, batch, module.normalizer, stock_window=stock_window
-                    )
+
+def score_batches(
+    module: SpeechModule,
+    batches: Iterable[AudioBatch],
+    count: int,
+    title: str,
+    stock_window: bool = True,
+) -> Evaluation:
+    evaluation = Evaluation()
+    module.eval()
+    call_hook(module.trainer, "on_scoring_progress", title, 0, count)
+    for done, batch in enumerate(batches, start=1):
+        module.problems.update(dict.fromkeys(batch.problems))
+        with module.trainer.precision_plugin.test_step_context():
+            evaluation.add(
+                evaluate_batch(
+                    module.recognizer, batch, module.normalizer, stock_window=stock_window
                 )
-            call_hook(module.trainer, "on_scoring_progress", title, done, len(loader))
-        module.train()
-        module.share_problems()
-        return evaluation.over_all_ranks()
+            )
+        call_hook(module.trainer, "on_scoring_progress", title, done, count)
+    module.train()
+    module.share_problems()
+    return evaluation.over_all_ranks()

@@ -8,6 +8,7 @@ from lightning.pytorch import Trainer
 from eartune.runs import Summary
 from eartune.runs.summary import Status
 from eartune.scoring import ScoredClip, paired_difference
+from eartune.training.evaluation import is_mostly_blank
 from eartune.training.loops import position
 
 WINDOW_DISAGREEMENT = 0.03  # in the monitored rate
@@ -34,6 +35,16 @@ def judge(summary: Summary, baseline: Sequence[ScoredClip], final: Sequence[Scor
     summary.warnings = []
     if summary.best is None:
         summary.warnings.append("No validation qualified as best, so the last adapter was scored.")
+    if is_mostly_blank(final):
+        summary.warnings.append(
+            "The model has collapsed to blanks: it writes under half of what is said. A new "
+            "vocabulary needs more steps; otherwise lower optimizer.lr."
+        )
+    if (lost := summary.forgetting) and lost["delta"] > lost["max_loss"]:
+        summary.warnings.append(
+            "The adapter has forgotten more than the guard allows. Mix general speech into "
+            "training (data.extra), or lower optimizer.lr."
+        )
     if change.delta > 0:
         summary.warnings.append(
             f"The adapter is worse than the base model, by {100 * change.delta:.1f} points of "

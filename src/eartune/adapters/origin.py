@@ -1,0 +1,47 @@
+"""`eartune.json`: what an adapter or an exported model was made from."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from eartune.recognizers import Recognizer
+from eartune.stored_format import FORMAT, damaged, read_stored_json
+
+ORIGIN_FILE = "eartune.json"
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str
+    revision: str | None = None
+    fingerprint: str | None = None  # of its weights
+
+    @classmethod
+    def of(cls, recognizer: Recognizer[Any]) -> "BaseModel":
+        return cls(recognizer.model.name_or_path, recognizer.revision, recognizer.fingerprint)
+
+
+@dataclass(frozen=True)
+class Origin:
+    step: int | None = None
+    base_model: BaseModel | None = None
+    languages: Sequence[str] = ()  # that it was trained on, in the model's own codes
+
+    @classmethod
+    def read(cls, folder: Path) -> "Origin":
+        """Empty for a folder that another tool wrote."""
+        path = folder / ORIGIN_FILE
+        if not path.exists():
+            return cls()
+        stored = read_stored_json(path)
+        try:
+            base = BaseModel(**stored["base_model"]) if stored["base_model"] else None
+            return cls(stored["step"], base, [str(code) for code in stored["languages"]])
+        except (KeyError, TypeError) as error:
+            raise damaged(path, error) from error
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
+        (folder / ORIGIN_FILE).write_text(text + "\n")

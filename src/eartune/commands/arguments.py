@@ -1,0 +1,68 @@
+"""Command-line options that several commands share."""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Callable
+
+from eartune.corpora import ReadOptions
+from eartune.corpora.fields import USUAL_COLUMNS
+from eartune.corpora.layouts import READERS
+from eartune.errors import EartuneError
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a run, an adapter, an exported folder or a hub name"
+    )
+    parser.add_argument("--base", help="where an adapter's base model is, if it has moved")
+
+
+def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--language", help="such as en; default: what the model was trained on")
+    parser.add_argument("--beams", type=int, default=1, metavar="N", help="default: 1, greedy")
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda, cuda:1, mps; default: the best"
+    )
+
+
+def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpus", metavar="CORPUS", help="a folder, or one manifest")
+    parser.add_argument("--layout", help=f"instead of detecting it: {', '.join(READERS)}")
+    parser.add_argument(
+        "--audio-root", metavar="FOLDER", help="where the audio is, if the manifest's paths are old"
+    )
+    parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="FIELD=NAME",
+        help=f"the column that holds a field ({', '.join(USUAL_COLUMNS)}); may be repeated",
+    )
+    parser.add_argument(
+        "--allow-commands",
+        action="store_true",
+        help="run the shell commands in a wav.scp; only for a corpus that you trust",
+    )
+
+
+def read_options(given: argparse.Namespace) -> ReadOptions:
+    for pair in given.column:
+        if "=" not in pair:
+            raise EartuneError(f"--column takes FIELD=NAME, such as text=sentence, not {pair!r}.")
+    columns = dict(pair.split("=", 1) for pair in given.column)
+    return ReadOptions(given.layout, given.audio_root, columns, given.allow_commands)
+
+
+def normalizer_spec(name: str) -> str | Callable[[str], str]:
+    if "." not in name and ":" not in name:
+        return name
+    sys.path.append("")  # an installed command doesn't look in the current folder by itself
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise EartuneError(f"Cannot import --normalizer {name}: {error}.") from None
+    function: Callable[[str], str] = found() if isinstance(found, type) else found
+    if not callable(function):
+        raise EartuneError(f"--normalizer {name} is not a function from text to text.")
+    return function

@@ -1,0 +1,102 @@
+"""Whisper in CTranslate2's format, which faster-whisper runs. Needs the `ct2` extra."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+from eartune.corpora import ModelLimits
+from eartune.errors import EartuneError
+from eartune.recognizers import Segment, Transcript, WhisperRecognizer
+from eartune.recognizers.protocol import FeatureAugmentation, Waveform
+
+Request = tuple[Waveform, str]  # a clip and its language
+
+
+def is_ct2_folder(folder: Path) -> bool:
+    return (folder / "model.bin").exists()
+
+
+def import_faster_whisper() -> Any:
+    try:
+        import faster_whisper
+    except ImportError:
+        raise EartuneError(
+            'The ct2 format needs its extra. In the checkout, run: pip install ".[ct2]"'
+        ) from None
+    return faster_whisper
+
+
+def write_ct2(
+    whisper: WhisperRecognizer, folder: Path, languages: Sequence[str], quantization: str | None
+) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".merged") as merged:
+        whisper.model.save_pretrained(merged)
+        whisper.save_processor(Path(merged))
+        TransformersConverter(merged).convert(str(folder), quantization=quantization, force=True)
+        for name in ("tokenizer.json", "preprocessor_config.json"):
+            shutil.copy(Path(merged, name), folder)
+    if whisper.tokens.languages and languages:
+        # faster-whisper detects among these, and a tuned model's guess among all is unreliable.
+        config = json.loads((folder / "config.json").read_bytes())
+        config["lang_ids"] = [whisper.tokens.languages[code] for code in languages]
+        (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
+class Ct2Listener:
+    limits = ModelLimits(30.0, sys.maxsize, len)
+    passage_seconds = 300.0
+
+    def __init__(self, folder: Path, beams: int, device: torch.device) -> None:
+        self.name, self.beams = str(folder), beams
+        try:
+            self._model = import_faster_whisper().WhisperModel(
+                str(folder), device.type, device.index or 0, cpu_threads=torch.get_num_threads()
+            )
+        except (RuntimeError, ValueError) as error:
+            raise EartuneError(f"faster-whisper can't load {folder} ({error}).") from error
+
+    def resolve_language(self, language: str) -> str:
+        name = language.strip().lower()
+        code = str(TO_LANGUAGE_CODE.get(name, name.replace("_", "-").split("-")[0]))
+        if code not in self._model.supported_languages:
+            choices = ", ".join(sorted(self._model.supported_languages))
+            raise EartuneError(f"{self.name} has no language {language!r}. It has: {choices}.")
+        return code
+
+    def detect_language(self, waveforms: Sequence[Waveform]) -> str:
+        if len(self._model.supported_languages) == 1:
+            return str(self._model.supported_languages[0])
+        guesses = [str(self._model.detect_language(waveform)[0]) for waveform in waveforms]
+        return max(guesses, key=guesses.count)
+
+    def encode(
+        self,
+        waveforms: Sequence[Waveform],
+        languages: Sequence[str],
+        *,
+        stock_window: bool = False,
+        augment: FeatureAugmentation | None = None,
+    ) -> list[Request]:
+        return list(zip(waveforms, languages, strict=True))
+
+    def transcribe(self, encoded: list[Request]) -> list[Transcript]:
+        """Without timestamps or sampling, as the other models are scored."""
+        plain = {"without_timestamps": True, "temperature": 0.0}
+        found = (self._segments(waveform, language, **plain) for waveform, language in encoded)
+        return [Transcript(" ".join(s.text for s in segments), runaway=False) for segments in found]
+
+    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        return self._segments(passage, language)
+
+    def _segments(self, waveform: Waveform, language: str, **options: Any) -> list[Segment]:
+        found, _ = self._model.transcribe(waveform, language, beam_size=self.beams, **options)
+        return [Segment(s.start, s.end, s.text.strip()) for s in found if s.text.strip()]

@@ -1,0 +1,122 @@
+"""From a run, an adapter, an exported folder or a hub name to a model that listens."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from eartune.adapters import Origin, StoredAdapter, is_adapter, merge_adapter
+from eartune.errors import EartuneError
+from eartune.inference.ct2 import Ct2Listener, is_ct2_folder
+from eartune.recognizers import CtcRecognizer, Listener, Recognizer, WhisperRecognizer
+from eartune.recognizers.pretrained import fetch_model
+from eartune.runs import RunFolder
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Where a model is, and what is known of it. Finding one loads no weights."""
+
+    name: str  # a folder or a hub name
+    origin: Origin
+    run: RunFolder | None  # the one that it lies in
+
+    @classmethod
+    def find(cls, model: str | os.PathLike[str]) -> "ModelSource":
+        folder = Path(model).expanduser()
+        if not folder.is_dir():
+            return cls(os.fspath(model), Origin(), None)
+        run = RunFolder(folder)
+        if summary := run.read_summary():
+            ended_with_last = summary.finished and summary.adapter == "adapters/last"
+            folder = run.adapters_path / ("last" if ended_with_last else "best")
+            if not folder.is_dir():
+                raise EartuneError(
+                    f"The run {model} has no best adapter yet (it is {summary.status}). Let it "
+                    "reach a validation, or name one of the folders in its adapters/."
+                )
+        elif cell := next(folder.glob("*/summary.json"), None):
+            raise EartuneError(
+                f"{model} holds several runs. Name one, such as {cell.parent}; "
+                "`eartune compare` ranks them."
+            )
+        run = RunFolder(folder.resolve().parent.parent)
+        return cls(str(folder), Origin.read(folder), run if run.summary_path.exists() else None)
+
+    @property
+    def language(self) -> str | None:
+        """The one that it was trained on, if there was only one."""
+        return self.origin.languages[0] if len(self.origin.languages) == 1 else None
+
+    def listen(
+        self, base: str | None = None, beams: int = 1, device: str = "auto"
+    ) -> Listener[Any]:
+        if beams < 1:
+            raise EartuneError(f"--beams {beams} must be 1 or more.")
+        place = _device(device)
+        if is_ct2_folder(Path(self.name)):
+            return Ct2Listener(Path(self.name), beams, place)
+        recognizer, adapted = self.load(base)
+        if adapted is not None:
+            merge_adapter(adapted)
+        if beams > 1 and isinstance(recognizer, CtcRecognizer):
+            raise EartuneError(f"{self.name} is a CTC model, which decodes greedily: drop --beams.")
+        recognizer.beams = beams
+        nn.Module.to(recognizer.model, place)
+        return recognizer
+
+    def load(self, base: str | None = None) -> tuple[Recognizer[Any], nn.Module | None]:
+        """The recogniser and, if it has an adapter, the module that holds it unmerged."""
+        adapted = None
+        if is_adapter(Path(self.name)):
+            adapter = StoredAdapter(Path(self.name))
+            recognizer = _load_base(adapter, base)
+            adapted = adapter.attach(recognizer)
+        elif base:
+            raise EartuneError(f"{self.name} is a whole model and no adapter: drop --base.")
+        else:
+            recognizer = _load_recognizer(self.name)
+        if isinstance(recognizer, CtcRecognizer) and not recognizer.has_vocabulary:
+            raise EartuneError(f"{self.name} has no vocabulary, so it can't write: train it first.")
+        recognizer.model.eval()
+        return recognizer, adapted
+
+
+def _load_base(adapter: StoredAdapter, base: str | None) -> Recognizer[Any]:
+    if base:
+        return _load_recognizer(base)
+    try:
+        return _load_recognizer(adapter.base_model.name, adapter.base_model.revision)
+    except EartuneError as error:
+        raise EartuneError(
+            f"The base model of {adapter.folder} is not at hand; --base says where it is. {error}"
+        ) from error
+
+
+def _load_recognizer(name: str, revision: str | None = None) -> Recognizer[Any]:
+    """Told by the model's own files, never by a run's config, whose `_target_` is code."""
+    path = fetch_model(name, revision).folder / "config.json"
+    try:
+        is_whisper = json.loads(path.read_bytes())["model_type"] == "whisper"
+    except (OSError, ValueError, KeyError, TypeError):
+        raise EartuneError(
+            f"{name} is no run, adapter or model: it has no summary.json, adapter_config.json or "
+            "readable config.json. Give one of those folders, or a hub name."
+        ) from None
+    if is_whisper:
+        return WhisperRecognizer(name, revision, window="full")
+    return CtcRecognizer(name, revision)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise EartuneError(f"--device {name} can't be used ({cause}). Try cpu.") from None

@@ -1,0 +1,80 @@
+"""Transcribing recordings of any length, a passage at a time."""
+
+import os
+from collections.abc import Callable, Iterator
+
+import torch
+
+from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio, probe_audio
+from eartune.inference.opening import ModelSource
+from eartune.recognizers import Segment
+from eartune.recognizers.protocol import Waveform
+from eartune.training.corpus_source import UNDETERMINED_LANGUAGE
+
+MIN_REMAINDER_SECONDS = 0.2  # holds no word, and a header's length may be off by as much
+
+Progress = Callable[[float, float], None]  # seconds done, and in all
+
+
+class Transcriber:
+    """`model` is a run folder, an adapter folder, an exported folder or a hub name.
+
+    `language` defaults to the one that the model was trained on; else it is detected per file.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        language: str | None = None,
+        beams: int = 1,
+        base: str | None = None,
+        device: str = "auto",
+    ) -> None:
+        source = ModelSource.find(model)
+        self._listener = source.listen(base, beams, device)
+        self.language = self._listener.resolve_language(language) if language else source.language
+
+    @torch.no_grad()
+    def text(self, audio: AudioSource, progress: Progress | None = None) -> str:
+        """A clip that fits the model's window is decoded as `eartune evaluate` does it."""
+        if _length_seconds(audio) > self._listener.limits.max_seconds:
+            return " ".join(segment.text for segment in self.segments(audio, progress))
+        clip = load_audio(audio, 0.0, self._listener.limits.max_seconds)
+        encoded = self._listener.encode([clip], [self._language_of(clip)])
+        return self._listener.transcribe(encoded)[0].text
+
+    def segments(self, audio: AudioSource, progress: Progress | None = None) -> Iterator[Segment]:
+        """In order and without overlap. Only one passage of audio is in memory at a time."""
+        total_seconds, passage_seconds = _length_seconds(audio), self._listener.passage_seconds
+        start, previous_end, language = 0.0, 0.0, None
+        while not start or total_seconds - start > MIN_REMAINDER_SECONDS:
+            if progress:
+                progress(start, total_seconds)
+            passage = load_audio(audio, start, passage_seconds)
+            language = language or self._language_of(passage)
+            found = self._listener.find_segments(passage, language)
+            done_seconds = passage_seconds
+            is_cut = total_seconds - start > passage_seconds + MIN_REMAINDER_SECONDS
+            if is_cut and found and passage_seconds / 2 < found[-1].start < passage_seconds:
+                done_seconds = found.pop().start  # it may end mid-word, so it is heard again
+            limit = min(start + done_seconds, total_seconds)
+            for segment in found:
+                begin = min(max(start + segment.start, previous_end), limit)
+                previous_end = min(max(start + segment.end, begin), limit)
+                yield Segment(round(begin, 3), round(previous_end, 3), segment.text)
+            start += done_seconds
+
+    def _language_of(self, passage: Waveform) -> str:
+        opening = passage[: int(self._listener.limits.max_seconds * SAMPLE_RATE_HZ)]
+        return self.language or self._listener.detect_language([opening]) or UNDETERMINED_LANGUAGE
+
+
+def _length_seconds(audio: AudioSource) -> float:
+    header = probe_audio(audio)
+    if header.truncated:
+        raise AudioError(
+            str(getattr(audio, "name", audio)),
+            "the file is truncated. Copy it again, or convert it to keep what is there",
+        )
+    return header.seconds

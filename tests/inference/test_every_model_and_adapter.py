@@ -1,0 +1,109 @@
+"""Each option trains and saves; then `evaluate` reloads it, and decodes what the run did."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from eartune.commands.train import CONFIG_FOLDER
+from eartune.recognizers.ctc import CTC_MODEL_TYPES
+from tests.support import tiny
+from tests.support.runs import PROJECT, adapter_bytes, train_into
+
+ADAPTERS = sorted(file.stem for file in (CONFIG_FOLDER / "adapter").glob("*.yaml"))
+MODELS = {
+    **{f.stem: ([f"model={f.stem}"], {}) for f in (CONFIG_FOLDER / "model").glob("whisper*.yaml")},
+    "whisper_large_v3": (["model=whisper_large_v3"], {"mel_bins": 128, "dtype": "float16"}),
+    "english_only": ([], {"multilingual": False}),
+    "wav2vec2": (["model=wav2vec2"], {}),
+    "new_vocabulary": (["model=wav2vec2", "model.vocabulary=corpus"], {}),
+    "no_head": (["model=wav2vec2"], {"vocabulary": False}),
+}
+
+
+@pytest.fixture
+def check_round_trip(tiny_corpus, eartune, tmp_path):
+    def check(model, *options):
+        common = [o for o in tiny.overrides(model, tiny_corpus) if not o.startswith("adapter.")]
+        run = train_into(tmp_path / "run", *common, "trainer.max_epochs=1", *options)
+        predictions = tmp_path / "predictions.jsonl"
+        eartune("evaluate", run.path, tiny_corpus, "--predictions", predictions)
+        assert predictions.read_text() == run.predictions_path("final").read_text()
+        assert run.read_predictions("final") != run.read_predictions("baseline")
+        return run
+
+    return check
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("model", sorted(MODELS))
+def test_every_model_with_every_adapter(model, adapter, check_round_trip, tmp_path):
+    options, shape = MODELS[model]
+    if model in ("new_vocabulary", "no_head"):  # too few steps to leave the blanks behind
+        options = [*options, "trainer.max_epochs=25", "trainer.check_val_every_n_epoch=25"]
+        options += ["callbacks=minimal", "objective.spec_augment=0", "optimizer.lr=0.01"]
+    write = tiny.write_ctc_model if "model=wav2vec2" in options else tiny.write_model
+    check_round_trip(write(tmp_path / "model", **shape), f"adapter={adapter}", *options)
+
+
+@pytest.mark.parametrize("model_type", CTC_MODEL_TYPES[1:])
+def test_every_ctc_relative(model_type, check_round_trip, tmp_path):
+    model = tiny.write_ctc_model(tmp_path / "model", model_type=model_type)
+    run = check_round_trip(model, "model=wav2vec2", "model.gradient_checkpointing=true")
+    weights = load_file(run.adapters_path / "best" / "adapter_model.safetensors")
+    assert all(weight.any() for weight in weights.values())  # no adapter is bypassed
+
+
+@pytest.mark.parametrize("targets", ["encoder", "decoder"])
+def test_one_side_only(targets, check_round_trip, tiny_model):
+    check_round_trip(tiny_model, f"adapter.targets={targets}")
+
+
+def test_a_ctc_model_has_no_decoder(refusal, tiny_ctc_model):
+    options = ["model=wav2vec2", f"model.name={tiny_ctc_model}", "adapter.targets=decoder"]
+    assert "no layer for adapter.targets=decoder" in refusal(*options)
+
+
+LOGITS_IN_A_FRESH_PROCESS = """
+import sys, torch
+from eartune.inference.opening import ModelSource
+from tests.support import tiny
+recognizer, _ = ModelSource.find(sys.argv[1]).load()
+torch.save(recognizer.encode([tiny.tones("a c")], ["en"])[0].detach(), sys.argv[2])
+"""
+
+
+def test_a_fresh_process_reproduces_the_logits_of_a_new_vocabulary(
+    train, tiny_ctc_model, tmp_path, monkeypatch
+):
+    corpus = tiny.write_corpus(tmp_path / "greek")
+    for manifest in corpus.glob("*.jsonl"):
+        greek = str.maketrans(tiny.WORDS, "αβγδεζ")
+        clips = tiny.read_manifest(manifest)
+        tiny.write_manifest(manifest, [c | {"text": c["text"].translate(greek)} for c in clips])
+    seen = []
+
+    def note_logits(module):
+        seen.append(module.eval().recognizer.encode([tiny.tones("a c")], ["en"])[0].detach())
+
+    monkeypatch.setattr("eartune.training.module.SpeechModule.on_train_end", note_logits)
+    options = ["model=wav2vec2", f"model.name={tiny_ctc_model}", "model.vocabulary=corpus"]
+    adapter = train(*options, f"data.root={corpus}").adapters_path / "checkpoint-8"
+    assert "ζ" in json.loads((adapter / "vocab.json").read_bytes())
+    script = [sys.executable, "-c", LOGITS_IN_A_FRESH_PROCESS]
+    subprocess.run([*script, adapter, tmp_path / "logits.pt"], check=True, cwd=PROJECT)
+    assert seen[0].any()
+    assert torch.equal(torch.load(tmp_path / "logits.pt"), seen[0])
+
+
+def test_a_run_starts_where_an_earlier_adapter_ended(train, refusal, trained_model):
+    earlier = train()
+    start = f"adapter.start_from={earlier.adapters_path / 'best'}"
+    later = train(start, "optimizer.lr=0", name="later")
+    assert later.read_predictions("baseline") == earlier.read_predictions("final")
+    assert adapter_bytes(later) == adapter_bytes(earlier)
+    assert "adapter.rank of 4, and this run has 2" in refusal(start, "adapter.rank=2", name="rank")
+    assert "does not fit" in refusal(start, f"model.name={trained_model}", name="base")
