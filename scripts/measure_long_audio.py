@@ -10,11 +10,13 @@ import json
 import re
 import tempfile
 from collections import defaultdict
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
+from rapidfuzz.distance import Levenshtein
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from eartune.audio import SAMPLE_RATE_HZ, Samples
@@ -56,6 +58,19 @@ def srt_times(srt: str) -> list[float]:
     return [3600 * int(h) + 60 * int(m) + int(s) + int(ms) / 1000 for h, m, s, ms in stamps]
 
 
+def cues_that_open_clips(clip_texts: list[str], cue_texts: list[str]) -> list[int]:
+    """For each clip but the first, the cue that holds its first word."""
+    normalize = make_normalizer()
+    said, heard = ([normalize(text).split() for text in texts] for texts in (clip_texts, cue_texts))
+    cue_of_word = [cue for cue, words in enumerate(heard) for _ in words]
+    position = {
+        index: min(edit.dest_start + index - edit.src_start, edit.dest_end, len(cue_of_word) - 1)
+        for edit in Levenshtein.opcodes([*chain(*said)], [*chain(*heard)])
+        for index in range(edit.src_start, edit.src_end)
+    }
+    return [cue_of_word[position[first]] for first in accumulate(map(len, said[:-1]))]
+
+
 def measure(model: str, corpus: str, speakers: list[str], folder: Path) -> dict[str, Any]:
     by_speaker = defaultdict(list)
     for clip in prepare_evaluation(corpus).utterances:
@@ -79,7 +94,9 @@ def measure(model: str, corpus: str, speakers: list[str], folder: Path) -> dict[
         times = srt_times(to_srt(segments))
         in_order &= times == sorted(times)
         joins = np.cumsum([len(waveform) for waveform in waveforms[:-1]]) / SAMPLE_RATE_HZ
-        join_errors += [min(abs(join - time) for time in times) for join in joins]
+        cues = cues_that_open_clips([clip.text for clip in clips], [s.text for s in segments])
+        for join, cue in zip(joins, cues, strict=True):
+            join_errors.append(min(abs(join - time) for time in times[2 * cue : 2 * cue + 2]))
 
     silence = np.zeros(SILENCE_SECONDS * SAMPLE_RATE_HZ, np.float32)
     return {

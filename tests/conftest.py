@@ -51,14 +51,13 @@ def tiny_overrides(tiny_model, tiny_corpus):
 @pytest.fixture(scope="session")
 def trained_model(tiny_overrides, tmp_path_factory):
     """The tiny model after full fine-tuning, so that its transcripts are words."""
+    folder = tmp_path_factory.mktemp("full")
     overrides = [override for override in tiny_overrides if not override.startswith("adapter.")]
-    options = ["adapter=full", "optimizer.lr=0.01", "trainer.max_epochs=40", "callbacks=minimal"]
-    options += [
-        "model.window=full",
-        "objective.spec_augment=0",
-        "trainer.check_val_every_n_epoch=40",
-    ]
-    run = train_into(tmp_path_factory.mktemp("full") / "run", *overrides, *options)
+    overrides += [f"data.root={tiny.write_corpus(folder / 'more', train=128, seed=5)}"]
+    overrides += ["adapter=full", "model.window=full", "objective.spec_augment=0"]
+    overrides += ["optimizer.lr=0.01", "data.batch_size=8", "callbacks=minimal"]
+    overrides += ["trainer.max_epochs=25", "trainer.check_val_every_n_epoch=25"]
+    run = train_into(folder / "run", *overrides)
     return run.adapters_path / "best"
 
 
@@ -71,7 +70,8 @@ def adapted_run(trained_model, tiny_overrides, tmp_path_factory):
         clips = tiny.read_manifest(manifest)
         tiny.write_manifest(manifest, [c | {"text": c["text"].replace("a", "b")} for c in clips])
     options = [f"model.name={trained_model}", f"data.root={corpus}", "trainer.max_epochs=6"]
-    return train_into(folder / "run", *tiny_overrides, *options, "callbacks=minimal")
+    options += ["model.window=full", "callbacks=minimal", "objective.spec_augment=0"]
+    return train_into(folder / "run", *tiny_overrides, *options)
 
 
 @pytest.fixture

@@ -15,6 +15,6 @@ hydra:
     sampler:
       seed: 0 # so that the same search into the same folder meets its finished trials again
     params:
-      optimizer.lr: tag(log, interval(1e-4, 2e-3))
+      optimizer.lr: tag(log, interval(5e-5, 1e-3))
       adapter.rank: choice(4, 8, 16, 32)
       objective.spec_augment: interval(0.0, 1.5)

@@ -48,6 +48,11 @@ def test_joined_clips_fill_the_window_and_no_more(load):
     ]
 
 
+def test_joined_clips_also_come_without_timestamps(load):
+    (clip,) = load([(0, 1, "a"), (4, 1.5, "c")], [0, 1], style=Style.JOINED_UNTIMED)
+    assert (clip.seconds, clip.label) == (2.5, "a c")
+
+
 def test_a_recordings_segments_keep_their_own_times(load):
     (clip,) = load([(0, 1, "a"), (1.5, 1, "b"), (8, 1, "e")], [0, 2], style=Style.JOINED)
     assert clip.label == (Segment(0, 1, "a"), Segment(1.5, 2.5, "b"))
@@ -61,7 +66,7 @@ def test_silence_has_an_empty_transcript(load, style, label):
 
 def test_shares_are_drawn_as_asked():
     styles, silences = zip(
-        *TimingShares(0.2, 0.1, 0.3).draw(np.random.default_rng(0), 5_000), strict=True
+        *TimingShares(0.2, 0.2, 0.3).draw(np.random.default_rng(0), 5_000), strict=True
     )
     shares = [styles.count(Style.TIMED), styles.count(Style.JOINED), sum(silences)]
     assert shares == pytest.approx([1_000, 500, 1_500], rel=0.1)

@@ -17,7 +17,8 @@ def guarded(trained_model, tiny_corpus, tmp_path_factory):
         clips = tiny.read_manifest(manifest)
         tiny.write_manifest(manifest, [c | {"text": c["text"].translate(swap)} for c in clips])
     return [
-        *(f"model.name={trained_model}", f"data.root={corpus}", "trainer.max_epochs=6"),
+        *(f"model.name={trained_model}", f"data.root={corpus}", "trainer.max_epochs=8"),
+        *("model.tail_seconds=2", "objective.spec_augment=0"),
         *("callbacks=[wer_early_stop,forgetting_guard]", f"{GUARD}.max_loss=0.3"),
         f"{GUARD}.root={tiny_corpus / 'train.jsonl'}",
     ]
@@ -34,7 +35,7 @@ def test_it_logs_the_rise_over_the_base_model_at_the_stock_window_and_changes_no
         assert f'"wer": {lost[key]},' in scored.splitlines()[1]
     assert validations(run, FORGETTING)[summary.best["step"]] == lost["delta"] > 0.3
     assert any("forgotten" in warning for warning in summary.warnings)
-    unguarded = train(*guarded[:3], "callbacks=wer_early_stop", name="unguarded")
+    unguarded = train(*guarded[:5], "callbacks=wer_early_stop", name="unguarded")
     assert outcome(run)["last weights"] == outcome(unguarded)["last weights"]
 
     shown = eartune("compare", run.path, "--html", tmp_path / "report.html").out
@@ -71,7 +72,7 @@ def test_it_resumes_exactly_and_can_be_added_to_a_run(train, guarded, monkeypatc
     whole = train(*guarded, name="whole")
     assert outcome(train(*guarded)) == outcome(whole)
 
-    train(*guarded[:2], "callbacks=minimal", name="late")
+    train(*guarded[:5], "callbacks=minimal", "trainer.max_epochs=1", name="late")
     late = train(*guarded, f"{GUARD}.action=warn", name="late").read_summary()
     assert late.forgetting["baseline"] == whole.read_summary().forgetting["baseline"]
 

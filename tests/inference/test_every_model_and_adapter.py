@@ -8,10 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from eartune.audio import load_audio
 from eartune.commands.train import CONFIG_FOLDER
+from eartune.inference.opening import ModelSource
 from eartune.recognizers.ctc import CTC_MODEL_TYPES
 from tests.support import tiny
-from tests.support.runs import PROJECT, adapter_bytes, train_into
+from tests.support.runs import PROJECT, adapter_bytes, train_into, validations
 
 ADAPTERS = sorted(file.stem for file in (CONFIG_FOLDER / "adapter").glob("*.yaml"))
 MODELS = {
@@ -32,7 +34,16 @@ def check_round_trip(tiny_corpus, eartune, tmp_path):
         predictions = tmp_path / "predictions.jsonl"
         eartune("evaluate", run.path, tiny_corpus, "--predictions", predictions)
         assert predictions.read_text() == run.predictions_path("final").read_text()
-        assert run.read_predictions("final") != run.read_predictions("baseline")
+
+        # A random model's words say little, so the loss shows that training's weights came back.
+        recognizer = ModelSource.find(run.path).listen()
+        recognizer.fits_window = True
+        clips = tiny.read_manifest(tiny_corpus / "val.jsonl")
+        audio = [load_audio(tiny_corpus / clip["audio_filepath"]) for clip in clips]
+        loss = recognizer.loss(recognizer.encode(audio, ["en"] * 7), [c["text"] for c in clips])
+        assert loss.total.item() / loss.tokens == pytest.approx(
+            validations(run, "val/loss")[4], 1e-5
+        )
         return run
 
     return check
@@ -42,9 +53,6 @@ def check_round_trip(tiny_corpus, eartune, tmp_path):
 @pytest.mark.parametrize("model", sorted(MODELS))
 def test_every_model_with_every_adapter(model, adapter, check_round_trip, tmp_path):
     options, shape = MODELS[model]
-    if model in ("new_vocabulary", "no_head"):  # too few steps to leave the blanks behind
-        options = [*options, "trainer.max_epochs=25", "trainer.check_val_every_n_epoch=25"]
-        options += ["callbacks=minimal", "objective.spec_augment=0", "optimizer.lr=0.01"]
     write = tiny.write_ctc_model if "model=wav2vec2" in options else tiny.write_model
     check_round_trip(write(tmp_path / "model", **shape), f"adapter={adapter}", *options)
 

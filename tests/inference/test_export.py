@@ -26,8 +26,10 @@ def test_the_export_hears_what_the_run_did_in_a_stock_pipeline(eartune, adapted_
     assert str(adapted_run.path.parent) not in card
 
 
-def test_the_card_gives_no_rate_that_was_measured_on_other_weights(eartune, train, tmp_path):
-    run = train("model.window=full")
+def test_the_card_gives_no_rate_that_was_measured_on_other_weights(
+    eartune, train, trained_model, tmp_path
+):
+    run = train("model.window=full", f"model.name={trained_model}")
     other = 12 - run.read_summary().best["step"]
     eartune("export", run.adapters_path / f"checkpoint-{other}", tmp_path / "out")
     assert "have not been scored" in (tmp_path / "out" / "README.md").read_text()

@@ -55,7 +55,7 @@ def test_times_are_in_order_and_inside_the_recording(eartune, model, request, tm
     result = json.loads(eartune(*arguments).out)
     times = [segment[edge] for segment in result["segments"] for edge in ("start", "end")]
     assert times == sorted(times)
-    assert 30 < times[-1] <= 36
+    assert 27 < times[-1] <= 36
     assert json.loads(eartune(*arguments).out) == result
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -66,6 +67,13 @@ def outcome(run):
 def read_wandb(run, what="summary", *options):
     leet = [sys.executable, "-m", "wandb", "leet", what, str(run.path / "wandb" / "latest-run")]
     return json.loads(subprocess.run([*leet, *options], capture_output=True, check=True).stdout)
+
+
+def wandb_group(run):
+    leet = [sys.executable, "-m", "wandb", "leet", "inspect", "--json"]
+    lines = subprocess.check_output([*leet, str(run.path / "wandb" / "latest-run")], text=True)
+    (group,) = set(re.findall(r'"run_?[gG]roup": ?"([^"]*)"', lines))
+    return group
 
 
 def wandb_curve(run):

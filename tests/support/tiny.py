@@ -53,6 +53,7 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
     )
     model = transformers.WhisperForConditionalGeneration(config)
     _fill(model, seed)
+    model.proj_out.weight.data[-len(TIMESTAMPS) :] *= 0.1  # or it would write little else
     languages = {
         "lang_to_id": {token: ids[token] for token in ("<|en|>", "<|de|>")},
         "task_to_id": {task: ids[f"<|{task}|>"] for task in ("translate", "transcribe")},

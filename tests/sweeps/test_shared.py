@@ -18,6 +18,7 @@ from tests.support.runs import (
     sweep_into,
     validations,
     wandb_curve,
+    wandb_group,
 )
 
 PATIENCE = "callbacks.early_stopping.patience"
@@ -105,7 +106,7 @@ def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_pa
     cells = sweep_into(tmp_path / "my-sweep", *tiny_overrides, *options)
     stored = {name: read_wandb(run) for name, run in cells.items()}
     assert len({run["run_id"] for run in stored.values()}) == 3
-    assert {run["group"] for run in stored.values()} == {"my-sweep"}
+    assert {wandb_group(run) for run in cells.values()} == {"my-sweep"}
     for name, run in stored.items():
         summary = cells[name].read_summary()
         swept = run["config"]["callbacks"]["early_stopping"]["patience"]

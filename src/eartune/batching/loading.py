@@ -56,15 +56,17 @@ class PlannedBatches(Dataset[AudioBatch]):
 
     def __getitem__(self, plan: BatchPlan) -> AudioBatch:
         problems: list[Problem] = []
-        if plan.style is Style.JOINED:
+        if plan.style in (Style.JOINED, Style.JOINED_UNTIMED):
             clips = timing.join_clips(self._passages(plan, problems), self._limits)
         else:
             clips = [self._load(plan, index, problems) for index in plan.clips]
         if plan.style is Style.TIMED:
             timed = zip(map(timing.with_timestamps, clips), clips, strict=True)
             clips = [new if timing.fits(new, self._limits) else old for new, old in timed]
+        if plan.style is Style.JOINED_UNTIMED:
+            clips = [timing.without_timestamps(clip) for clip in clips]
         if plan.with_silence:
-            clips.append(timing.silence_like(clips[-1], plan.style))
+            clips.append(timing.silence_like(clips[-1]))
         clip_set = self._clip_sets[plan.corpus]
         return AudioBatch(clip_set.name, plan, clips, problems, clip_set.stock_window)
 

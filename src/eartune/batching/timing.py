@@ -25,6 +25,7 @@ class Style(Enum):
     PLAIN = "plain"
     TIMED = "timed"  # each clip between timestamps
     JOINED = "joined"  # clips end to end, each between timestamps
+    JOINED_UNTIMED = "joined, untimed"  # or decoding without timestamps stops after a sentence
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class TimingShares:
     def draw(self, random: np.random.Generator, batches: int) -> list[tuple[Style, bool]]:
         """Each batch's style, and whether it gains silence."""
         plain = max(1 - self.timed - self.joined, 0)
-        styles = random.choice(len(Style), batches, p=[plain, self.timed, self.joined])
+        shares = [plain, self.timed, self.joined / 2, self.joined / 2]
+        styles = random.choice(len(Style), batches, p=shares)
         silences = random.random(batches) < self.silence
         return [(list(Style)[i], bool(s)) for i, s in zip(styles, silences, strict=True)]
 
@@ -71,6 +73,12 @@ def with_timestamps(clip: Clip) -> Clip:
     return replace(clip, label=(Segment(0.0, clip.seconds, clip.label),) if clip.label else ())
 
 
+def without_timestamps(clip: Clip) -> Clip:
+    if isinstance(clip.label, str):
+        return clip
+    return replace(clip, label=" ".join(segment.text for segment in clip.label))
+
+
 def append(first: Clip, second: Clip, gap_seconds: float) -> Clip:
     """Both have timestamps."""
     assert not isinstance(first.label, str)
@@ -88,8 +96,8 @@ def fits(clip: Clip, limits: ModelLimits) -> bool:
     return clip.seconds <= limits.max_seconds and tokens <= limits.max_tokens
 
 
-def silence_like(clip: Clip, style: Style) -> Clip:
-    label = "" if style is Style.PLAIN else ()
+def silence_like(clip: Clip) -> Clip:
+    label = "" if isinstance(clip.label, str) else ()
     return replace(clip, waveform=np.zeros_like(clip.waveform), label=label)
 
 

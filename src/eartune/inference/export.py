@@ -119,7 +119,6 @@ def _hear_with_pipeline(
             "num_beams": 1,
             "max_new_tokens": recognizer.limits.max_tokens
             - len(recognizer.tokens.prompt(language)),
-            "force_unique_generate_call": True,
             **({"language": language} if asks else {}),
         }
     inputs = ({"raw": clip, "sampling_rate": SAMPLE_RATE_HZ} for clip in clips)

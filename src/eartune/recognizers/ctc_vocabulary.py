@@ -62,7 +62,7 @@ class CtcVocabulary:
         if not missing:
             return
         share = missing.total() / counts.total()
-        examples = " ".join(character for character, _ in missing.most_common(10))
+        examples = " ".join(character.lower() for character, _ in missing.most_common(10))
         finding = f"{model_name} can't spell {share:.1%} of the corpus's characters ({examples})."
         advice = "model.vocabulary=corpus makes a vocabulary that has them."
         if share > MAX_UNSPELLABLE_SHARE:

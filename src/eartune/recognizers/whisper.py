@@ -30,6 +30,7 @@ from eartune.recognizers.whisper_decoding import (
     decode_with_beams,
 )
 from eartune.recognizers.whisper_encoder import log_mel, run_encoder
+from eartune.recognizers.whisper_pauses import Pause, attention_to_audio, cut_at_pauses, find_pauses
 from eartune.recognizers.whisper_tokens import WhisperTokens
 from eartune.recognizers.window import FittedWindow
 
@@ -182,13 +183,45 @@ class WhisperRecognizer:
             by_row.update(zip(group.rows, transcripts, strict=True))
         return [by_row[row] for row in sorted(by_row)]
 
+    @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         features = self._features([passage], max(len(passage), self.window.max_samples))
-        return decode_long_form(self.model, self.tokens, features, language, self.beams)
+        windows: list[list[Segment]] = []
+        for segment in decode_long_form(self.model, self.tokens, features, language, self.beams):
+            if windows and self._fit_one_window([*windows[-1], segment]):
+                windows[-1].append(segment)
+            else:
+                windows.append([segment])
+        pauses = find_pauses(passage)
+        return [part for w in windows for part in self._cut(w, passage, language, pauses)]
 
     def save_processor(self, folder: Path) -> None:
         self._processor.tokenizer.save_pretrained(folder)
         self._extractor.save_pretrained(folder)  # as a file of its own, which faster-whisper reads
+
+    def _fit_one_window(self, segments: Sequence[Segment]) -> bool:
+        tokens = self.tokens.count(" ".join(segment.text for segment in segments))
+        seconds = segments[-1].end - segments[0].start
+        return seconds <= self.limits.max_seconds and tokens <= self.limits.max_tokens
+
+    def _cut(
+        self, segments: list[Segment], passage: Waveform, language: str, pauses: list[Pause]
+    ) -> list[Segment]:
+        has_pause = any(s.start < a and b < s.end for s in segments for a, b in pauses)
+        if not (has_pause and self._fit_one_window(segments)):
+            return segments
+        start, end = segments[0].start, segments[-1].end
+        audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
+        (heard,) = self.encode([audio[: self.window.max_samples]], [language], stock_window=True)
+        spoken = [self.tokens.spoken(segment.text) for segment in segments]
+        attention = attention_to_audio(
+            self.model, heard.prompts[0], [i for ids in spoken for i in ids], heard.encoder_states
+        )
+        return [
+            part
+            for segment, rows in zip(segments, attention.split([*map(len, spoken)]), strict=True)
+            for part in cut_at_pauses(segment, self.tokens, rows, start, pauses)
+        ]
 
     def _features(self, waveforms: Sequence[Waveform], window_samples: int) -> Tensor:
         return log_mel(waveforms, window_samples, self._extractor, self.model.device)

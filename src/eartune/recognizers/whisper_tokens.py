@@ -66,9 +66,9 @@ class WhisperTokens:
     def targets(self, label: Label) -> list[int]:
         """What follows the prompt: the text, with Whisper's leading space, and one end token."""
         if isinstance(label, str):
-            return [*self._spoken(label), self.end]
+            return [*self.spoken(label), self.end]
         segments = (
-            [self._timestamp(part.start), *self._spoken(part.text), self._timestamp(part.end)]
+            [self._timestamp(part.start), *self.spoken(part.text), self._timestamp(part.end)]
             for part in label
         )
         return [*(token_id for segment in segments for token_id in segment), self.end]
@@ -81,12 +81,16 @@ class WhisperTokens:
         spoken = [token_id for token_id in token_ids if token_id < self.end]
         return str(self.tokenizer.backend_tokenizer.decode(spoken)).strip()
 
-    def _spoken(self, text: str) -> list[int]:
+    def spoken(self, text: str) -> list[int]:
         words = f" {text.strip()}" if text.strip() else ""
         token_ids = self.tokenizer.encode(
             words, add_special_tokens=False, split_special_tokens=True
         )
         return [token_id for token_id in token_ids if token_id < self.end]  # `<|1.00|>` is no word
+
+    def word_starts(self, token_ids: Sequence[int]) -> list[int]:
+        decode = self.tokenizer.backend_tokenizer.decode
+        return [i for i, token_id in enumerate(token_ids) if decode([token_id]).startswith(" ")]
 
     def _timestamp(self, seconds: float) -> int:
         return self._no_timestamps + 1 + round(seconds / SECONDS_PER_TIMESTAMP)

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+
+from eartune.recognizers import Segment, WhisperRecognizer
+from eartune.recognizers.whisper_pauses import attention_to_audio, cut_at_pauses, find_pauses
+from tests.support import tiny
+
+
+def test_a_pause_is_a_long_enough_quiet_stretch():
+    word, short, longer = tiny.tones("a b"), np.zeros(3_200, "f"), np.zeros(9_600, "f")
+    audio = np.concatenate([word, short, word, longer, word])
+    audio += 0.003 * np.random.default_rng(0).standard_normal(len(audio), "f")
+    assert find_pauses(audio) == [pytest.approx((1.5, 1.9))]
+    assert find_pauses(np.zeros(32_000, "f")) == []
+
+
+def test_attention_is_the_stock_models(tiny_model):
+    whisper = WhisperRecognizer(str(tiny_model))
+    whisper.model.set_attn_implementation("eager")
+    (heard,) = whisper.encode([tiny.tones("a b")], ["en"])
+    prompt, token_ids = heard.prompts[0], whisper.tokens.spoken("a b c")
+    stock = whisper.model(
+        encoder_outputs=(heard.encoder_states,),
+        decoder_input_ids=torch.tensor([prompt + token_ids[:-1]]),
+        output_attentions=True,
+    ).cross_attentions[0][0]
+    ours = attention_to_audio(whisper.model, prompt, token_ids, heard.encoder_states)
+    torch.testing.assert_close(ours, stock.mean(dim=0)[-3:])
+
+
+def test_a_segment_is_cut_between_words_where_attention_crosses_the_pause(tiny_model):
+    tokens = WhisperRecognizer(str(tiny_model)).tokens
+    attention = torch.eye(150)[[10, 30, 90, 100, 120]]
+    attention[2] /= 2  # the comma lags past the pause, but stays with its word
+    parts = cut_at_pauses(
+        Segment(10, 13, "a b, c d"), tokens, attention, 10, [(11, 11.5), (20, 21)]
+    )
+    assert parts == [Segment(10, 11, "a b,"), Segment(11.5, 13, "c d")]
