@@ -5,7 +5,7 @@ devices: 1
 num_nodes: 1
 strategy: auto
 precision: auto # bf16-mixed or 16-mixed on a GPU, 32-true elsewhere
-max_epochs: 20 # -1: no limit
+max_epochs: 30 # -1: no limit
 max_steps: -1
 max_time: null # DD:HH:MM:SS
 accumulate_grad_batches: 1

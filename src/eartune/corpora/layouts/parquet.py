@@ -114,7 +114,7 @@ def _opened(path: str) -> Iterator[Any]:
         import pyarrow.parquet
     except ImportError:
         raise EartuneError(
-            f"{path} is Parquet, which needs an extra: pip install 'eartune[parquet]'"
+            f'{path} is Parquet, which needs an extra. In the checkout: pip install ".[parquet]"'
         ) from None
     try:
         # An open file, because pyarrow would take some names for the addresses of servers.
