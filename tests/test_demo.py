@@ -2,8 +2,11 @@
 
 import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jiwer
 import pytest
@@ -11,6 +14,7 @@ import pytest
 from eartune.corpora import prepare_corpus
 from eartune.demo import DEMO_CORPUS
 from eartune.scoring import make_normalizer
+from tests.support import tiny
 from tests.support.runs import PROJECT, cells_of
 
 NUMBER = r"\b(\d+|zero|one|two|three|four|five|six|seven|eight|niner?)\b"
@@ -63,3 +67,37 @@ def test_stock_tools_reproduce_the_demos_wer_from_a_small_adapter(demo):
     result = json.loads(subprocess.check_output([sys.executable, script, demo.path]))
     assert result["stock_wer"] == pytest.approx(result["final_wer"])
     assert result["adapter_share_of_base"] < 0.1
+
+
+@pytest.mark.slow
+def test_a_quantised_ct2_export_scores_like_the_demo_and_transcribes(demo, eartune, tmp_path):
+    eartune("export", demo.path, tmp_path / "ct2", "--format", "ct2", "--quantization", "int8")
+    score = json.loads(eartune("evaluate", tmp_path / "ct2", DEMO_CORPUS, "--json").out)
+    assert score["wer"] < demo.read_summary().final["wer"] + 0.05
+    audio, _, _ = next(iter(demo.read_audio_places("final").values()))
+    assert " --> " in eartune("transcribe", tmp_path / "ct2", audio, "--format", "srt").out
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_run(tmp_path):
+    """On a few of the demo's clips, and with two steps for each training."""
+    for split in ("train", "val", "test"):
+        clips = tiny.read_manifest(DEMO_CORPUS / f"{split}.jsonl")[:3]
+        for clip in clips:
+            clip["audio_filepath"] = str(DEMO_CORPUS / clip["audio_filepath"])
+        (tmp_path / "my_corpus").mkdir(exist_ok=True)
+        tiny.write_manifest(tmp_path / "my_corpus" / f"{split}.jsonl", clips)
+    shutil.copy(clips[0]["audio_filepath"], tmp_path / "interview.m4a")
+    shutil.copy(PROJECT / "train.py", tmp_path)
+    lines = (PROJECT / "README.md").read_text().splitlines()
+    commands = [line for line in lines if line.startswith(("python train.py", "eartune "))]
+    assert len(commands) >= 6
+    for line in commands:
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "python":
+            arguments = [re.sub("=path/to/.*", "=my_corpus", argument) for argument in arguments]
+            arguments.append("trainer.max_steps=2")
+        subprocess.run(
+            [Path(sys.executable).with_name(program), *arguments], cwd=tmp_path, check=True
+        )
+    assert (tmp_path / "report.html").exists()

@@ -13,9 +13,9 @@ from eartune.recognizers.protocol import Segment, Waveform
 from eartune.recognizers.whisper_tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
 from eartune.recognizers.window import SAMPLES_PER_POSITION
 
-MIN_PAUSE_SECONDS = 0.4
+MIN_PAUSE_SECONDS = 0.3
 PAUSE_MARGIN_SECONDS = 0.1  # soft sounds at a word's edge count as quiet
-QUIET_SHARE_OF_RANGE = 0.35  # in decibels, from the noise floor up to loud speech
+QUIET_SHARE_OF_RANGE = 0.5  # in decibels, from the noise floor up to loud speech
 
 Pause = tuple[float, float]  # seconds
 
