@@ -80,7 +80,8 @@ def measure(model: str, corpus: str, speakers: list[str], folder: Path) -> dict[
     export_model(model, folder / "export")
     stock, transcriber = StockWhisper(folder / "export"), Transcriber(model, language="en")
 
-    separate, long_form, subtitled, join_errors, in_order, seconds = [], [], [], [], True, 0.0
+    separate: list[tuple[str, str]] = []
+    long_form, subtitled, join_errors, in_order, seconds = [], [], [], True, 0.0
     for clips in by_speaker.values():
         waveforms = [load_clip(clip) for clip in clips]
         heard = transcriber_texts(transcriber, waveforms, folder)

@@ -30,7 +30,7 @@ class FusedLoraLinear(Linear):
         ):
             return super().forward(x, *args, **kwargs)
         down, up = self.lora_A[name].weight, self.scaling[name] * self.lora_B[name].weight
-        outputs: Tensor = _MergedProjection.apply(x, base.weight, base.bias, down, up)
+        outputs: Tensor = _MergedProjection.apply(x, base.weight, base.bias, down, up)  # type: ignore[no-untyped-call]
         return outputs
 
 

@@ -20,7 +20,7 @@ class BaseModel:
 
     @classmethod
     def of(cls, recognizer: Recognizer[Any]) -> "BaseModel":
-        return cls(recognizer.model.name_or_path, recognizer.revision, recognizer.fingerprint)
+        return cls(str(recognizer.model.name_or_path), recognizer.revision, recognizer.fingerprint)
 
 
 @dataclass(frozen=True)

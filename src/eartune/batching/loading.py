@@ -1,6 +1,8 @@
 """Decoding a batch's audio when it is needed."""
 
+import os
 import signal
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -119,5 +121,15 @@ def batch_loader(
 
 def _leave_signals_to_the_trainer(_worker: Any) -> None:
     # Terminals and Slurm signal every process; a dead worker would crash the run before it saves.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+    for number in (signal.SIGINT, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_exit_when_terminated_by, args=[os.getppid()], daemon=True).start()
+
+
+def _exit_when_terminated_by(parent_pid: int) -> None:
+    """An exiting trainer ends its workers with SIGTERM, and then waits for them."""
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent_pid:
+        pass
+    os._exit(0)

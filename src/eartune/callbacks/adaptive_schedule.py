@@ -51,7 +51,7 @@ class AdaptiveTrainScheduling(LoopCallback):
         if math.isinf(batches):
             self._say(trainer, "the training loader has no length, so nothing changes")
             return
-        if trainer.log_every_n_steps > batches:
+        if trainer.log_every_n_steps > batches:  # type: ignore[attr-defined]
             self._change(trainer, trainer, "log_every_n_steps", int(batches), "log_every_n_steps")
         if _validates_by_steps(trainer):
             self._say(trainer, "validation is by steps or time, so it is left alone")

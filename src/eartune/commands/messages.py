@@ -42,7 +42,7 @@ def quieten_models() -> None:
 
 
 def quieten_libraries() -> None:
-    from lightning.pytorch.utilities.warnings import PossibleUserWarning
+    from lightning.fabric.utilities.warnings import PossibleUserWarning
 
     quieten_models()
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):

@@ -40,7 +40,7 @@ def add_callbacks(trainer: Trainer, callbacks: list[Callback]) -> None:
     """The display goes first, so that a validation's line comes before the decisions on it."""
     displays = [callback for callback in callbacks if isinstance(callback, ProgressBar)]
     others = [callback for callback in callbacks if callback not in displays]
-    lightnings_own = trainer.callbacks  # type: ignore[has-type]
+    lightnings_own = trainer.callbacks  # type: ignore[attr-defined]
     trainer.callbacks = [*(displays or [TerminalProgress()]), *lightnings_own, *others]  # type: ignore[attr-defined]
 
 

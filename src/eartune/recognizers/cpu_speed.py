@@ -39,7 +39,7 @@ class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if not _suits_onednn(input, self.weight):
             return super().forward(input)
-        outputs: Tensor = _Projection.apply(input, self.weight, self.bias)
+        outputs: Tensor = _Projection.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return outputs
 
 

@@ -42,7 +42,7 @@ class CellTrainer:
         self.default_root_dir = str(recorder.folder.path)
         self.should_stop = False
         self.check_val_every_n_epoch = trainer.check_val_every_n_epoch or 1
-        self.log_every_n_steps = trainer.log_every_n_steps
+        self.log_every_n_steps = trainer.log_every_n_steps  # type: ignore[attr-defined]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._trainer, name)
@@ -91,7 +91,7 @@ class SharedCells(LoopCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forward("on_train_start", pl_module)
-        trainer.log_every_n_steps = self._live[0].log_every_n_steps
+        trainer.log_every_n_steps = self._live[0].log_every_n_steps  # type: ignore[attr-defined]
 
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forward("on_train_ready", pl_module)
@@ -166,4 +166,4 @@ class _CellLogger(DummyLogger):
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         for cell in self._cells.watching:
-            cell.metrics_file.log_metrics(metrics, step)
+            cell.metrics_file.log_metrics(dict(metrics), step)

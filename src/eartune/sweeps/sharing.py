@@ -64,7 +64,7 @@ def _is_understood(node: Any) -> bool:
     if target == ADAPTER_CHECKPOINT:
         return node.get("dirpath") is None
     if target == FORGETTING_GUARD:
-        return node.get("action") != "stop"
+        return bool(node.get("action") != "stop")
     if target == EVENTS:
         entries = node.get("anneal") or []
         entries = entries.values() if isinstance(entries, Mapping) else entries

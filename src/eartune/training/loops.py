@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loops import _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.loops.fetchers import _DataFetcher
+from lightning.pytorch.loops.fit_loop import _FitLoop
+from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ class _EpochLoop(_TrainingEpochLoop):
 
     @property
     def owes_last_validation(self) -> bool:
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        callbacks = self.trainer.callbacks
         return (
             self.trainer.enable_validation
             and self.position.validated_step != self.position.step
