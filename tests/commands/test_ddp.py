@@ -34,6 +34,7 @@ def test_seven_clips_get_the_same_counts_on_any_number_of_ranks(
 ):
     # With 12 clips in the step on any number of ranks, the gradient can be compared too.
     common = [*frozen, "objective.spec_augment=0", "trainer.log_every_n_steps=1"]
+    common += ["data.joined_share=0", "data.silence_share=0"]
     alone = train(*common, "data.batch_size=12")
     split = [f"trainer.devices={ranks}", f"data.batch_size={12 // ranks}", "data.eval_batch_size=2"]
     arguments = [*tiny_overrides, *common, *DDP, *split, f"hydra.run.dir={tmp_path / 'ddp'}"]

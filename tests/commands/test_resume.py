@@ -306,6 +306,15 @@ def test_a_full_disk_fails_the_run_which_goes_on_once_there_is_room(
     assert outcome(train()) == outcome(train(name="whole"))
 
 
+def test_a_run_outlives_its_wandb_connection(train, monkeypatch, capsys):
+    def lose(*_):
+        raise ConnectionResetError("Connection lost")
+
+    monkeypatch.setattr("lightning.pytorch.loggers.WandbLogger.log_metrics", lose)
+    assert outcome(train("logger=wandb")) == outcome(train(name="without"))
+    assert capsys.readouterr().err.count("W&B gets no more") == 1
+
+
 def test_the_stored_run_of_format_1_resumes(train, tmp_path):
     """The fixture was interrupted in its second epoch. It must never be made again."""
     stored = RunFolder(shutil.copytree(PROJECT / "tests/fixtures/run-format-1", tmp_path / "run"))

@@ -38,7 +38,7 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
         page.wait_for_function("document.querySelector('audio').duration > 0.8")
 
         assert page.locator("#ranking tr").count() == 1 + 4
-        assert page.locator("#curves .js-line").count() == 4
+        assert page.locator("#curves .scatterlayer .js-line").count() == 4
         assert page.locator("#curves .textpoint").count() == 4  # the stops
         assert page.locator("#heat_map .heatmap-label").count() == 4
         assert page.locator("#cost .scatterlayer .point").count() == 4

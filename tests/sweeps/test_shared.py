@@ -122,7 +122,8 @@ def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_pa
 @pytest.mark.slow
 def test_two_ranks_share_a_training_under_the_local_launcher(settings, tmp_path):
     arguments = ["-m", *settings, "trainer=ddp", "trainer.accelerator=cpu", "hydra/launcher=local"]
-    arguments += [f"{PATIENCE}=1,6", "hydra/sweeper=shared", f"hydra.sweep.dir={tmp_path}"]
+    arguments += [f"{PATIENCE}=1,6", f"{DECAY}=-1", "hydra/sweeper=shared"]
+    arguments.append(f"hydra.sweep.dir={tmp_path}")
     finish(command(*arguments))
     first, second = (run.read_summary() for run in cells_of(tmp_path).values())
     assert first.shared

@@ -1,7 +1,9 @@
 """Telling the user's loggers about a run: its config, its history so far and its result."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,12 +13,14 @@ from eartune.errors import EartuneError
 from eartune.runs import RunFolder, Summary
 from eartune.runs.settings import flatten
 
+log = logging.getLogger(__name__)
+
 SAMPLE_TRANSCRIPTS = 50
 WANDB_MODES = ("offline", "online", "disabled")
 
 
 class WandbRunLogger(WandbLogger):
-    """Lightning's logger, less the two arguments that make wandb print warnings."""
+    """Lightning's logger, less two arguments that make wandb warn, and unable to end a run."""
 
     def __init__(self, mode: str = "offline", **options: Any) -> None:
         if mode not in WANDB_MODES:
@@ -25,6 +29,25 @@ class WandbRunLogger(WandbLogger):
         del self._wandb_init["anonymous"]
         if mode != "online":
             del self._wandb_init["resume"]
+        self.is_lost = False
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if not self.is_lost:
+            with self.surviving():
+                super().log_metrics(metrics, step)
+
+    @contextmanager
+    def surviving(self) -> Iterator[None]:
+        """Slurm's SIGTERM also ends W&B's helper process, just when the run has to save."""
+        try:
+            yield
+        except Exception as error:
+            self.is_lost = True
+            log.warning(f"W&B gets no more of this run ({error}). metrics.jsonl has all of it.")
+            with suppress(Exception):
+                import wandb  # slow, so not for runs with other loggers
+
+                wandb.teardown(exit_code=1)  # or it would try again at exit, with a traceback
 
 
 class Tracking:
@@ -59,7 +82,11 @@ class Tracking:
             return
         self._started = False
         for logger in self.loggers:
-            if isinstance(logger, WandbLogger):
+            if isinstance(logger, WandbRunLogger):
+                if not logger.is_lost:
+                    with logger.surviving():
+                        self._finish_wandb(logger, summary)
+            elif isinstance(logger, WandbLogger):
                 self._finish_wandb(logger, summary)
             else:
                 logger.finalize("success" if summary.finished else "failed")
