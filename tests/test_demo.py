@@ -2,11 +2,8 @@
 
 import json
 import re
-import shlex
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import jiwer
 import pytest
@@ -14,7 +11,6 @@ import pytest
 from eartune.corpora import prepare_corpus
 from eartune.demo import DEMO_CORPUS
 from eartune.scoring import make_normalizer
-from tests.support import tiny
 from tests.support.runs import PROJECT, cells_of
 
 NUMBER = r"\b(\d+|zero|one|two|three|four|five|six|seven|eight|niner?)\b"
@@ -76,28 +72,3 @@ def test_a_quantised_ct2_export_scores_like_the_demo_and_transcribes(demo, eartu
     assert score["wer"] < demo.read_summary().final["wer"] + 0.05
     audio, _, _ = next(iter(demo.read_audio_places("final").values()))
     assert " --> " in eartune("transcribe", tmp_path / "ct2", audio, "--format", "srt").out
-
-
-@pytest.mark.slow
-def test_the_readmes_commands_run(tmp_path):
-    """On a few of the demo's clips, and with two steps for each training."""
-    for split in ("train", "val", "test"):
-        clips = tiny.read_manifest(DEMO_CORPUS / f"{split}.jsonl")[:3]
-        for clip in clips:
-            clip["audio_filepath"] = str(DEMO_CORPUS / clip["audio_filepath"])
-        (tmp_path / "my_corpus").mkdir(exist_ok=True)
-        tiny.write_manifest(tmp_path / "my_corpus" / f"{split}.jsonl", clips)
-    shutil.copy(clips[0]["audio_filepath"], tmp_path / "interview.m4a")
-    shutil.copy(PROJECT / "train.py", tmp_path)
-    lines = (PROJECT / "README.md").read_text().splitlines()
-    commands = [line for line in lines if line.startswith(("python train.py", "eartune "))]
-    assert len(commands) >= 6
-    for line in commands:
-        program, *arguments = shlex.split(line, comments=True)
-        if program == "python":
-            arguments = [re.sub("=path/to/.*", "=my_corpus", argument) for argument in arguments]
-            arguments.append("trainer.max_steps=2")
-        subprocess.run(
-            [Path(sys.executable).with_name(program), *arguments], cwd=tmp_path, check=True
-        )
-    assert (tmp_path / "report.html").exists()

@@ -69,7 +69,7 @@ MOMENTS = {
         {"plain": 17, "everything": 8, "accumulating": 26},
     ),
     "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
-    "while saving an adapter": ("eartune.callbacks.adapter_checkpoint.write_json", 2),
+    "while saving an adapter": ("eartune.adapters.Origin.write", 2),
     "during the final scoring": (SCORING_STEP, 4),
 }
 

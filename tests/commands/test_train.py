@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jiwer
 import pytest
@@ -70,10 +71,11 @@ def test_stock_transformers_and_peft_reproduce_the_final_wer(run, tiny_model, ti
     assert stock_wer(model, processor, tiny_corpus) == run.read_summary().final["wer"]
 
 
-def test_full_fine_tuning_saves_a_whole_model(trained_model, tiny_corpus):
+def test_full_fine_tuning_saves_a_whole_model(trained_model):
     best, run = trained_model, RunFolder(trained_model.parents[1])
+    corpus = Path(run.read_config()["data"]["root"])
     model = WhisperForConditionalGeneration.from_pretrained(best)
-    wer = stock_wer(model, WhisperProcessor.from_pretrained(best), tiny_corpus)
+    wer = stock_wer(model, WhisperProcessor.from_pretrained(best), corpus)
     assert wer == run.read_summary().final["wer"] < 1
 
 
