@@ -1,0 +1,1 @@
+"""eartune beside the usual Hugging Face recipe: `python -m scripts.benchmark --help`."""

@@ -1,0 +1,25 @@
+"""How fast this machine multiplies large matrices: the ceiling for a training step."""
+
+import time
+from itertools import product
+
+import torch
+from torch.nn import functional
+
+from eartune.recognizers.cpu_speed import project
+
+TRIALS = 10
+
+
+def flop_per_second() -> float:
+    """The best trial, with the faster of torch's libraries; in half precision on a GPU."""
+    on_gpu = torch.cuda.is_available()
+    side = 8192 if on_gpu else 2048
+    matrix = torch.randn(side, side)
+    matrix = matrix.cuda().half() if on_gpu else matrix
+    seconds = []
+    for multiply, _ in product((functional.linear, project), range(TRIALS)):
+        started = time.perf_counter()
+        multiply(matrix, matrix)[0, 0].item()  # which waits for a GPU
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 / min(seconds)

@@ -1,0 +1,39 @@
+"""The clips that both contenders get."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+from eartune.corpora import Utterance, fingerprint, prepare_corpus
+from eartune.errors import EartuneError
+
+
+def write_subset(corpus: Path, parent: Path, max_clips: Sequence[int] | None) -> Path:
+    """`max_clips` is for train, validation and test. The new folder is named after its clips."""
+    splits = prepare_corpus(corpus).splits
+    if len(splits) < 3:
+        raise EartuneError(f"{corpus} needs a training split and a test split.")
+    counts = max_clips or [len(split.utterances) for split in splits]
+    chosen = {s.name: _spread(s.utterances, n) for s, n in zip(splits, counts, strict=True)}
+    folder = parent / f"clips-{fingerprint(chain(*chosen.values()))[:8]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, clips in chosen.items():
+        (folder / f"{name}.jsonl").write_text("".join(map(_manifest_line, clips)))
+    return folder
+
+
+def _spread(clips: Sequence[Utterance], count: int) -> list[Utterance]:
+    count = min(count, len(clips))
+    return [clips[place * len(clips) // count] for place in range(count)]
+
+
+def _manifest_line(clip: Utterance) -> str:
+    fields = {
+        "id": clip.id,
+        "audio_filepath": str(Path(clip.audio).resolve()),
+        "duration": clip.duration,
+        "text": clip.text,
+        "speaker": clip.speaker,
+    }
+    return json.dumps(fields | ({"offset": clip.start} if clip.is_segment else {})) + "\n"
