@@ -6,12 +6,16 @@ python scripts/measure_window_speed.py data=corpus data.root=CORPUS [OVERRIDES..
 import argparse
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from hydra import compose, initialize_config_dir
 from lightning.pytorch import Callback, Trainer
 
+from eartune.batching.loading import AudioBatch
+from eartune.batching.timing import Style
 from eartune.commands.assembly import build_trainer, build_trajectory
 from eartune.commands.messages import quieten_libraries
 from eartune.commands.train import CONFIG_FOLDER
@@ -23,12 +27,20 @@ class StepClock(Callback):
 
     def __init__(self) -> None:
         self.ends: list[float] = []
+        self.joined: list[bool] = []
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: AudioBatch, batch_idx: int
+    ) -> None:
         self.ends.append(time.perf_counter())
+        self.joined.append(batch.plan.style in (Style.JOINED, Style.JOINED_UNTIMED))
+
+    def step_seconds(self, *, with_joined: bool) -> list[float]:
+        steps = zip(pairwise(self.ends), self.joined[1:], strict=True)
+        return [end - start for (start, end), joined in steps if with_joined or not joined]
 
 
-def seconds_per_step(overrides: list[str], steps: int) -> float:
+def time_steps(overrides: list[str], steps: int) -> StepClock:
     limits = [f"trainer.max_steps={steps + 1}", "trainer.limit_val_batches=0"]  # one to warm up
     with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
         config = resolved(compose("train", [*overrides, *limits]))
@@ -37,21 +49,28 @@ def seconds_per_step(overrides: list[str], steps: int) -> float:
         clock = StepClock()
         trajectory.trainer.callbacks.append(clock)  # type: ignore[attr-defined]
         trajectory.trainer.fit(trajectory.module, datamodule=trajectory.data)
-    return (clock.ends[-1] - clock.ends[0]) / steps
+    return clock
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--steps", type=int, default=30)
     options = parser.parse_args()
     quieten_libraries()
-    fitted, full = (
-        seconds_per_step([*options.overrides, f"model.window={window}"], options.steps)
-        for window in ("fitted", "full")
-    )
-    print(f"Seconds per step, over {options.steps} steps: fitted {fitted:.2f}, full {full:.2f}.")
-    print(f"The fitted window is {full / fitted:.1f} times faster.")
+    # Fitted on both sides of full, since a shared machine's speed drifts.
+    clocks = [
+        time_steps([*options.overrides, f"model.window={window}"], options.steps)
+        for window in ("fitted", "full", "fitted")
+    ]
+    # A joined batch nearly fills the full window, so fitting saves little there.
+    for title, with_joined in (("All steps", True), ("Steps without joined clips", False)):
+        before, full, after = (clock.step_seconds(with_joined=with_joined) for clock in clocks)
+        if full:
+            print(
+                f"{title} ({len(full)}): fitted {mean(before):.2f} s and {mean(after):.2f} s, "
+                f"full {mean(full):.2f} s: {mean(full) / mean(before + after):.1f} times faster."
+            )
 
 
 if __name__ == "__main__":
