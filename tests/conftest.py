@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from eartune.commands.cli import main
 from tests.support import tiny
 from tests.support.runs import train_into
+from tests.support.tone_weights import TONE_WEIGHTS
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
@@ -49,16 +51,11 @@ def tiny_overrides(tiny_model, tiny_corpus):
 
 
 @pytest.fixture(scope="session")
-def trained_model(tiny_overrides, tmp_path_factory):
+def trained_model(tmp_path_factory):
     """The tiny model after full fine-tuning, so that its transcripts are words."""
-    folder = tmp_path_factory.mktemp("full")
-    overrides = [override for override in tiny_overrides if not override.startswith("adapter.")]
-    overrides += [f"data.root={tiny.write_corpus(folder / 'more', train=128, seed=5)}"]
-    overrides += ["adapter=full", "model.window=full", "objective.spec_augment=0"]
-    overrides += ["optimizer.lr=0.01", "data.batch_size=8", "callbacks=minimal"]
-    overrides += ["trainer.max_epochs=25", "trainer.check_val_every_n_epoch=25"]
-    run = train_into(folder / "run", *overrides)
-    return run.adapters_path / "best"
+    folder = tiny.write_model(tmp_path_factory.mktemp("trained-whisper"))
+    shutil.copyfile(TONE_WEIGHTS, folder / "model.safetensors")
+    return folder
 
 
 @pytest.fixture(scope="session")

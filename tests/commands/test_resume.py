@@ -321,7 +321,6 @@ def test_the_stored_run_of_format_1_resumes(train, tmp_path):
     before, overrides = stored.read_metrics(), yaml.safe_load(stored.overrides_path.read_text())
     assert (stored.read_summary().status, stored.read_summary().steps) == ("interrupted", 6)
     settings = [o for o in overrides if not o.startswith(("model.name", "data.root"))]
-    settings.append("data.joined_share=0.3")  # as its config.yaml has it
     resumed, whole = train(*settings), train(*settings, name="whole")
     assert resumed.read_summary().status == "completed"
     assert resumed.read_metrics()[: len(before)] == before

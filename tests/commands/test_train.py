@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import jiwer
 import pytest
@@ -71,12 +70,20 @@ def test_stock_transformers_and_peft_reproduce_the_final_wer(run, tiny_model, ti
     assert stock_wer(model, processor, tiny_corpus) == run.read_summary().final["wer"]
 
 
-def test_full_fine_tuning_saves_a_whole_model(trained_model):
-    best, run = trained_model, RunFolder(trained_model.parents[1])
-    corpus = Path(run.read_config()["data"]["root"])
-    model = WhisperForConditionalGeneration.from_pretrained(best)
-    wer = stock_wer(model, WhisperProcessor.from_pretrained(best), corpus)
+def test_full_fine_tuning_saves_a_whole_model(tiny_overrides, trained_model, tiny_corpus, tmp_path):
+    overrides = [override for override in tiny_overrides if not override.startswith("adapter.")]
+    overrides += ["adapter=full", f"model.name={trained_model}", "optimizer.lr=1e-3"]
+    run = train_into(tmp_path, *overrides, "model.window=full")
+    best = run.adapters_path / "best"
+    model, start = map(WhisperForConditionalGeneration.from_pretrained, (best, trained_model))
+    assert not model.proj_out.weight.equal(start.proj_out.weight)
+    wer = stock_wer(model, WhisperProcessor.from_pretrained(best), tiny_corpus)
     assert wer == run.read_summary().final["wer"] < 1
+
+
+def test_whoever_may_read_the_run_may_read_its_adapter(run):
+    modes = {file.stat().st_mode for file in (run.adapters_path / "best").iterdir()}
+    assert modes == {(run.path / "summary.json").stat().st_mode}
 
 
 def test_wandb_has_the_config_the_curve_the_summary_and_transcripts(run):

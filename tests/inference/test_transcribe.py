@@ -50,8 +50,9 @@ def test_a_recording_is_heard_once_a_passage_at_a_time(adapted_run, tmp_path, mo
 
 @pytest.mark.parametrize("model", ["trained_model", "tiny_ctc_model"])
 def test_times_are_in_order_and_inside_the_recording(eartune, model, request, tmp_path):
-    audio = write(tmp_path / "long.wav", "a b c d e f " * 20)
+    audio = write(tmp_path / "long.wav", "a b c d e f b a d e " * 12)
     arguments = "transcribe", request.getfixturevalue(model), audio, "--format", "json"
+    arguments += "--language", "en"
     result = json.loads(eartune(*arguments).out)
     times = [segment[edge] for segment in result["segments"] for edge in ("start", "end")]
     assert times == sorted(times)

@@ -150,6 +150,7 @@ def overrides(model, corpus):
         f"data.root={corpus}",
         f"model.name={model}",
         "data.batch_size=4",
+        "data.joined_share=0.3",  # so that even a short run has joined batches
         "adapter.rank=4",
         "optimizer.lr=0.02",
         "trainer=cpu",
