@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         yield draft
         files = sorted(draft.iterdir())
         for file in files:
+            with suppress(OSError):  # not every file system has modes
+                file.chmod(draft.stat().st_mode & 0o666)  # safetensors writes for its owner alone
             _flush(file)
         if path.is_dir():
             for file in files:
