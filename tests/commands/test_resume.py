@@ -69,7 +69,11 @@ MOMENTS = {
         {"plain": 17, "everything": 8, "accumulating": 26},
     ),
     "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
-    "while saving an adapter": ("eartune.adapters.Origin.write", 2),
+    # Without periodic checkpoints, a second save comes only if the random model improves.
+    "while saving an adapter": (
+        "eartune.adapters.Origin.write",
+        {"plain": 2, "everything": 2, "accumulating": 1},
+    ),
     "during the final scoring": (SCORING_STEP, 4),
 }
 
