@@ -15,7 +15,6 @@ from hydra import compose, initialize_config_dir
 from lightning.pytorch import Callback, Trainer
 
 from eartune.batching.loading import AudioBatch
-from eartune.batching.timing import Style
 from eartune.commands.assembly import build_trainer, build_trajectory
 from eartune.commands.messages import quieten_libraries
 from eartune.commands.train import CONFIG_FOLDER
@@ -33,7 +32,7 @@ class StepClock(Callback):
         self, trainer: Trainer, module: Any, outputs: Any, batch: AudioBatch, batch_idx: int
     ) -> None:
         self.ends.append(time.perf_counter())
-        self.joined.append(batch.plan.style in (Style.JOINED, Style.JOINED_UNTIMED))
+        self.joined.append(batch.plan.style.is_joined)
 
     def step_seconds(self, *, with_joined: bool) -> list[float]:
         steps = zip(pairwise(self.ends), self.joined[1:], strict=True)

@@ -71,7 +71,7 @@ def test_stock_transformers_and_peft_reproduce_the_final_wer(run, tiny_model, ti
 
 
 def test_full_fine_tuning_saves_a_whole_model(tiny_overrides, trained_model, tiny_corpus, tmp_path):
-    overrides = [override for override in tiny_overrides if not override.startswith("adapter.")]
+    overrides = tiny.without_adapter_settings(tiny_overrides)
     overrides += ["adapter=full", f"model.name={trained_model}", "optimizer.lr=1e-3"]
     run = train_into(tmp_path, *overrides, "model.window=full")
     best = run.adapters_path / "best"

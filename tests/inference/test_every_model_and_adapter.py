@@ -29,7 +29,7 @@ MODELS = {
 @pytest.fixture
 def check_round_trip(tiny_corpus, eartune, tmp_path):
     def check(model, *options):
-        common = [o for o in tiny.overrides(model, tiny_corpus) if not o.startswith("adapter.")]
+        common = tiny.without_adapter_settings(tiny.overrides(model, tiny_corpus))
         run = train_into(tmp_path / "run", *common, "trainer.max_epochs=1", *options)
         predictions = tmp_path / "predictions.jsonl"
         eartune("evaluate", run.path, tiny_corpus, "--predictions", predictions)

@@ -158,3 +158,8 @@ def overrides(model, corpus):
         "trainer.log_every_n_steps=2",
         "logger=none",
     ]
+
+
+def without_adapter_settings(settings):
+    """For `adapter=full`, which has no rank."""
+    return [setting for setting in settings if not setting.startswith("adapter.")]

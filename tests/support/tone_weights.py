@@ -16,7 +16,7 @@ TONE_WEIGHTS = PROJECT / "tests" / "fixtures" / "tone-weights.safetensors"
 def train_tone_weights(folder):
     corpus = tiny.write_corpus(folder / "tones", train=128, seed=5)
     overrides = tiny.overrides(tiny.write_model(folder / "model"), corpus)
-    overrides = [override for override in overrides if not override.startswith("adapter.")]
+    overrides = tiny.without_adapter_settings(overrides)
     overrides += ["adapter=full", "model.window=full", "objective.spec_augment=0"]
     overrides += ["optimizer.lr=0.01", "data.batch_size=8", "callbacks=minimal"]
     overrides += ["trainer.max_epochs=25", "trainer.check_val_every_n_epoch=25"]

@@ -58,7 +58,7 @@ class PlannedBatches(Dataset[AudioBatch]):
 
     def __getitem__(self, plan: BatchPlan) -> AudioBatch:
         problems: list[Problem] = []
-        if plan.style in (Style.JOINED, Style.JOINED_UNTIMED):
+        if plan.style.is_joined:
             clips = timing.join_clips(self._passages(plan, problems), self._limits)
         else:
             clips = [self._load(plan, index, problems) for index in plan.clips]

@@ -27,6 +27,10 @@ class Style(Enum):
     JOINED = "joined"  # clips end to end, each between timestamps
     JOINED_UNTIMED = "joined, untimed"  # or decoding without timestamps stops after a sentence
 
+    @property
+    def is_joined(self) -> bool:
+        return self in (Style.JOINED, Style.JOINED_UNTIMED)
+
 
 @dataclass(frozen=True)
 class TimingShares:
