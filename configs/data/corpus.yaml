@@ -24,6 +24,7 @@ batch_size: 8 # clips per device
 batch_seconds: null # if set, batches hold this much audio instead
 eval_batch_size: 16
 num_workers: 0
+cache_megabytes: 256 # of decoded training audio, 230 an hour; unused with workers
 speeds: [1.0] # speed perturbation, such as [0.9,1.0,1.1]
 
 # Shares of the batches that keep Whisper's timestamps and long audio working: docs/using-a-model.md

@@ -13,12 +13,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError
 from eartune.batching import timing
+from eartune.batching.audio_cache import AudioCache
 from eartune.batching.augmentation import change_speed
 from eartune.batching.buckets import Indices
 from eartune.batching.clip import Clip
 from eartune.batching.clip_set import ClipSet
 from eartune.batching.timing import Style
-from eartune.corpora import ModelLimits, Problem, load_clip
+from eartune.corpora import ModelLimits, Problem
 from eartune.corpora.model_limits import NO_LIMITS
 
 
@@ -52,7 +53,13 @@ class AudioBatch:
 class PlannedBatches(Dataset[AudioBatch]):
     """Training gives `limits`, since a label doesn't fit the part of a clip that would."""
 
-    def __init__(self, clip_sets: Sequence[ClipSet], limits: ModelLimits = NO_LIMITS) -> None:
+    def __init__(
+        self,
+        clip_sets: Sequence[ClipSet],
+        limits: ModelLimits = NO_LIMITS,
+        cache_megabytes: float = 0,
+    ) -> None:
+        self._audio = AudioCache(cache_megabytes)
         self._clip_sets = clip_sets
         self._limits = limits
 
@@ -95,7 +102,7 @@ class PlannedBatches(Dataset[AudioBatch]):
         utterance = clip_set.utterances[index]
         max_samples = self._limits.max_seconds * SAMPLE_RATE_HZ
         try:
-            waveform = load_clip(utterance)
+            waveform = self._audio.load(utterance)
             if len(waveform) > max_samples:
                 raise AudioError(f"{utterance.audio} is longer than the model's window")
         except AudioError as error:

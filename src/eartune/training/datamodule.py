@@ -1,6 +1,7 @@
 """The corpora of a run, as Lightning's loaders."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -43,6 +44,7 @@ class SpeechDataModule(LightningDataModule):
         max_bad_share: float = 0.1,
         hold_out_seed: int = 0,
         seed: int = 0,
+        cache_megabytes: float = 0,
         **main_corpus: Any,
     ) -> None:
         super().__init__()
@@ -62,6 +64,10 @@ class SpeechDataModule(LightningDataModule):
             raise EartuneError("data.weight must be above 0: an epoch is a pass over that corpus.")
         if not speeds or not all(0.5 <= speed <= 2 for speed in speeds):
             raise EartuneError(f"data.speeds={speeds} must be a list of factors from 0.5 to 2.")
+        if not isinstance(cache_megabytes, int | float) or not 0 <= cache_megabytes < math.inf:
+            raise EartuneError(f"data.cache_megabytes={cache_megabytes} must be 0 or more.")
+        # Workers decode while a step runs, and last only an epoch.
+        self.cache_megabytes = 0 if num_workers else cache_megabytes
         self.batch_size = BatchSize(batch_size, batch_seconds)
         self.eval_batch_size = BatchSize(eval_batch_size)
         self.num_workers = num_workers
@@ -143,7 +149,7 @@ class SpeechDataModule(LightningDataModule):
             # Now, since workers start fetching before Lightning tells a sampler its epoch.
             start = position(self.trainer)
             mix.start_at(start.epoch, start.batch)
-        dataset = PlannedBatches(self.train_sets, self._limits)
+        dataset = PlannedBatches(self.train_sets, self._limits, self.cache_megabytes)
         return batch_loader(dataset, mix, self.num_workers)
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:
