@@ -6,7 +6,7 @@ import torch
 from peft.tuners.lora import Linear
 from torch import Tensor, nn
 
-from eartune.recognizers.cpu_speed import is_plain_cpu, project
+from eartune.recognizers.cpu_speed import is_bf16_step, is_plain_cpu, project
 
 MIN_ROWS_PER_RANK = 8  # merging costs as much as projecting `rank` rows
 
@@ -21,15 +21,17 @@ class FusedLoraLinear(Linear):
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         name = self.active_adapters[0]
         dropout, base = self.lora_dropout[name], self.base_layer
+        has_rows = x.numel() >= MIN_ROWS_PER_RANK * self.r[name] * x.shape[-1]
+        in_bf16 = is_bf16_step(x)  # then the weight is copied anyway
         if (
-            not is_plain_cpu(x)  # half precision would round a small update away
-            or x.numel() < MIN_ROWS_PER_RANK * self.r[name] * x.shape[-1]
+            not (in_bf16 or (has_rows and is_plain_cpu(x)))
             or (self.training and getattr(dropout, "p", 0))
             or self.disable_adapters
             or self.merged
         ):
             return super().forward(x, *args, **kwargs)
         down, up = self.lora_A[name].weight, self.scaling[name] * self.lora_B[name].weight
+        x = x.bfloat16() if in_bf16 else x
         outputs: Tensor = _MergedProjection.apply(x, base.weight, base.bias, down, up)  # type: ignore[no-untyped-call]
         return outputs
 
@@ -41,8 +43,10 @@ class _MergedProjection(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
     ) -> Tensor:
-        merged = torch.addmm(weight, up, down)
-        ctx.save_for_backward(inputs, merged, down, up)
+        # Rounded only once merged: a rounded weight would swallow a small update.
+        with torch.autocast("cpu", enabled=False):
+            merged = torch.addmm(weight, up, down).to(inputs.dtype)
+        ctx.save_for_backward(inputs, merged, down.to(inputs.dtype), up.to(inputs.dtype))
         return project(inputs, merged, bias)
 
     @staticmethod

@@ -15,6 +15,7 @@ MIN_ONEDNN_MULTIPLICATIONS = 4_000_000  # below this, its set-up costs more than
 # From glibc's malloc.h, with the values that keep every tensor of a step on the heap.
 MALLOC_TRIM_THRESHOLD, MALLOC_MMAP_MAX = (-1, 2**30), (-4, 0)
 KERNEL_CACHE_ENTRIES = 64  # more than the shapes of one step
+MIN_BF16_PARAMETERS = 10_000_000  # a small model's time goes on calls, and casts add to them
 
 
 def speed_up_on_cpu(model: nn.Module) -> None:
@@ -28,6 +29,21 @@ def speed_up_on_cpu(model: nn.Module) -> None:
 
 def is_plain_cpu(inputs: Tensor) -> bool:
     return inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+def gains_from_bf16(model: nn.Module) -> bool:
+    """A processor without these instructions emulates them, slowly."""
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return "avx512_bf16" in _describe_processor() and parameters >= MIN_BF16_PARAMETERS
+
+
+def is_bf16_step(inputs: Tensor) -> bool:
+    return (
+        inputs.is_cpu
+        and torch.is_grad_enabled()
+        and torch.is_autocast_enabled("cpu")
+        and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    )
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -75,9 +91,13 @@ def _prefers_onednn() -> bool:
 
     Told by the maker and not by a trial, so that every process of a run rounds alike.
     """
-    description = Path("/proc/cpuinfo")
-    is_amd = description.exists() and "AuthenticAMD" in description.read_text()
+    is_amd = "AuthenticAMD" in _describe_processor()
     return is_amd and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _describe_processor() -> str:
+    description = Path("/proc/cpuinfo")
+    return description.read_text() if description.exists() else ""
 
 
 @functools.cache

@@ -24,6 +24,7 @@ from eartune.recognizers.protocol import (
     Transcript,
     Waveform,
 )
+from eartune.recognizers.whisper_attention import install_attention
 from eartune.recognizers.whisper_decoding import (
     decode_greedily,
     decode_long_form,
@@ -72,6 +73,7 @@ class WhisperRecognizer:
         self.model, self._processor = _load(files.folder, name)
         name_model(self.model, name, files)
         speed_up_on_cpu(self.model)
+        install_attention(self.model)
         self.fingerprint = weights_fingerprint(self.model)
         self._extractor = self._processor.feature_extractor
         self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
@@ -173,15 +175,17 @@ class WhisperRecognizer:
 
     @torch.no_grad()
     def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:
-        by_row: dict[int, Transcript] = {}
-        for group in encoded:
-            inputs = self.model, self.tokens, group.encoder_states, group.prompts
-            if self.beams > 1:
-                transcripts = decode_with_beams(*inputs, group.clip_seconds, self.beams)
-            else:
-                transcripts = decode_greedily(*inputs, group.clip_seconds)
-            by_row.update(zip(group.rows, transcripts, strict=True))
-        return [by_row[row] for row in sorted(by_row)]
+        by_row: dict[int, Any] = {
+            row: clip
+            for g in encoded
+            for row, *clip in zip(g.rows, g.encoder_states, g.prompts, g.clip_seconds, strict=True)
+        }
+        if not by_row:
+            return []
+        states, prompts, seconds = zip(*(by_row[row] for row in sorted(by_row)), strict=True)
+        if self.beams > 1:
+            return decode_with_beams(self.model, self.tokens, states, prompts, seconds, self.beams)
+        return decode_greedily(self.model, self.tokens, states, prompts, seconds)
 
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:

@@ -9,6 +9,7 @@ from transformers import GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 
 from eartune.recognizers.protocol import Segment, Transcript
+from eartune.recognizers.whisper_attention import pad_windows
 from eartune.recognizers.whisper_tokens import WhisperTokens
 
 # The cap is in characters, since a second of speech is 4 tokens in English and 40 in Malayalam,
@@ -27,11 +28,12 @@ LONG_FORM_FALLBACK = {
 def decode_greedily(
     model: Any,
     tokens: WhisperTokens,
-    encoder_states: Tensor,
+    windows: Sequence[Tensor],
     prompts: Sequence[Sequence[int]],
     clip_seconds: Sequence[float],
 ) -> list[Transcript]:
     """Picks the tokens that `generate` would, but a finished or looping row leaves the batch."""
+    encoder_states, audio_mask = pad_windows(windows)
     device = encoder_states.device
     caps = [_cap_characters(seconds) for seconds in clip_seconds]
     decoded: list[list[int]] = [[] for _ in prompts]
@@ -42,7 +44,9 @@ def decode_greedily(
     cache = None
     for position in range(model.config.max_target_positions - inputs.shape[1]):
         # By position: transformers renamed the cache argument within the versions we admit.
-        hidden, cache = model.model.decoder(inputs, None, encoder_states, cache, use_cache=True)[:2]
+        hidden, cache = model.model.decoder(
+            inputs, None, encoder_states, cache, use_cache=True, audio_mask=audio_mask
+        )[:2]
         logits = model.proj_out(hidden[:, -1])
         logits[:, never_decoded] = -torch.inf
         if position == 0:
@@ -61,6 +65,7 @@ def decode_greedily(
             slots = torch.tensor(staying, device=device)
             cache.batch_select_indices(slots)
             inputs, encoder_states = inputs[slots], encoder_states[slots]
+            audio_mask = None if audio_mask is None else audio_mask[slots]
             live_rows = [live_rows[slot] for slot in staying]
     return [
         Transcript(tokens.text(token_ids), runaway=not has_ended)
@@ -71,14 +76,14 @@ def decode_greedily(
 def decode_with_beams(
     model: Any,
     tokens: WhisperTokens,
-    encoder_states: Tensor,
+    windows: Sequence[Tensor],
     prompts: Sequence[Sequence[int]],
     clip_seconds: Sequence[float],
     beams: int,
 ) -> list[Transcript]:
     """Clip by clip, so that each has its own cap."""
     transcripts = []
-    for states, prompt, seconds in zip(encoder_states, prompts, clip_seconds, strict=True):
+    for states, prompt, seconds in zip(windows, prompts, clip_seconds, strict=True):
 
         def is_over_cap(rows: Tensor, *_: Any, cap: float = _cap_characters(seconds)) -> Tensor:
             return rows.new_tensor([len(tokens.text(row)) > cap for row in rows.tolist()]).bool()

@@ -1,0 +1,50 @@
+"""Torch's attention, with a mask for padded audio and a faster way for a CPU's bfloat16 steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from eartune.recognizers.cpu_speed import is_bf16_step
+
+NAME = "eartune_sdpa"
+MAX_KEPT_SCORES = 16_000_000  # a layer's; beyond this, torch's fused kernel spares the memory
+
+
+def install_attention(model: Any) -> None:
+    """The decoder then takes `audio_mask`, which stock Whisper has no need of."""
+    AttentionInterface.register(NAME, _attend)
+    AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
+    model.set_attn_implementation(NAME)
+
+
+def pad_windows(encoder_states: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
+    """Each clip's states as one batch, and its `audio_mask` if their lengths differ."""
+    padded = pad_sequence(list(encoder_states), batch_first=True)
+    lengths = torch.tensor([len(states) for states in encoder_states])
+    is_audio = torch.arange(padded.shape[1]) < lengths[:, None]
+    return padded, None if is_audio.all() else is_audio[:, None, None].to(padded.device)
+
+
+def _attend(
+    layer: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    audio_mask: Tensor | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if not layer.is_causal and audio_mask is not None:
+        mask = audio_mask
+    is_plain = not (layer.is_causal or options["dropout"]) and mask is None
+    is_small = query.shape[:-1].numel() * key.shape[-2] <= MAX_KEPT_SCORES
+    if is_plain and is_small and is_bf16_step(query):
+        # The fused kernel gains nothing from bfloat16. Whisper has scaled the query already.
+        return ((query @ key.mT).softmax(dim=-1) @ value).transpose(1, 2), None
+    stock = AttentionInterface()["sdpa"]
+    attended: tuple[Tensor, None] = stock(layer, query, key, value, mask, **options)
+    return attended
