@@ -55,6 +55,7 @@ class TerminalProgress(LoopCallback, ProgressBar):
         self._print(
             f"model {trainable:,} of {total:,} parameters train, on {trainer.world_size} x "
             f"{pl_module.device.type}, {trainer.precision}"
+            + (" with steps in bf16" if getattr(pl_module, "bf16_steps", False) else "")
         )
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

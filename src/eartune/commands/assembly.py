@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 
-from eartune.adapters import FullFineTuning
+from eartune.adapters import FullFineTuning, Lora
 from eartune.corpora import Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.instantiation import build, build_partial
+from eartune.recognizers.cpu_speed import gains_from_bf16
 from eartune.scoring import lacks_spaces, make_normalizer
+from eartune.training.baseline_cache import BaselineCache
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule
 from eartune.training.schedulers import make_scheduler
@@ -122,19 +125,27 @@ def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
         log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
     data.load(recognizer)
     _name_problems(data.problems)
+    on_cpu = trainer.strategy.root_device.type == "cpu"
+    may_choose_precision = config["trainer"].get("precision") == "auto"
     module = SpeechModule(
         recognizer,
         adapter,
-        optimizer,
+        _fused(optimizer) if on_cpu and trainer.precision == "32-true" else optimizer,
         build_partial("scheduler", config["scheduler"]),
         normalizer,
         monitor=f"val/{_monitored_rate(config['scoring']['monitor'], data)}",
         monitored_set=data.monitored_name,
         seed=seed,
+        bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
         **config["objective"],
     )
     whole_model = isinstance(adapter, FullFineTuning)
-    return Trajectory(trainer, module, data, FinalScorer(module, data), whole_model)
+    baselines = None
+    if type(adapter) in (Lora, FullFineTuning) and not start_from and not recognizer.new_modules:
+        # Until its first step, such a model is the base model.
+        settings = config["model"], trainer.precision, trainer.strategy.root_device.type
+        baselines = BaselineCache(recognizer, data.final_set, settings)
+    return Trajectory(trainer, module, data, FinalScorer(module, data, baselines), whole_model)
 
 
 def _try_out(make_optimizer: Any, config: Config) -> None:
@@ -147,6 +158,13 @@ def _try_out(make_optimizer: Any, config: Config) -> None:
         make_scheduler(build_partial("scheduler", config["scheduler"]), optimizer, total_steps=1)
     except (TypeError, ValueError) as error:
         raise EartuneError(f"scheduler: {error}") from error
+
+
+def _fused(make_optimizer: Any) -> Any:
+    """One call for all tensors. Not under mixed precision, where Lightning would refuse to clip."""
+    is_adamw = make_optimizer.func is torch.optim.AdamW
+    has_chosen = {"fused", "foreach"} & make_optimizer.keywords.keys()
+    return partial(make_optimizer, fused=True) if is_adamw and not has_chosen else make_optimizer
 
 
 def _best_precision(accelerator: str) -> str:

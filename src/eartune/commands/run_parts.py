@@ -73,6 +73,8 @@ class RunParts:
             {
                 "id": self._run_id,
                 **describe_environment(),
+                "precision": trajectory.trainer.precision,
+                "bf16_steps": trajectory.module.bf16_steps,
                 "model": {
                     "name": recognizer.name,
                     "revision": recognizer.revision,

@@ -8,6 +8,7 @@ import torch
 
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.batching.loading import AudioBatch
+from eartune.corpora import Utterance
 from eartune.recognizers import Listener, Recognizer
 from eartune.scoring import (
     Normalizer,
@@ -25,6 +26,16 @@ class Prediction(ScoredClip):
     audio: str
     start: float
     duration: float
+
+    @classmethod
+    def of(cls, said: Utterance, text: str, runaway: bool, normalizer: Normalizer) -> "Prediction":
+        return cls(
+            **asdict(score_clip(said.id, said.speaker, said.text, text, normalizer)),
+            runaway=runaway,
+            audio=said.audio,
+            start=said.start,
+            duration=said.duration,
+        )
 
 
 @dataclass
@@ -97,17 +108,9 @@ def evaluate_batch(
     evaluation = Evaluation()
     for clip in batch.clips:
         heard = [transcript for (owner, _), transcript in transcripts if owner is clip]
-        said = clip.utterance
-        hypothesis = " ".join(transcript.text for transcript in heard)
-        evaluation.predictions.append(
-            Prediction(
-                **asdict(score_clip(said.id, said.speaker, said.text, hypothesis, normalizer)),
-                runaway=any(transcript.runaway for transcript in heard),
-                audio=said.audio,
-                start=said.start,
-                duration=said.duration,
-            )
-        )
+        text = " ".join(transcript.text for transcript in heard)
+        runaway = any(transcript.runaway for transcript in heard)
+        evaluation.predictions.append(Prediction.of(clip.utterance, text, runaway, normalizer))
     if with_loss and pieces:
         labels = [c.label if len(piece) == len(c.waveform) else None for c, piece in pieces]
         loss = cast(Recognizer[Any], recognizer).loss(encoded, labels)

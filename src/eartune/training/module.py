@@ -5,6 +5,7 @@ import random
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,7 @@ class SpeechModule(LightningModule):
         label_smoothing: float = 0.0,
         spec_augment: float = 0.0,
         seed: int = 0,
+        bf16_steps: bool = False,  # on a CPU, whose validations stay in float32
     ) -> None:
         super().__init__()
         _seed_generators(seed)
@@ -66,6 +68,7 @@ class SpeechModule(LightningModule):
         self.spec_augment = spec_augment
         self.lr_scale = 1.0
         self.seed = seed
+        self.bf16_steps = bf16_steps
         self.last_validation = Evaluation()  # of the monitored set
         self.problems: dict[Problem, None] = {}  # unreadable clips, in the order they were met
         # By validation set: a rate's name and the base model's value, to log the rise over it.
@@ -94,13 +97,14 @@ class SpeechModule(LightningModule):
 
     def training_step(self, batch: AudioBatch, batch_idx: int) -> dict[str, Any]:
         self.problems.update(dict.fromkeys(batch.problems))
-        encoded = self.recognizer.encode(
-            [clip.waveform for clip in batch.clips],
-            [clip.language for clip in batch.clips],
-            augment=SpecAugment(self.spec_augment) if self.spec_augment else None,
-        )
         labels = [clip.label if len(clip.waveform) else None for clip in batch.clips]
-        loss = self.recognizer.loss(encoded, labels, self.label_smoothing)
+        with torch.autocast("cpu", torch.bfloat16) if self.bf16_steps else nullcontext():
+            encoded = self.recognizer.encode(
+                [clip.waveform for clip in batch.clips],
+                [clip.language for clip in batch.clips],
+                augment=SpecAugment(self.spec_augment) if self.spec_augment else None,
+            )
+            loss = self.recognizer.loss(encoded, labels, self.label_smoothing)
         total = loss.total.detach()
         self._step_sums.append(
             torch.stack([total, total.new_tensor(loss.tokens), loss.correct_tokens])

@@ -1,5 +1,6 @@
 """Scoring the base model and finished adapters on the test split."""
 
+import logging
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
@@ -9,10 +10,13 @@ from torch import Tensor
 
 from eartune.adapters import borrowed_weights
 from eartune.batching.loading import AudioBatch
+from eartune.training.baseline_cache import BaselineCache
 from eartune.training.datamodule import SpeechDataModule
-from eartune.training.evaluation import Evaluation, evaluate_batch
+from eartune.training.evaluation import Evaluation, evaluate_batch, gather_from_ranks
 from eartune.training.loops import call_hook
 from eartune.training.module import SpeechModule
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,10 @@ class ScoringPass:
 class FinalScorer:
     """Remembers each pass, so that runs which share a trajectory score given weights once."""
 
-    def __init__(self, module: SpeechModule, data: SpeechDataModule) -> None:
+    def __init__(
+        self, module: SpeechModule, data: SpeechDataModule, baselines: BaselineCache | None = None
+    ) -> None:
+        self._baselines = baselines
         self.module = module
         self.data = data
         self._passes: dict[tuple[int, bool], ScoringPass] = {}
@@ -40,12 +47,30 @@ class FinalScorer:
         """`weights` are those of `step`; without them, the model is scored as it stands."""
         if (step, stock_window) not in self._passes:
             started = time.perf_counter()
-            with borrowed_weights(self.module, weights) if weights else nullcontext():
-                loader = self.data.evaluation_loader(self.data.final_set)
-                evaluation = score_batches(self.module, loader, len(loader), title, stock_window)
+            if self._baselines and step == 0 and stock_window:
+                evaluation = self._recall_or_decode(self._baselines, title)
+            else:
+                with borrowed_weights(self.module, weights) if weights else nullcontext():
+                    evaluation = self._decode(title, stock_window)
             seconds = time.perf_counter() - started
             self._passes[step, stock_window] = ScoringPass(evaluation, seconds)
         return self._passes[step, stock_window]
+
+    def _decode(self, title: str, stock_window: bool) -> Evaluation:
+        loader = self.data.evaluation_loader(self.data.final_set)
+        return score_batches(self.module, loader, len(loader), title, stock_window)
+
+    def _recall_or_decode(self, baselines: BaselineCache, title: str) -> Evaluation:
+        # The first rank's, since ranks that disagreed would wait for each other for ever.
+        recalled: Evaluation | None = gather_from_ranks(baselines.read(self.module.normalizer))[0]
+        if recalled:
+            log.info("An earlier run decoded these clips with the base model: reusing that.")
+            return recalled
+        started = time.perf_counter()
+        evaluation = self._decode(title, stock_window=True)
+        if self.module.trainer.is_global_zero and not self.module.problems:
+            baselines.write(evaluation, time.perf_counter() - started)
+        return evaluation
 
 
 def score_batches(

@@ -1,0 +1,66 @@
+"""What a base model wrote for a set of clips, kept so that later runs need not decode them."""
+
+import contextlib
+import hashlib
+import inspect
+import json
+from dataclasses import astuple
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import eartune
+from eartune.batching.clip_set import ClipSet
+from eartune.corpora.cache import cache_folder, file_stamp
+from eartune.recognizers import Recognizer
+from eartune.runs.atomic import write_text
+from eartune.scoring import Normalizer
+from eartune.training.evaluation import Evaluation, Prediction
+
+CACHE_FORMAT = 1
+MIN_SECONDS_WORTH_KEEPING = 10
+_LIBRARIES = ("torch", "transformers", "soundfile", "soxr", "av")
+
+
+class BaselineCache:
+    """Only transcripts are kept, so each run counts errors with its own normaliser.
+
+    An entry is named after all that could change them, down to the code of a fork. `settings`
+    holds what the recogniser does not tell: its config, the precision and the device.
+    """
+
+    def __init__(self, recognizer: Recognizer[Any], clips: ClipSet, settings: object) -> None:
+        self._clips = clips
+        sources = [*Path(eartune.__file__).parent.rglob("*.py"), inspect.getfile(type(recognizer))]
+        model_files = Path(recognizer.name).glob("*")  # none for a hub name, which has a revision
+        facts = [
+            settings,
+            recognizer.revision,
+            recognizer.fingerprint,
+            sorted(file_stamp(str(path)) for path in model_files),
+            sorted(hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in sources),
+            [metadata.version(library) for library in _LIBRARIES],
+            [(astuple(u), clips.language(u), file_stamp(u.audio)) for u in clips.utterances],
+        ]
+        name = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+        self._path = cache_folder() / f"baseline-format-{CACHE_FORMAT}" / f"{name}.json"
+        # A command's output, for one, can change unseen.
+        self._is_sound = all(file_stamp(u.audio) for u in clips.utterances)
+
+    def read(self, normalizer: Normalizer) -> Evaluation | None:
+        predictions = []
+        try:
+            heard = json.loads(self._path.read_bytes())
+            for said in sorted(self._clips.utterances, key=lambda utterance: utterance.id):
+                text, runaway = heard[said.id]
+                predictions.append(Prediction.of(said, text, runaway, normalizer))
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+        return Evaluation(predictions)
+
+    def write(self, evaluation: Evaluation, seconds: float) -> None:
+        heard = {p.id: (p.hypothesis, p.runaway) for p in evaluation.predictions}
+        has_each_clip = len(heard) == len(self._clips)
+        if self._is_sound and has_each_clip and seconds >= MIN_SECONDS_WORTH_KEEPING:
+            with contextlib.suppress(OSError):
+                write_text(self._path, json.dumps(heard))
