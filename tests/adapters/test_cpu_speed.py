@@ -30,3 +30,45 @@ def test_loss_and_gradients_are_the_stock_ones(tiny_model, monkeypatch, method):
 
     has_onednn = hasattr(torch.ops.mkldnn, "_linear_pointwise")
     torch.testing.assert_close(step(fast=True), step(fast=False), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_a_bf16_step_is_close_to_a_float32_one(trained_model, checkpointing):
+    torch.manual_seed(0)
+    whisper = WhisperRecognizer(str(trained_model), gradient_checkpointing=checkpointing)
+    trained = [p for p in Lora(rank=2).attach(whisper).train().parameters() if p.requires_grad]
+    for parameter in trained:
+        parameter.data += 0.02 * torch.randn_like(parameter)
+
+    def step(in_bf16):
+        with torch.profiler.profile() as profile, torch.autocast("cpu", enabled=in_bf16):
+            encoded = whisper.encode([*map(tiny.tones, TEXTS)], ["en"] * 3)
+            loss = whisper.loss(encoded, TEXTS[::-1]).total
+        assert ("aten::_softmax" in {event.key for event in profile.key_averages()}) == in_bf16
+        return loss.item(), torch.cat([g.flatten() for g in torch.autograd.grad(loss, trained)])
+
+    (loss, gradient), (exact_loss, exact_gradient) = step(in_bf16=True), step(in_bf16=False)
+    assert loss == pytest.approx(exact_loss, rel=0.02)
+    assert 0 < (gradient - exact_gradient).norm() < 0.1 * exact_gradient.norm()
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision", "in_bf16"),
+    [("avx512_bf16", "auto", True), ("avx512_bf16", "32-true", False), ("avx2", "auto", False)],
+)
+def test_only_steps_take_bf16_and_only_where_it_is_native_and_left_open(
+    train, monkeypatch, flags, precision, in_bf16
+):
+    monkeypatch.setattr(cpu_speed, "_describe_processor", lambda: flags)
+    monkeypatch.setattr(cpu_speed, "_prefers_onednn", lambda: False)
+    monkeypatch.setattr(cpu_speed, "MIN_BF16_PARAMETERS", 0)
+    seen, encode = set(), WhisperRecognizer.encode
+
+    def watched(self, *arguments, **options):
+        seen.add((self.model.training, torch.is_autocast_enabled("cpu")))
+        return encode(self, *arguments, **options)
+
+    monkeypatch.setattr(WhisperRecognizer, "encode", watched)
+    run = train("trainer=cpu", f"trainer.precision={precision}", "trainer.max_steps=2")
+    assert seen == {(True, in_bf16), (False, False)}
+    assert run.read_provenance()["bf16_steps"] == in_bf16

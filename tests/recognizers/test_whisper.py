@@ -6,6 +6,7 @@ from transformers import WhisperProcessor
 from eartune.adapters import Lora
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
+from eartune.recognizers.whisper_attention import pad_windows
 from eartune.recognizers.whisper_encoder import log_mel
 from eartune.recognizers.window import FittedWindow
 from tests.support import tiny
@@ -88,6 +89,16 @@ def test_a_clips_result_does_not_depend_on_its_batch(whisper):
     assert whisper.transcribe(together) == [whisper.transcribe(one)[0] for one in alone]
     separate = sum(whisper.loss(one, [t]).total.item() for one, t in zip(alone, TEXTS, strict=True))
     assert whisper.loss(together, TEXTS).total.item() == pytest.approx(separate, rel=1e-5)
+
+
+def test_padding_a_short_window_changes_nothing_that_the_decoder_computes(whisper):
+    short, long = (whisper.encode([w], ["en"])[0].encoder_states[0] for w in WAVEFORMS[:3:2])
+    padded, audio_mask = pad_windows([short, long])
+    prompts = torch.tensor([whisper.tokens.prompt("en")] * 2)
+    decoder = whisper.model.model.decoder
+    alone = decoder(prompts[:1], None, short[None])[0][0]
+    torch.testing.assert_close(decoder(prompts, None, padded, audio_mask=audio_mask)[0][0], alone)
+    assert not torch.allclose(decoder(prompts, None, padded)[0][0], alone, atol=1e-4)
 
 
 def test_the_fitted_window_is_shorter_unless_the_stock_one_is_asked_for(whisper):
