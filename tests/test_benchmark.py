@@ -21,18 +21,22 @@ from tests.support.runs import PROJECT
 from tests.support.tiny import WORDS, tones
 
 
+def matrix_rate(in_half):
+    return 40e9 if in_half else 20e9
+
+
 def result(step_seconds, wers):
-    step = {"seconds": step_seconds, "flop": 10e9}
+    step = {"seconds": step_seconds, "flop": 10e9, "half": step_seconds == 1}
     laps = [lap for wer in wers for lap in (step, step, {"seconds": 2, "wer": wer})]
     return Result(laps, None, 100, 2e9, {"wer": 0.2, "wer_interval": [0.1, 0.3]})
 
 
 def test_the_table_times_the_first_validation_that_is_as_good_as_the_recipes_best():
-    table = compare(result(9, [0.3, 0.4]), result(1, [0.5, 0.3]), 20e9, trained=True)
+    table = compare(result(9, [0.3, 0.4]), result(1, [0.5, 0.3]), matrix_rate, trained=True)
     assert "| Seconds for the epochs and their validations | 40 | 8 | 5.0 |" in table
     assert "| Seconds to the recipe's best validation WER | 20 | 8 | 2.5 |" in table
-    assert "20 GFLOP/s | 6% | 50% |" in table
-    worse = compare(result(9, [0.3]), result(1, [0.5]), 20e9, trained=True)
+    assert "| 6% of 20 GFLOP/s, 32-bit | 25% of 40 GFLOP/s, 16-bit |" in table
+    worse = compare(result(9, [0.3]), result(1, [0.5]), matrix_rate, trained=True)
     assert "best validation WER | 20 | never |  |" in worse
 
 
@@ -61,6 +65,8 @@ def test_a_subset_is_spread_over_each_split_and_named_after_its_clips(tiny_corpu
     assert [c.text for c in part.train.utterances] == [c.text for c in whole.train.utterances[::4]]
     assert [len(split.utterances) for split in part.splits] == [4, 7, 1]
     assert write_subset(tiny_corpus, tmp_path, None) != folder
+    repeated = prepare_corpus(write_subset(tiny_corpus, tmp_path, (4, 2, 1), copies=(3, 2, 1)))
+    assert [len(split.utterances) for split in repeated.splits] == [12, 4, 1]
 
 
 def test_a_folder_of_someone_elses_is_not_emptied(tiny_corpus, tmp_path):

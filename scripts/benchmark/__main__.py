@@ -41,6 +41,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--throughput", choices=SHAPES, help="time only the steps, on random weights of this shape"
     )
+    parser.add_argument(
+        "--recipe-bf16", action="store_true", help="on a CPU, train the recipe in bf16, not fp32"
+    )
     return parser.parse_intermixed_args()
 
 
@@ -60,13 +63,13 @@ def benchmark(options: argparse.Namespace) -> str:
     task = Task(corpus, str(model), options.language, options.epochs)
     if shape := options.throughput:
         task = with_random_weights(task, shape, folder / f"random-{shape}")
-    recipe = run_recipe(task, folder / "recipe")
+    recipe = run_recipe(task, folder / "recipe", cpu_bf16=options.recipe_bf16)
     ours = run_eartune(task, folder / "eartune", options.overrides)
 
     # Only now: a child's peak memory starts from its parent's.
     from scripts.benchmark.matrix_rate import flop_per_second
 
-    return compare(recipe, ours, flop_per_second(), trained=not options.throughput)
+    return compare(recipe, ours, flop_per_second, trained=not options.throughput)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Result:
-    laps: list[dict[str, float]]  # a step has `flop`, a validation `wer`
+    laps: list[dict[str, float]]  # a step has `flop` and `half`, a validation `wer`
     gpu_bytes: int | None
     process_seconds: float
     peak_bytes: int
@@ -49,9 +49,10 @@ class Result:
         return next((end for end, lap in timed if "wer" in lap and lap["wer"] <= wer), None)
 
 
-def run_recipe(task: Task, folder: Path) -> Result:
+def run_recipe(task: Task, folder: Path, *, cpu_bf16: bool = False) -> Result:
     arguments = [str(task.corpus), str(folder), "--model", task.model]
     arguments += ["--language", task.language, "--epochs", str(task.epochs)]
+    arguments += ["--cpu-bf16"] if cpu_bf16 else []
     return _run(["scripts.benchmark.recipe", *arguments], folder)
 
 
@@ -74,7 +75,7 @@ def _run(module_and_arguments: list[str], folder: Path) -> Result:
     record = folder / "process.json"
     if not record.exists() or json.loads(record.read_text())["command"] != module_and_arguments:
         _claim(folder)
-        record.write_text(json.dumps(_measure_process(module_and_arguments)))
+        record.write_text(json.dumps(_measure_process(module_and_arguments, folder)))
     process, metered, summary = (
         json.loads((folder / f"{name}.json").read_text()) for name in ("process", "laps", "summary")
     )
@@ -98,10 +99,13 @@ def _claim(folder: Path) -> None:
     mark.touch()
 
 
-def _measure_process(module_and_arguments: list[str]) -> dict[str, Any]:
+def _measure_process(module_and_arguments: list[str], folder: Path) -> dict[str, Any]:
     started = time.perf_counter()
     process = subprocess.Popen(
-        [sys.executable, "-m", *module_and_arguments], cwd=PROJECT, stdout=sys.stderr
+        [sys.executable, "-m", *module_and_arguments],
+        cwd=PROJECT,
+        stdout=sys.stderr,
+        env={**os.environ, "EARTUNE_CACHE": str(folder / "cache")},  # empty, as for a first run
     )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)

@@ -24,6 +24,7 @@ class Meter:
         self._config = model.config
         self._laps: list[dict[str, float]] = []
         self._flop = 0
+        self._in_half = False
         self._lap_start = time.perf_counter()
         for layer in model.model.encoder.layers:
             layer.register_forward_pre_hook(self._count_encoder_layer)
@@ -36,7 +37,7 @@ class Meter:
         self._laps.clear()
 
     def step_ended(self) -> None:
-        self._lap(flop=self._flop)
+        self._lap(flop=self._flop, half=self._in_half)
 
     def validation_ended(self, wer: float) -> None:
         self._lap(wer=wer)
@@ -69,6 +70,7 @@ class Meter:
         )
 
     def _count_logits(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        self._in_half = torch.is_autocast_enabled(inputs[0].device.type)
         self._count(inputs[0].numel() * self._config.vocab_size, 0)
 
     def _count(self, weights: int, attention_pairs: int) -> None:

@@ -85,17 +85,18 @@ class MeterCallback(TrainerCallback):
         self._meter.validation_ended(named["metrics"]["eval_wer"])
 
 
-def training_arguments(folder: Path, epochs: int, max_tokens: int) -> Seq2SeqTrainingArguments:
+def training_arguments(options: argparse.Namespace, max_tokens: int) -> Seq2SeqTrainingArguments:
     on_gpu = torch.cuda.is_available()
     has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     return Seq2SeqTrainingArguments(
-        output_dir=str(folder / "checkpoints"),
-        num_train_epochs=epochs,
+        output_dir=str(options.folder / "checkpoints"),
+        num_train_epochs=options.epochs,
         per_device_train_batch_size=8,
         per_device_eval_batch_size=8,
         learning_rate=1e-3,
         warmup_steps=20,
-        bf16=has_bf16,
+        use_cpu=options.cpu_bf16,
+        bf16=has_bf16 or options.cpu_bf16,
         fp16=on_gpu and not has_bf16,
         dataloader_pin_memory=on_gpu,
         eval_strategy="epoch",
@@ -119,6 +120,7 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--language", required=True)
     parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--cpu-bf16", action="store_true")
     options = parser.parse_args()
 
     set_seed(0)
@@ -137,7 +139,7 @@ def main() -> None:
     )
     trainer: Any = Seq2SeqTrainer(
         get_peft_model(base, lora),
-        training_arguments(options.folder, options.epochs, base.config.max_target_positions // 2),
+        training_arguments(options, base.config.max_target_positions // 2),
         data_collator=collate,
         train_dataset=train,
         eval_dataset=val,

@@ -6,7 +6,9 @@ from statistics import mean
 from scripts.benchmark.contenders import Result
 
 
-def compare(recipe: Result, ours: Result, flop_per_second: float, *, trained: bool) -> str:
+def compare(
+    recipe: Result, ours: Result, matrix_rate: Callable[[bool], float], *, trained: bool
+) -> str:
     """Without `trained`, the weights were random and only the steps mean anything."""
     lines = ["| | The recipe | eartune | Ratio |", "|---|---|---|---|"]
 
@@ -21,10 +23,7 @@ def compare(recipe: Result, ours: Result, flop_per_second: float, *, trained: bo
 
     add_number("Seconds per step", lambda result: _mean(result.warm_steps, "seconds"), 2)
     add_number("GFLOP per step", lambda result: _mean(result.warm_steps, "flop") / 1e9)
-    add_text(
-        f"Share of the matrix rate, {flop_per_second / 1e9:,.0f} GFLOP/s",
-        lambda result: f"{_flop_per_second(result) / flop_per_second:.0%}",
-    )
+    add_text("Share of the matrix rate", lambda result: _share_of(matrix_rate, result))
     add_number("Peak memory, GB", lambda result: result.peak_bytes / 1e9, 2)
     if recipe.gpu_bytes:
         add_number("Peak GPU memory, GB", lambda result: (result.gpu_bytes or 0) / 1e9, 2)
@@ -52,8 +51,11 @@ def _mean(laps: list[dict[str, float]], key: str) -> float:
     return mean(lap[key] for lap in laps)
 
 
-def _flop_per_second(result: Result) -> float:
-    return _mean(result.warm_steps, "flop") / _mean(result.warm_steps, "seconds")
+def _share_of(matrix_rate: Callable[[bool], float], result: Result) -> str:
+    in_half = bool(result.warm_steps[0]["half"])
+    ceiling = matrix_rate(in_half)
+    reached = _mean(result.warm_steps, "flop") / _mean(result.warm_steps, "seconds")
+    return f"{reached / ceiling:.0%} of {ceiling / 1e9:,.0f} GFLOP/s, {16 if in_half else 32}-bit"
 
 
 def _test_wer(result: Result) -> str:
