@@ -29,6 +29,15 @@ def test_batch_mates_do_not_change_a_clips_logits(ctc):
     torch.testing.assert_close(ctc.encode([longer, short], ["en", "en"])[1], alone)
 
 
+def test_a_step_keeps_no_attention_scores(ctc):
+    ctc.model.train()
+    shapes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda kept: shapes.append(kept.shape), id):
+        (logits,) = ctc.encode([tiny.tones("a b c")], ["en"])
+    assert shapes
+    assert (len(logits), len(logits)) not in [shape[-2:] for shape in shapes]
+
+
 def test_a_blank_keeps_a_double_letter(ctc):
     a, space, b = ctc.vocabulary.targets("a b")
     blank = ctc.vocabulary.blank

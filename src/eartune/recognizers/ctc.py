@@ -209,6 +209,7 @@ def _load(folder: Path, name: str) -> tuple[Any, Any]:
         # Layer drop leaves DDP waiting for gradients. The model's own masking crashes on short
         # clips, and its mask embedding is missing from some checkpoints: eartune masks instead.
         config.update({"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0})
+        config.attention_dropout = 0.0  # with it, a CPU keeps every layer's frames² scores
         model = AutoModelForCTC.from_pretrained(
             folder, config=config, dtype=torch.float32, use_safetensors=True
         )
