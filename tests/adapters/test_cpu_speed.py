@@ -32,6 +32,38 @@ def test_loss_and_gradients_are_the_stock_ones(tiny_model, monkeypatch, method):
     torch.testing.assert_close(step(fast=True), step(fast=False), rtol=1e-3, atol=1e-4)
 
 
+def test_a_step_merges_once_and_never_uses_an_old_weight(trained_model):
+    whisper = WhisperRecognizer(str(trained_model))
+    trained = [p for p in Lora(rank=2).attach(whisper).train().parameters() if p.requires_grad]
+
+    def forward(texts):
+        kept = []
+        with (
+            torch.autocast("cpu"),
+            torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t),
+        ):
+            encoded = whisper.encode([*map(tiny.tones, texts)], ["en"] * len(texts))
+            assert len(encoded) == len(texts)
+            loss = whisper.loss(encoded, texts[::-1]).total
+        shape = whisper.model.model.encoder.layers[0].fc1.base_layer.weight.shape
+        return loss, len({tensor.data_ptr() for tensor in kept if tensor.shape == shape})
+
+    two_windows = ["a b", "c d e f a b"]
+    _, copies_for_one = forward(two_windows[:1])
+    first, copies_for_two = forward(two_windows)
+    assert copies_for_two == copies_for_one > 0
+
+    first.backward()
+    for parameter in trained:
+        parameter.data += 0.1  # as fused optimisers may, without counting a new version
+    second, _ = forward(two_windows)
+    with torch.no_grad():
+        for parameter in trained:
+            parameter -= 0.1
+    third, _ = forward(two_windows)
+    assert first.item() == third.item() != second.item()
+
+
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_a_bf16_step_is_close_to_a_float32_one(trained_model, checkpointing):
     torch.manual_seed(0)

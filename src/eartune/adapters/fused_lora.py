@@ -1,5 +1,6 @@
 """LoRA as one product with the merged weight, sparing a CPU three passes over each output."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ def fuse_lora_layers(model: nn.Module) -> None:
 
 
 class FusedLoraLinear(Linear):
+    # With the versions of the factors that it was made from; kept from forward to backward.
+    _step_weight: tuple[object, Tensor] | None = None
+
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         name = self.active_adapters[0]
         dropout, base = self.lora_dropout[name], self.base_layer
@@ -30,10 +34,26 @@ class FusedLoraLinear(Linear):
             or self.merged
         ):
             return super().forward(x, *args, **kwargs)
-        down, up = self.lora_A[name].weight, self.scaling[name] * self.lora_B[name].weight
         x = x.bfloat16() if in_bf16 else x
-        outputs: Tensor = _MergedProjection.apply(x, base.weight, base.bias, down, up)  # type: ignore[no-untyped-call]
+        down, up = self.lora_A[name].weight, self.scaling[name] * self.lora_B[name].weight
+        merged = self._merge(name, up, x.dtype)
+        outputs: Tensor = _MergedProjection.apply(x, merged, base.bias, down, up, self._forget)  # type: ignore[no-untyped-call]
         return outputs
+
+    def _merge(self, name: str, up: Tensor, dtype: torch.dtype) -> Tensor:
+        """A step comes by once for each window length in its batch, and they share one copy."""
+        down, in_step = self.lora_A[name].weight, torch.is_grad_enabled()
+        state = (down._version, self.lora_B[name].weight._version, dtype)
+        if in_step and self._step_weight and self._step_weight[0] == state:
+            return self._step_weight[1]
+        # Rounded only once merged: a rounded weight would swallow a small update.
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            merged = torch.addmm(self.base_layer.weight, up, down).to(dtype)
+        self._step_weight = (state, merged) if in_step else None
+        return merged
+
+    def _forget(self) -> None:
+        self._step_weight = None
 
 
 class _MergedProjection(torch.autograd.Function):
@@ -41,17 +61,22 @@ class _MergedProjection(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor
+        ctx: Any,
+        inputs: Tensor,
+        merged: Tensor,
+        bias: Tensor | None,
+        down: Tensor,
+        up: Tensor,
+        on_backward: Callable[[], None],
     ) -> Tensor:
-        # Rounded only once merged: a rounded weight would swallow a small update.
-        with torch.autocast("cpu", enabled=False):
-            merged = torch.addmm(weight, up, down).to(inputs.dtype)
+        ctx.on_backward = on_backward
         ctx.save_for_backward(inputs, merged, down.to(inputs.dtype), up.to(inputs.dtype))
         return project(inputs, merged, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, merged, down, up = ctx.saved_tensors
+        ctx.on_backward()
         input_rows, gradient_rows = inputs.flatten(end_dim=-2), gradient.flatten(end_dim=-2)
         return (
             project(gradient, merged.T) if ctx.needs_input_grad[0] else None,
@@ -59,4 +84,5 @@ class _MergedProjection(torch.autograd.Function):
             None,
             project(gradient_rows, up.T).T @ input_rows,
             (project(input_rows, down).T @ gradient_rows).T,
+            None,
         )

@@ -1,9 +1,6 @@
-"""What stock torch leaves slow or large on a CPU. Nothing here changes more than rounding."""
+"""What stock torch leaves slow on a CPU. Nothing here changes more than rounding."""
 
-import ctypes
 import functools
-import os
-import platform
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from eartune.recognizers.cpu_memory import keep_freed_memory, limit_kernel_caches
+
 MIN_ONEDNN_MULTIPLICATIONS = 4_000_000  # below this, its set-up costs more than it saves
-# From glibc's malloc.h, with the values that keep every tensor of a step on the heap.
-MALLOC_TRIM_THRESHOLD, MALLOC_MMAP_MAX = (-1, 2**30), (-4, 0)
-KERNEL_CACHE_ENTRIES = 64  # more than the shapes of one step
 MIN_BF16_PARAMETERS = 10_000_000  # a small model's time goes on calls, and casts add to them
 
 
 def speed_up_on_cpu(model: nn.Module) -> None:
-    _keep_freed_memory()
-    _limit_kernel_caches()
+    keep_freed_memory()
+    limit_kernel_caches()
     if _prefers_onednn():
         for layer in model.modules():
             if type(layer) is nn.Linear:
@@ -98,17 +94,3 @@ def _prefers_onednn() -> bool:
 def _describe_processor() -> str:
     description = Path("/proc/cpuinfo")
     return description.read_text() if description.exists() else ""
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Left alone, glibc returns each large tensor to the system, and faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting in (MALLOC_TRIM_THRESHOLD, MALLOC_MMAP_MAX):
-            ctypes.CDLL(None).mallopt(*setting)
-
-
-def _limit_kernel_caches() -> None:
-    """oneDNN keeps a kernel for each of 1,024 shapes, and fitted windows keep bringing new ones."""
-    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(variable, str(KERNEL_CACHE_ENTRIES))

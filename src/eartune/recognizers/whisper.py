@@ -1,7 +1,7 @@
 """Whisper, with an encoder window fitted to each clip."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,11 +37,14 @@ from eartune.recognizers.window import FittedWindow
 
 WINDOWS = ("fitted", "full")
 WINDOWS_PER_PASSAGE = 10
+CPU_DECODING_GROUP_SAMPLES = (
+    60 * SAMPLE_RATE_HZ
+)  # more audio at once takes memory and saves no time
 
 
 @dataclass(frozen=True)
 class WindowGroup:
-    """The clips of a batch that share a window, and so run together without any padding mask."""
+    """Clips of a batch that share a window, and so run together without any padding mask."""
 
     rows: list[int]
     encoder_states: Tensor
@@ -119,14 +122,8 @@ class WhisperRecognizer:
         stock_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[WindowGroup]:
-        fitted = self.fits_window and not stock_window
-        rows_by_window = defaultdict(list)
-        for row, waveform in enumerate(waveforms):
-            samples = self.window.samples(len(waveform)) if fitted else self.window.max_samples
-            rows_by_window[samples].append(row)
-
         groups = []
-        for samples, rows in rows_by_window.items():
+        for samples, rows in self._group_rows(waveforms, self.fits_window and not stock_window):
             clips = [waveforms[row] for row in rows]
             features = self._features(clips, samples)
             if augment is not None:
@@ -202,6 +199,20 @@ class WhisperRecognizer:
     def save_processor(self, folder: Path) -> None:
         self._processor.tokenizer.save_pretrained(folder)
         self._extractor.save_pretrained(folder)  # as a file of its own, which faster-whisper reads
+
+    def _group_rows(
+        self, waveforms: Sequence[Waveform], fitted: bool
+    ) -> Iterator[tuple[int, list[int]]]:
+        """A window in samples, and the rows that the encoder takes together at it."""
+        rows_by_window = defaultdict(list)
+        for row, waveform in enumerate(waveforms):
+            samples = self.window.samples(len(waveform)) if fitted else self.window.max_samples
+            rows_by_window[samples].append(row)
+        decodes_on_cpu = self.model.device.type == "cpu" and not torch.is_grad_enabled()
+        for samples, rows in rows_by_window.items():
+            size = max(CPU_DECODING_GROUP_SAMPLES // samples, 1) if decodes_on_cpu else len(rows)
+            for start in range(0, len(rows), size):
+                yield samples, rows[start : start + size]
 
     def _fit_one_window(self, segments: Sequence[Segment]) -> bool:
         tokens = self.tokens.count(" ".join(segment.text for segment in segments))

@@ -26,6 +26,7 @@ from eartune.batching.loading import AudioBatch
 from eartune.corpora import Problem
 from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
+from eartune.recognizers.cpu_memory import LargeBatchWatch
 from eartune.scoring import Normalizer
 from eartune.training.evaluation import (
     Evaluation,
@@ -76,6 +77,7 @@ class SpeechModule(LightningModule):
         self._make_optimizer = optimizer
         self._make_scheduler = scheduler
         self._adapter_dropout: float = getattr(adapter, "dropout", 0.0)
+        self._large_batches = LargeBatchWatch()
         self._step_sums: list[Tensor] = []
         self._validations: dict[str, Evaluation] = {}
 
@@ -94,6 +96,8 @@ class SpeechModule(LightningModule):
     def on_train_batch_start(self, batch: AudioBatch, batch_idx: int) -> None:
         # Dropout and masks then depend on the position alone: not on validations or resumes.
         _seed_generators(self.seed, self.current_epoch, batch_idx, self.global_rank)
+        if self.device.type == "cpu":
+            self._large_batches.expect(batch.audio_seconds)
 
     def training_step(self, batch: AudioBatch, batch_idx: int) -> dict[str, Any]:
         self.problems.update(dict.fromkeys(batch.problems))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from eartune.adapters import borrowed_weights
 from eartune.batching.loading import AudioBatch
+from eartune.recognizers.cpu_memory import release_freed_memory
 from eartune.training.baseline_cache import BaselineCache
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.evaluation import Evaluation, evaluate_batch, gather_from_ranks
@@ -81,6 +82,7 @@ def score_batches(
     stock_window: bool = True,
 ) -> Evaluation:
     evaluation = Evaluation()
+    release_freed_memory()
     module.eval()
     call_hook(module.trainer, "on_scoring_progress", title, 0, count)
     for done, batch in enumerate(batches, start=1):
