@@ -1,3 +1,3 @@
 _target_: torch.optim.AdamW
-lr: 2e-4
+lr: 5e-4
 weight_decay: 0.01
