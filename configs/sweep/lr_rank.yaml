@@ -6,5 +6,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      optimizer.lr: 1e-4,2e-4,5e-4
+      optimizer.lr: 2e-4,5e-4,1e-3
       adapter.rank: 8,16,32
