@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from eartune.adapters import FullFineTuning, Lora, fused_lora
-from eartune.recognizers import WhisperRecognizer, cpu_speed
+from eartune.recognizers import WhisperRecognizer, cpu_speed, whisper_attention
 from tests.support import tiny
 
 TEXTS = ["a b", "c d", "e f a b"]
@@ -62,6 +62,27 @@ def test_a_step_merges_once_and_never_uses_an_old_weight(trained_model):
             parameter -= 0.1
     third, _ = forward(two_windows)
     assert first.item() == third.item() != second.item()
+
+
+def test_a_long_windows_scores_are_not_kept_and_its_gradient_is_the_same(tiny_model, monkeypatch):
+    whisper = WhisperRecognizer(str(tiny_model))
+    trained = [p for p in Lora(rank=2).attach(whisper).train().parameters() if p.requires_grad]
+
+    def step(max_kept_positions):
+        monkeypatch.setattr(whisper_attention, "MAX_KEPT_POSITIONS", max_kept_positions)
+        kept = []
+        with (
+            torch.autocast("cpu"),
+            torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t),
+        ):
+            (group,) = whisper.encode([tiny.tones("a b c")], ["en"])
+            loss = whisper.loss([group], ["a b c"]).total
+        scores = (group.encoder_states.shape[1],) * 2
+        return scores in [t.shape[-2:] for t in kept], torch.autograd.grad(loss, trained)
+
+    (short_keeps, expected), (long_keeps, gradient) = step(10**6), step(1)
+    assert (short_keeps, long_keeps) == (True, False)
+    torch.testing.assert_close(gradient, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])

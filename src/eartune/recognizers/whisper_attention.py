@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from eartune.recognizers.cpu_speed import is_bf16_step
 
 NAME = "eartune_sdpa"
-MAX_KEPT_SCORES = 16_000_000  # a layer's; beyond this, torch's fused kernel spares the memory
+MAX_SCORES = 16_000_000  # a layer's; beyond this, torch's fused kernel spares the memory
+MAX_KEPT_POSITIONS = 500  # 10 s; a longer window's scores are computed again, not kept
 
 
 def install_attention(model: Any) -> None:
@@ -41,10 +43,16 @@ def _attend(
     if not layer.is_causal and audio_mask is not None:
         mask = audio_mask
     is_plain = not (layer.is_causal or options["dropout"]) and mask is None
-    is_small = query.shape[:-1].numel() * key.shape[-2] <= MAX_KEPT_SCORES
+    is_small = query.shape[:-1].numel() * key.shape[-2] <= MAX_SCORES
     if is_plain and is_small and is_bf16_step(query):
-        # The fused kernel gains nothing from bfloat16. Whisper has scaled the query already.
-        return ((query @ key.mT).softmax(dim=-1) @ value).transpose(1, 2), None
+        if query.shape[-2] <= MAX_KEPT_POSITIONS:
+            return _attend_unfused(query, key, value), None
+        return checkpoint(_attend_unfused, query, key, value, use_reentrant=False), None
     stock = AttentionInterface()["sdpa"]
     attended: tuple[Tensor, None] = stock(layer, query, key, value, mask, **options)
     return attended
+
+
+def _attend_unfused(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """The fused kernel gains nothing from bfloat16. Whisper has scaled the query already."""
+    return ((query @ key.mT).softmax(dim=-1) @ value).transpose(1, 2)
