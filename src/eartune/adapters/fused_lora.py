@@ -1,7 +1,7 @@
 """LoRA as one product with the merged weight, sparing a CPU three passes over each output."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft.tuners.lora import Linear
@@ -29,7 +29,7 @@ class FusedLoraLinear(Linear):
         in_bf16 = is_bf16_step(x)  # then the weight is copied anyway
         if (
             not (in_bf16 or (has_rows and is_plain_cpu(x)))
-            or (self.training and getattr(dropout, "p", 0))
+            or (self.training and getattr(dropout, "p", 0) > 0)
             or self.disable_adapters
             or self.merged
         ):
@@ -42,13 +42,14 @@ class FusedLoraLinear(Linear):
 
     def _merge(self, name: str, up: Tensor, dtype: torch.dtype) -> Tensor:
         """A step comes by once for each window length in its batch, and they share one copy."""
-        down, in_step = self.lora_A[name].weight, torch.is_grad_enabled()
+        frozen, down = cast(Tensor, self.base_layer.weight), cast(Tensor, self.lora_A[name].weight)
+        in_step = torch.is_grad_enabled()
         state = (down._version, self.lora_B[name].weight._version, dtype)
         if in_step and self._step_weight and self._step_weight[0] == state:
             return self._step_weight[1]
         # Rounded only once merged: a rounded weight would swallow a small update.
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            merged = torch.addmm(self.base_layer.weight, up, down).to(dtype)
+            merged = torch.addmm(frozen, up, down).to(dtype)
         self._step_weight = (state, merged) if in_step else None
         return merged
 

@@ -31,14 +31,15 @@ class BaselineCache:
 
     def __init__(self, recognizer: Recognizer[Any], clips: ClipSet, settings: object) -> None:
         self._clips = clips
-        sources = [*Path(eartune.__file__).parent.rglob("*.py"), inspect.getfile(type(recognizer))]
+        recognizer_source = Path(inspect.getfile(type(recognizer)))
+        sources = [*Path(eartune.__file__).parent.rglob("*.py"), recognizer_source]
         model_files = Path(recognizer.name).glob("*")  # none for a hub name, which has a revision
         facts = [
             settings,
             recognizer.revision,
             recognizer.fingerprint,
             sorted(file_stamp(str(path)) for path in model_files),
-            sorted(hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in sources),
+            sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources),
             [metadata.version(library) for library in _LIBRARIES],
             [(astuple(u), clips.language(u), file_stamp(u.audio)) for u in clips.utterances],
         ]
