@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
+from eartune.runs import RunFolder
 from eartune.training import baseline_cache
-from tests.support import tiny
+from tests.support import faults, tiny
 
 REUSED = "reusing that"
 
@@ -55,3 +56,27 @@ def test_what_could_change_a_transcript_makes_it_decode_again(baseline, corpus, 
         (entry,) = tmp_path.glob("cache/baseline-*/*.json")
         entry.write_text(entry.read_text()[:20])
     assert not baseline("second", *overrides.get(change, []))[1]
+
+
+def test_a_resumed_run_whose_best_is_step_zero_keeps_the_base_models_transcripts(
+    baseline, train, corpus, tmp_path, monkeypatch
+):
+    # The first validation comes before the first step; those after it find a wrecked model.
+    wrecking = [
+        "callbacks=minimal",
+        "optimizer.lr=1",
+        "scheduler.warmup_steps=0",
+        "trainer.accumulate_grad_batches=2",
+        "trainer.val_check_interval=1",
+    ]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        faults.signal_at("eartune.training.module.SpeechModule.training_step", 2, "SIGTERM", patch)
+        baseline("first", *wrecking, "trainer.max_steps=2")
+    (entry,) = tmp_path.glob("cache/baseline-*/*.json")
+    kept = entry.read_text()
+    entry.unlink()
+
+    before, _ = baseline("first", *wrecking, "trainer.max_steps=2")
+    assert RunFolder(tmp_path / "first").read_summary().best["step"] == 0
+    assert (tmp_path / "first" / "predictions" / "final.jsonl").read_text() == before
+    assert entry.read_text() == kept

@@ -48,10 +48,10 @@ class FinalScorer:
         """`weights` are those of `step`; without them, the model is scored as it stands."""
         if (step, stock_window) not in self._passes:
             started = time.perf_counter()
-            if self._baselines and step == 0 and stock_window:
-                evaluation = self._recall_or_decode(self._baselines, title)
-            else:
-                with borrowed_weights(self.module, weights) if weights else nullcontext():
+            with borrowed_weights(self.module, weights) if weights else nullcontext():
+                if self._baselines and step == 0 and stock_window:
+                    evaluation = self._recall_or_decode(self._baselines, title)
+                else:
                     evaluation = self._decode(title, stock_window)
             seconds = time.perf_counter() - started
             self._passes[step, stock_window] = ScoringPass(evaluation, seconds)
