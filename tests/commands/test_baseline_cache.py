@@ -69,9 +69,10 @@ def test_a_resumed_run_whose_best_is_step_zero_keeps_the_base_models_transcripts
         "trainer.accumulate_grad_batches=2",
         "trainer.val_check_interval=1",
     ]
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+    with monkeypatch.context() as patch:
         faults.signal_at("eartune.training.module.SpeechModule.training_step", 2, "SIGTERM", patch)
-        baseline("first", *wrecking, "trainer.max_steps=2")
+        with pytest.raises(SystemExit):
+            baseline("first", *wrecking, "trainer.max_steps=2")
     (entry,) = tmp_path.glob("cache/baseline-*/*.json")
     kept = entry.read_text()
     entry.unlink()
