@@ -273,6 +273,20 @@ def test_running_out_of_memory_names_the_settings_to_change(refusal, monkeypatch
     assert RunFolder(tmp_path / "run").read_summary().status == "failed"
 
 
+@pytest.mark.parametrize(
+    ("override", "meant"),
+    [
+        ("trainer.max_epoch=3", ["trainer.max_epochs?"]),
+        ("trainr.max_epochs=3", ["trainer?"]),
+        ("callbacks.early_stoping.patience=3", ["callbacks.early_stopping?"]),
+        ("trainer.zzz=3", []),
+        ("callbacks=zzz", []),
+    ],
+)
+def test_a_mistyped_key_is_refused_with_the_nearest_one(refusal, override, meant):
+    assert refusal(override).partition("Did you mean")[2].split() == meant
+
+
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "no_key=1"]])
 def test_help_and_mistyped_overrides_need_no_torch(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "eartune", *arguments]

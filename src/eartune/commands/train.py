@@ -9,6 +9,7 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 
 from eartune.commands.messages import show_messages
+from eartune.commands.mistyped_keys import key_probably_meant
 from eartune.demo import DEMO_CORPUS
 
 _PACKAGE = Path(__file__).parents[1]
@@ -40,6 +41,10 @@ def main(arguments: Sequence[str]) -> int:
     original, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
         hydra.main(str(CONFIG_FOLDER), "train", version_base="1.3")(task)()
+    except SystemExit as hydra_exit:
+        if key := key_probably_meant(hydra_exit):
+            print(f"\nDid you mean {key}?", file=sys.stderr)
+        raise
     finally:
         sys.argv = original
     return 0
