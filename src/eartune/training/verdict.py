@@ -42,8 +42,8 @@ def judge(summary: Summary, baseline: Sequence[ScoredClip], final: Sequence[Scor
         )
     if (lost := summary.forgetting) and lost["delta"] > lost["max_loss"]:
         summary.warnings.append(
-            "The adapter has forgotten more than the guard allows. Mix general speech into "
-            "training (data.extra), or lower optimizer.lr."
+            "The adapter has forgotten more than the guard allows. Lower optimizer.lr, or train "
+            "for fewer steps."
         )
     if change.delta > 0:
         summary.warnings.append(
