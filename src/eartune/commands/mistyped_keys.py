@@ -11,6 +11,5 @@ def key_probably_meant(hydra_exit: SystemExit) -> str | None:
     if not isinstance(error, ConfigAttributeError | ConfigKeyError) or error.parent_node is None:
         return None
     typed = str(error.key)
-    for nearest in get_close_matches(typed, [str(key) for key in error.parent_node], n=1):
-        return str(error.full_key).removesuffix(typed) + nearest
-    return None
+    nearest = get_close_matches(typed, [str(key) for key in error.parent_node], n=1)
+    return str(error.full_key).removesuffix(typed) + nearest[0] if nearest else None
