@@ -118,3 +118,12 @@ def _messages_reach_caplog():
     logger = logging.getLogger("eartune")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def released_inputs(tiny_model, tiny_ctc_model, tiny_corpus, tmp_path, monkeypatch):
+    """A working folder that has the models and the corpus where the stored commands name them."""
+    monkeypatch.chdir(tmp_path)
+    inputs = {"tiny-whisper": tiny_model, "tiny-wav2vec2": tiny_ctc_model, "tones": tiny_corpus}
+    for name, folder in inputs.items():
+        Path(name).symlink_to(folder)

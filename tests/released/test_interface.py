@@ -1,0 +1,63 @@
+"""A program written against a release keeps working."""
+
+import inspect
+import pkgutil
+
+import pytest
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from eartune.commands.cli import main
+from eartune.commands.train import CONFIG_FOLDER
+from eartune.runs.settings import flatten
+from tests.support.released import INTERFACE
+
+
+def parameters_of(function):
+    """As interface.json writes them, in which `...` is a default that is no plain value."""
+    written = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and not any("*" in w for w in written):
+            written.append("*")
+        stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}
+        text = stars.get(parameter.kind, "") + parameter.name
+        if parameter.default is not parameter.empty:
+            is_plain = isinstance(parameter.default, str | int | float | tuple | None)
+            text += f"={parameter.default!r}" if is_plain else "=..."
+        written.append(text)
+    return written
+
+
+@pytest.mark.parametrize("name", INTERFACE["names"])
+def test_a_public_name_imports_and_takes_its_arguments(name):
+    found, released = pkgutil.resolve_name(name), INTERFACE["names"][name]
+    if released is None:
+        return
+    present = parameters_of(found)
+    by_position = [text for text in released if "*" not in text]
+    if "*" in released:
+        by_position = released[: released.index("*")]
+    assert present[: len(by_position)] == by_position
+    assert set(released) <= set(present)
+    assert all("=" in text or "*" in text for text in set(present) - set(released))
+
+
+@pytest.mark.parametrize("command", INTERFACE["flags"])
+def test_a_command_keeps_its_flags(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert set(INTERFACE["flags"][command]) <= set(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("option", INTERFACE["options"])
+def test_a_config_option_keeps_its_keys_and_the_spelling_of_its_targets(option):
+    with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        composed = compose("train", [option] if option else [], return_hydra_config=True)
+    flat = flatten(OmegaConf.to_container(composed))
+    assert set(INTERFACE["options"][option]) <= {*flat, *(f"{k}={v}" for k, v in flat.items())}
+
+
+def test_the_resolvers_answer():
+    config = OmegaConf.create(["${demo_corpus:}", "${gpus_for:gpu,4}", "${gpus_for:cpu,4}"])
+    assert config[0].endswith("demo")
+    assert list(config)[1:] == [4, None]
