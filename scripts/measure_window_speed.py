@@ -18,7 +18,7 @@ from eartune.batching.loading import AudioBatch
 from eartune.commands.assembly import build_trainer, build_trajectory
 from eartune.commands.messages import quieten_libraries
 from eartune.commands.train import CONFIG_FOLDER
-from eartune.instantiation import resolved
+from eartune.config import resolved
 
 
 class StepClock(Callback):

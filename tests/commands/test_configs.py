@@ -8,9 +8,9 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
 from eartune.commands.assembly import build_trainer, build_trajectory
-from eartune.commands.run_parts import RunParts, RunRequest
+from eartune.commands.run_parts import RunParts
 from eartune.commands.train import CONFIG_FOLDER
-from eartune.instantiation import resolved
+from eartune.config import RunRequest, resolved
 from eartune.runs import RunFolder
 from eartune.training.interruption import SignalWatch
 

@@ -196,19 +196,46 @@ def test_a_new_plateau_patience_takes_effect(train):
         "data.batch_size=2",
         "model.name",
         "data.root",
+        "+optimizer.eps=0.1",
+        "scoring.normalizer={_target_:builtins.str.upper,_partial_:true}",
     ],
 )
 def test_a_change_that_makes_the_state_meaningless_is_refused_by_name(
     train, refusal, change, tmp_path
 ):
     run = train()
-    before, key = snapshot(run), change.partition("=")[0]
+    before, key = snapshot(run), change.partition("=")[0].lstrip("+")
     if change == "model.name":
         change += f"={tiny.write_model(tmp_path / 'other', seed=1)}"
     if change == "data.root":
         change += f"={tiny.write_corpus(tmp_path / 'other', seed=1)}"
     assert f"because {key}" in refusal(change, "trainer.max_epochs=3")
     assert snapshot(run) == before
+
+
+def test_a_setting_that_torchs_scheduler_would_restore_is_refused(train, refusal):
+    torchs = [
+        "scheduler._target_=torch.optim.lr_scheduler.ExponentialLR",
+        "~scheduler.warmup_steps",
+    ]
+    train(*torchs, "+scheduler.gamma=0.9")
+    assert "because scheduler.gamma" in refusal(*torchs, "+scheduler.gamma=0.5")
+
+
+def test_a_new_patience_reaches_lightnings_own_early_stopping(train):
+    stopper = "+callbacks.stop={_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:val/wer}"
+    common = ["callbacks=minimal", stopper, "optimizer.lr=0", "trainer.max_epochs=9"]
+    assert train(*common, "+callbacks.stop.patience=1").read_summary().epochs == 2
+    assert train(*common, "+callbacks.stop.patience=3").read_summary().epochs == 4
+
+
+def test_a_normaliser_whose_code_has_changed_is_refused(train, refusal, monkeypatch):
+    own = "scoring.normalizer={_target_:tests.support.tiny.tidy,_partial_:true}"
+    monkeypatch.setattr(tiny, "tidy", lambda text: text, raising=False)
+    train(own)
+    assert train(own, "trainer.max_epochs=3").read_summary().steps == 12
+    monkeypatch.setattr(tiny, "tidy", lambda text: text.replace("a", "a a"))
+    assert "because scoring.normalizer" in refusal(own, "trainer.max_epochs=4")
 
 
 def test_a_moved_run_with_a_moved_model_and_corpus_goes_on(

@@ -14,6 +14,7 @@ from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
 from eartune.training import loops
 from eartune.training.interruption import RunInterrupted, SignalWatch
+from eartune.training.module import SpeechModule
 from eartune.training.resume_settings import ResumeSettings
 
 log = logging.getLogger(__name__)
@@ -36,27 +37,36 @@ class ResumeCheckpoint(loops.LoopCallback):
         self._stays_stopped = False
         self._saved_at = time.monotonic()
 
-    def prepare(self, trainer: Trainer, module: LightningModule) -> str | None:
+    def prepare(self, trainer: Trainer, module: SpeechModule) -> str | None:
         """Check the folder's checkpoint, if it has one, and return its path for `fit`."""
         loops.leave_signals_alone(trainer)
         path = self.folder.checkpoint_path
         if not path.exists():
             return None
         checkpoint = read_checkpoint(path)
-        self.settings.check_against(checkpoint, self.folder.path)
+        self.settings.check_against(checkpoint, self.folder)
         check_trainable_weights(module, checkpoint["state_dict"])
-        self._stays_stopped = self.settings.keeps_stop_of(checkpoint)
+        self.settings.check_normalizer(module.normalizer, self.folder)
+        self._stays_stopped = self.settings.keeps_stop_of(checkpoint, self.folder)
         loops.resume_at(trainer, loops.Position(**checkpoint["position"]))
         return str(path)
 
     def save(self, trainer: Trainer) -> None:
         checkpoint = loops.dump_checkpoint(trainer)
         checkpoint["position"] = asdict(loops.position(trainer))
-        checkpoint["settings"] = asdict(self.settings)
+        checkpoint["settings"] = self.settings.state_dict()
         checkpoint["stopped"] = trainer.should_stop
         if trainer.is_global_zero:
             write_checkpoint(self.folder.checkpoint_path, checkpoint)
         self._saved_at = time.monotonic()
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # Lightning's EarlyStopping would restore its old patience over the configured one.
+        for stopper in trainer.early_stopping_callbacks:
+            if "patience" in (state := checkpoint["callbacks"].get(stopper.state_key, {})):
+                state["patience"] = stopper.patience
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.should_stop |= self._stays_stopped

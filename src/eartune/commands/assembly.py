@@ -14,10 +14,10 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 
 from eartune.adapters import FullFineTuning, Lora
+from eartune.config import build, build_partial
 from eartune.corpora import Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
-from eartune.instantiation import build, build_partial
 from eartune.recognizers.cpu_speed import gains_from_bf16
 from eartune.scoring import lacks_spaces, make_normalizer
 from eartune.training.baseline_cache import BaselineCache

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from lightning.pytorch import Trainer
@@ -17,12 +18,11 @@ from omegaconf import DictConfig
 from eartune.commands.assembly import build_trainer
 from eartune.commands.fitting import explain
 from eartune.commands.messages import quieten_libraries, show_messages
-from eartune.commands.run_parts import RunRequest
 from eartune.commands.run_report import print_report
 from eartune.commands.shared_run import train_shared
 from eartune.commands.single_run import train_run
+from eartune.config import Composer, RunRequest
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
-from eartune.instantiation import resolved
 from eartune.runs import RunFolder, Summary
 from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
 from eartune.runs.folder import FolderInUseError
@@ -44,8 +44,10 @@ def run_job(config: DictConfig, started_at: float) -> float:
     cells = read_group(folder.path)
     requests = [RunRequest(RunFolder(path), cell.config, cell.overrides) for path, cell in cells]
     try:
-        request = RunRequest(folder, resolved(config), list(hydra_config.overrides.task))
-        requests = requests or [request]
+        composer = Composer(GlobalHydra.instance().config_loader(), hydra_config.job.config_name)
+        overrides = list(hydra_config.overrides.task)
+        requests = requests or [composer.request(folder.path, config, overrides)]
+        request = requests[0]
         if in_sweep:
             refuse_ddp_in_one_process(hydra_config, request.config)
         trainer = build_trainer(request.config, folder.path)
@@ -102,8 +104,7 @@ def _record_failure_to_start(request: RunRequest, error: Exception) -> None:
     """A folder that holds a run keeps its own summary: refusing to resume changes nothing."""
     folder = request.folder
     with suppress(OSError, EartuneError):
-        summary = folder.read_summary()
-        if not (summary and summary.schedule):
+        if not folder.has_begun():
             folder.write_config(request.config, request.overrides)
             folder.write_summary(Summary(status="failed", reason=str(error).partition("\n")[0]))
 

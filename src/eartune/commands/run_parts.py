@@ -3,8 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from hydra.utils import get_object
@@ -14,21 +13,14 @@ from eartune.callbacks import AdapterCheckpoint
 from eartune.callbacks.recorder import RunRecorder
 from eartune.callbacks.resume import ResumeCheckpoint
 from eartune.commands.assembly import Config, Trajectory, build_callbacks
-from eartune.instantiation import build
-from eartune.runs import RunFolder, Summary
+from eartune.config import RunRequest, build
+from eartune.runs import Summary
 from eartune.runs.provenance import describe_environment
 from eartune.training.interruption import SignalWatch
 from eartune.training.metrics_file import MetricsFile
 from eartune.training.resume_settings import ResumeSettings
 from eartune.training.stopwatch import Stopwatch
 from eartune.training.tracking import Tracking
-
-
-@dataclass(frozen=True)
-class RunRequest:
-    folder: RunFolder
-    config: Config
-    overrides: Sequence[str]
 
 
 class RunParts:
@@ -59,7 +51,7 @@ class RunParts:
             Tracking(folder, self.loggers, config),
             stopwatch,
         )
-        settings = ResumeSettings.of(config, trajectory.resume_facts())
+        settings = ResumeSettings(config, trajectory.resume_facts())
         self.resume = ResumeCheckpoint(folder, settings, signals, **config["resume"])
 
     def write_origins(self) -> None:

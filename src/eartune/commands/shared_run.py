@@ -17,8 +17,9 @@ from eartune.callbacks.resume import ResumeCheckpoint
 from eartune.commands.assembly import build_trajectory
 from eartune.commands.fitting import fit
 from eartune.commands.messages import logging_to_file
-from eartune.commands.run_parts import RunParts, RunRequest
+from eartune.commands.run_parts import RunParts
 from eartune.commands.single_run import add_callbacks
+from eartune.config import RunRequest
 from eartune.runs import RunFolder
 from eartune.sweeps.shared_cells import CellTrainer, SharedCells
 from eartune.training.interruption import SignalWatch

@@ -9,7 +9,8 @@ from eartune.callbacks import TerminalProgress
 from eartune.commands.assembly import build_callbacks, build_trajectory
 from eartune.commands.fitting import fit
 from eartune.commands.messages import logging_to_file
-from eartune.commands.run_parts import RunParts, RunRequest
+from eartune.commands.run_parts import RunParts
+from eartune.config import RunRequest
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder, Summary
 from eartune.training.interruption import SignalWatch
@@ -23,6 +24,7 @@ def train_run(
     with folder.locked() if writes else nullcontext():
         _check_nothing_is_overwritten(folder)
         with logging_to_file(folder.path / "train.log") if writes else nullcontext():
+            request.report_kept()
             trajectory = build_trajectory(request.config, trainer)
             run = RunParts(request, trajectory, signals, started_at)
             checkpoint_path = run.resume.prepare(trainer, trajectory.module)

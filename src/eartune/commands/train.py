@@ -3,27 +3,13 @@
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import hydra
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from eartune.commands.messages import show_messages
 from eartune.commands.mistyped_keys import key_probably_meant
-from eartune.demo import DEMO_CORPUS
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the configs inside the package; a checkout has them at its top.
-CONFIG_FOLDER = next(
-    folder
-    for folder in (_PACKAGE / "configs", _PACKAGE.parents[1] / "configs")
-    if (folder / "train.yaml").exists()
-)
-
-OmegaConf.register_new_resolver("demo_corpus", lambda: str(DEMO_CORPUS), replace=True)
-OmegaConf.register_new_resolver(
-    "gpus_for", lambda accelerator, devices: None if accelerator == "cpu" else devices, replace=True
-)
+from eartune.config import CONFIG_FOLDER
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ import yaml
 from eartune import __version__
 from eartune.inference.opening import ModelSource
 from eartune.runs import RunFolder, Summary
-from eartune.runs.settings import flatten, is_under
+from eartune.runs.roles import Role, settings_of
 from eartune.training.corpus_source import UNDETERMINED_LANGUAGE
 
 LIBRARIES = {"hf": "transformers", "ct2": "ctranslate2"}
@@ -23,12 +23,6 @@ print(recognize("clip.wav")["text"])""",
 segments, _ = WhisperModel({folder!r}).transcribe("clip.wav")
 print("".join(segment.text for segment in segments))""",
 }
-# None of these holds a path on the machine that trained it.
-SETTINGS = (
-    *("seed", "model.window", "adapter", "optimizer", "scheduler", "objective"),
-    *("data.batch_size", "data.batch_seconds", "data.speeds", "data.timed_share"),
-    *("data.joined_share", "data.silence_share", "trainer.accumulate_grad_batches"),
-)
 
 
 def model_card(
@@ -86,8 +80,9 @@ def _error_rates(source: ModelSource) -> str:
 
 
 def _settings(run: RunFolder) -> dict[str, Any]:
-    flat = flatten(run.read_config() or {})
-    return {k: v for k, v in flat.items() if is_under(k, SETTINGS) and k != "adapter.start_from"}
+    """Those that shaped the training, less any that could be a path on the machine that ran it."""
+    settings = settings_of(run.read_config() or {}, Role.FIXED, Role.ADJUSTABLE, Role.STOPPING)
+    return {key: value for key, value in settings.items() if "/" not in str(value)}
 
 
 def _block(values: Mapping[str, Any]) -> str:

@@ -8,10 +8,8 @@ from typing import Any
 
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder, Summary
-from eartune.runs.settings import flatten, is_under
+from eartune.runs.roles import effective_settings
 from eartune.scoring import ScoredClip
-
-NO_EFFECT_ON_RESULTS = ("logger", "resume", "data.num_workers")
 
 
 @dataclass(frozen=True)
@@ -61,10 +59,9 @@ def load_runs(paths: Iterable[Path]) -> list[Run]:
 
 
 def _load(folder: RunFolder) -> Run:
-    settings = flatten(folder.read_config() or {})
     return Run(
         folder,
         folder.read_summary() or Summary(),
-        {k: v for k, v in settings.items() if not is_under(k, NO_EFFECT_ON_RESULTS)},
+        effective_settings(folder.read_config() or {}),
         folder.read_provenance() or {},
     )

@@ -14,7 +14,7 @@ import yaml
 
 from eartune.errors import EartuneError
 from eartune.runs.atomic import write_json, write_lines, write_text
-from eartune.runs.settings import differing_keys, flatten, is_under
+from eartune.runs.roles import changed_settings
 from eartune.runs.summary import Summary
 from eartune.scoring import ScoredClip
 from eartune.stored_format import FORMAT, damaged, read_stored_json
@@ -70,8 +70,12 @@ class RunFolder:
         summary, stored = self.read_summary(), self.read_config()
         if not (summary and summary.finished and stored):
             return None
-        changed = differing_keys([flatten(stored), flatten(config)])
-        return summary if all(is_under(key, ["logger"]) for key in changed) else None
+        return None if changed_settings(stored, config) else summary
+
+    def has_begun(self) -> bool:
+        """Whether training got as far as its loop here, unlike a start that was refused."""
+        summary = self.read_summary()
+        return self.checkpoint_path.exists() or bool(summary and summary.schedule)
 
     def read_provenance(self) -> dict[str, Any] | None:
         return read_stored_json(self.provenance_path) if self.provenance_path.exists() else None
@@ -87,6 +91,14 @@ class RunFolder:
             return dict(yaml.safe_load(self.config_path.read_bytes()))
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise damaged(self.config_path, error) from error
+
+    def read_overrides(self) -> list[str]:
+        if not self.overrides_path.exists():
+            return []
+        try:
+            return [str(item) for item in yaml.safe_load(self.overrides_path.read_bytes())]
+        except (yaml.YAMLError, TypeError) as error:
+            raise damaged(self.overrides_path, error) from error
 
     def write_config(self, config: Mapping[str, Any], overrides: Iterable[str]) -> None:
         write_text(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

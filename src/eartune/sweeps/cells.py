@@ -4,14 +4,14 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
-from eartune.instantiation import resolved
+from eartune.config import Composer
 from eartune.runs.settings import short_names
 
 MAX_NAME_CHARACTERS = 100
@@ -24,7 +24,9 @@ class Cell:
     config: dict[str, Any]
 
 
-def expand_grid(loader: ConfigLoader, sweep_config: DictConfig, arguments: list[str]) -> list[Cell]:
+def expand_grid(composer: Composer, sweep_config: DictConfig, arguments: list[str]) -> list[Cell]:
+    """A cell that has begun in the sweep's folder keeps the defaults that it began with."""
+    loader, sweep_path = composer.loader, Path(sweep_config.hydra.sweep.dir)
     parsed = OverridesParser.create(config_loader=loader).parse_overrides(arguments)
     # A later override of a key replaces an earlier one, as the command line does a preset's.
     is_swept = {override.get_key_element(): override.is_sweep_override() for override in parsed}
@@ -34,8 +36,10 @@ def expand_grid(loader: ConfigLoader, sweep_config: DictConfig, arguments: list[
     for overrides in dict.fromkeys(map(tuple, grid)):
         values = dict(override.split("=", 1) for override in overrides)
         name = cell_name({key.lstrip("+~"): values[key] for key in swept})
-        config = resolved(loader.load_sweep_config(sweep_config, list(overrides)))
-        cells[name] = Cell(name, list(overrides), config)
+        composed = loader.load_sweep_config(sweep_config, list(overrides))
+        request = composer.request(sweep_path / name, composed, overrides)
+        request.report_kept()
+        cells[name] = Cell(name, list(overrides), dict(request.config))
     return list(cells.values())
 
 

@@ -11,6 +11,7 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from eartune.config import Composer
 from eartune.errors import EartuneError
 from eartune.report.comparison import compare_runs
 from eartune.report.table import print_comparison
@@ -36,7 +37,9 @@ def run_grid(
 ) -> bool:
     """Returns whether every cell finished."""
     sweep_path = Path(config.hydra.sweep.dir).resolve()
-    cells = expand_grid(context.config_loader, config, arguments)
+    cells = expand_grid(
+        Composer(context.config_loader, config.hydra.job.config_name), config, arguments
+    )
     for cell in cells:
         refuse_ddp_in_one_process(config.hydra, cell.config)
     groups = group_cells(_unfinished(cells, sweep_path), sweep_path, share=share)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eartune.runs import FORMAT, RunFolder
 from eartune.runs.atomic import write_json
+from eartune.runs.roles import changed_settings
 from eartune.stored_format import check_format
 from eartune.sweeps.cells import Cell, digest
 from eartune.sweeps.sharing import trajectory_key, why_not_shared
@@ -37,7 +38,7 @@ def group_cells(cells: Sequence[Cell], sweep_path: Path, *, share: bool) -> list
     for cell in cells:
         subfolder, config = begun.get(cell.name, ("", None))
         has_checkpoint = RunFolder(sweep_path / cell.name).checkpoint_path.exists()
-        if config == cell.config:
+        if config and not changed_settings(config, cell.config):
             by_subfolder[subfolder].append(cell)
         elif not share or has_checkpoint or why_not_shared(cell.config):
             by_subfolder[cell.name].append(cell)

@@ -10,8 +10,9 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
-from eartune.instantiation import resolved
+from eartune.config import Composer
 from eartune.runs import RunFolder
+from eartune.sweeps.groups import read_group
 from eartune.sweeps.preflight import fetch_models
 
 
@@ -38,11 +39,14 @@ def prepare_jobs(
     first_number: int,
 ) -> list[Job]:
     jobs = []
+    composer = Composer(context.config_loader, sweep_config.hydra.job.config_name)
     for number, overrides in enumerate(job_overrides, first_number):
         config = context.config_loader.load_sweep_config(sweep_config, list(overrides))
         with open_dict(config):
             config.hydra.job.num = config.hydra.job.id = number
         path = Path(sweep_config.hydra.sweep.dir, str(config.hydra.sweep.subdir)).resolve()
-        jobs.append(Job(number, list(overrides), resolved(config), path))
+        group = read_group(path)
+        settings = group[0][1].config if group else composer.request(path, config, overrides).config
+        jobs.append(Job(number, list(overrides), dict(settings), path))
     fetch_models(job.config for job in jobs)
     return jobs

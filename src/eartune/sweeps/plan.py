@@ -2,31 +2,28 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rich.table import Table
 
 from eartune.batching.clip_set import ClipSet
+from eartune.config import build
 from eartune.corpora.model_limits import read_model_limits
 from eartune.corpora.terminal import printable
 from eartune.errors import EartuneError
-from eartune.instantiation import build
 from eartune.runs.display import make_console
+from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING
+from eartune.runs.settings import Config
 from eartune.sweeps.cells import Cell
 from eartune.sweeps.groups import Group
 from eartune.sweeps.preflight import device_count
 from eartune.sweeps.sharing import (
-    ADAPTIVE_SCHEDULE,
-    EARLY_STOPPING,
     callback_nodes,
     trajectory_key,
     why_not_shared,
 )
 from eartune.training.validation_schedule import planned_epochs
-
-Config = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

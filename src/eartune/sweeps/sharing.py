@@ -4,29 +4,21 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from eartune.runs.settings import flatten
+from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, Role, settings_of
+from eartune.runs.settings import Config, flatten
 
-EARLY_STOPPING = "eartune.callbacks.EarlyStoppingOnWER"
-ADAPTIVE_SCHEDULE = "eartune.callbacks.AdaptiveTrainScheduling"
 ADAPTER_CHECKPOINT = "eartune.callbacks.AdapterCheckpoint"
 FORGETTING_GUARD = "eartune.callbacks.ForgettingGuard"
 EVENTS = "eartune.callbacks.TrainingEvents"
 PROGRESS = "eartune.callbacks.TerminalProgress"
 ANNEALED_VALUE = "eartune.callbacks.AnnealedValue"
 
-# They decide where a run is cut and which epochs are validated, and nothing else.
-FREE_SETTINGS = {
-    EARLY_STOPPING: ("patience", "min_delta", "warmup_steps", "warmup_epochs"),
-    ADAPTIVE_SCHEDULE: ("decay", "max_interval", "min_earlystop_patience"),
-}
 BLIND_SCHEDULERS = (
     "eartune.training.schedulers.WarmupCosine",
     "eartune.training.schedulers.WarmupConstant",
 )
 # With these, a run's end or its validations don't fall on the epochs that cells keep track of.
 UNSHARED_TRAINER_SETTINGS = ("max_time", "val_check_interval", "min_epochs", "min_steps")
-
-Config = Mapping[str, Any]
 
 
 def callback_nodes(config: Config, target: str) -> list[Config]:
@@ -50,13 +42,9 @@ def why_not_shared(config: Config) -> str | None:
 
 
 def trajectory_key(config: Config) -> str:
-    """Equal for configs that differ only in free settings."""
-    callbacks = {
-        name: {k: v for k, v in node.items() if k not in FREE_SETTINGS.get(node["_target_"], ())}
-        for name, node in (config.get("callbacks") or {}).items()
-        if node is not None
-    }
-    return json.dumps(flatten({**config, "callbacks": callbacks, "logger": None}), sort_keys=True)
+    """Equal for configs that differ only in when they validate and stop."""
+    settings = settings_of(config, Role.FIXED, Role.INPUT, Role.ADJUSTABLE)
+    return json.dumps({k: v for k, v in settings.items() if v is not None}, sort_keys=True)
 
 
 def _is_understood(node: Any) -> bool:
