@@ -2,7 +2,17 @@
 
 import sys
 
-from eartune.commands.cli import main
+from eartune.commands.train import main
+from eartune.config import Training
+from eartune.runs import Summary
+
+
+def train(training: Training) -> list[Summary]:
+    """Called once Hydra has composed the config: for the run, or for each training of a sweep."""
+    from eartune.fit.run import run  # late, so that a mistyped override needs no torch
+
+    return run(training)
+
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    sys.exit(main(sys.argv[1:], train))

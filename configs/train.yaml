@@ -16,13 +16,17 @@ defaults:
 
 seed: 0
 
+module:
+  _target_: eartune.training.module.SpeechModule # or a subclass: docs/forking.md
+
 objective:
   label_smoothing: 0.0
   spec_augment: 1.0 # scales the width of the masks; 0 is off
 
 scoring:
   normalizer: default # default, english, none, or {_target_: package.function, _partial_: true}
-  monitor: auto # wer, cer, or auto: cer for scripts without spaces
+  metrics: {} # your own: +scoring.metrics.NAME={_target_:package.function,direction:max}
+  monitor: auto # wer, cer, one of your metrics, or auto: cer for scripts without spaces
 
 resume:
   every_minutes: 5 # resume.ckpt is also written at each epoch's end and on a signal

@@ -14,9 +14,8 @@ import sys
 import time
 from pathlib import Path
 
-from eartune.commands.cli import main as eartune
+import eartune
 from eartune.runs import RunFolder
-from eartune.runs.command_line import path_override
 from eartune.runs.equality import differences
 
 # Attempts fork from a server that has done the imports, so kills land in eartune's own code.
@@ -26,7 +25,7 @@ SAVE_EVERY_STEP = ["resume.every_minutes=0", "trainer.log_every_n_steps=1"]
 
 def train(run: RunFolder, overrides: list[str]) -> None:
     sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
-    sys.exit(eartune(["train", *overrides, path_override("hydra.run.dir", run.path)]))
+    eartune.train(overrides, folder=run.path)
 
 
 def start(run: RunFolder, overrides: list[str]) -> multiprocessing.process.BaseProcess:
@@ -54,7 +53,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    PROCESSES.set_forkserver_preload(["eartune.commands.job"])
+    PROCESSES.set_forkserver_preload(["eartune.fit.run", "eartune.interface"])
     whole, killed = RunFolder(options.folder / "whole"), RunFolder(options.folder / "killed")
 
     run_to_the_end(whole, options.overrides)

@@ -16,9 +16,9 @@ import torch
 from faster_whisper import WhisperModel
 from transformers import pipeline
 
+import eartune
 from eartune.audio import Samples, load_audio
-from eartune.commands.messages import quieten_models
-from eartune.inference.export import export_model
+from eartune.messages import quiet_models
 from eartune.runs import RunFolder
 from eartune.scoring import make_normalizer, score_clip, total_score
 
@@ -38,11 +38,10 @@ def main() -> None:
     parser.add_argument("--quantization", help="of the ct2 export")
     options = parser.parse_args()
     run = options.run
-    quieten_models()
-    with tempfile.TemporaryDirectory() as folder:
+    with quiet_models(), tempfile.TemporaryDirectory() as folder:
         hf_path, ct2_path = Path(folder, "hf"), Path(folder, "ct2")
-        export_model(run.path, hf_path, "hf")
-        export_model(run.path, ct2_path, "ct2", options.quantization)
+        eartune.export(run.path, hf_path)
+        eartune.export(run.path, ct2_path, format="ct2", quantization=options.quantization)
         hf: Any = pipeline("automatic-speech-recognition", str(hf_path))
         ct2 = WhisperModel(str(ct2_path), cpu_threads=torch.get_num_threads())
         result = {

@@ -20,11 +20,11 @@ from rapidfuzz.distance import Levenshtein
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from eartune.audio import SAMPLE_RATE_HZ, Samples
-from eartune.commands.messages import quieten_models
 from eartune.corpora import load_clip, prepare_evaluation
 from eartune.inference import Transcriber
 from eartune.inference.export import export_model
 from eartune.inference.subtitles import to_srt
+from eartune.messages import quiet_models
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 SILENCE_SECONDS = 10
@@ -127,10 +127,10 @@ def main() -> None:
     parser.add_argument("corpus", help="of English speech")
     parser.add_argument("--speakers", nargs="+", default=[], help="default: all")
     options = parser.parse_args()
-    quieten_models()
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(measure(options.model, options.corpus, options.speakers, Path(folder))))
 
 
 if __name__ == "__main__":
-    main()
+    with quiet_models():
+        main()

@@ -9,38 +9,27 @@ FOLDER are not trained again.
 import argparse
 import hashlib
 import io
-import json
-import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import mean
 
-from eartune.commands.cli import main as eartune
+import eartune
 from eartune.runs.command_line import path_override
 from scripts.benchmark.subset import write_subset
 
 
-def output_of(*arguments: str) -> str:
-    with redirect_stdout(io.StringIO()) as printed:
-        if exit_code := eartune(list(arguments)):
-            sys.exit(exit_code)
-    return printed.getvalue()
-
-
-def general_wer(model: Path, general: Path) -> float:
-    return float(json.loads(output_of("evaluate", str(model), str(general), "--json"))["wer"])
-
-
 def measure_run(overrides: list[str], parent: Path, general: Path | None) -> dict[str, float]:
-    run = parent / hashlib.sha256(repr(overrides).encode()).hexdigest()[:8]
-    output_of("train", *overrides, "logger=none", path_override("hydra.run.dir", run))
-    summary = json.loads((run / "summary.json").read_text())
+    folder = parent / hashlib.sha256(repr(overrides).encode()).hexdigest()[:8]
+    with redirect_stdout(io.StringIO()):
+        summary = eartune.train([*overrides, "logger=none"], folder=folder).to_json()
     figures = {
         "Seconds training": summary["seconds"]["train"],
         "Validation WER": 100 * summary["best"]["wer"],
         "Test WER": 100 * summary["final"]["wer"],
     }
-    return figures | ({"General WER": 100 * general_wer(run, general)} if general else {})
+    if general:
+        figures["General WER"] = 100 * eartune.evaluate(folder, general).to_json()["wer"]
+    return figures
 
 
 def main() -> None:

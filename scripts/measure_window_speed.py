@@ -1,24 +1,21 @@
 """Time training steps with the fitted window and the full one, on the same batches.
 
 python scripts/measure_window_speed.py data=corpus data.root=CORPUS [OVERRIDES...]
+
+The corpus must have more batches than --steps, or a validation would be timed too.
 """
 
 import argparse
 import tempfile
 import time
 from itertools import pairwise
-from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from hydra import compose, initialize_config_dir
 from lightning.pytorch import Callback, Trainer
 
+import eartune
 from eartune.batching.loading import AudioBatch
-from eartune.commands.assembly import build_trainer, build_trajectory
-from eartune.commands.messages import quieten_libraries
-from eartune.commands.train import CONFIG_FOLDER
-from eartune.config import resolved
 
 
 class StepClock(Callback):
@@ -40,14 +37,10 @@ class StepClock(Callback):
 
 
 def time_steps(overrides: list[str], steps: int) -> StepClock:
-    limits = [f"trainer.max_steps={steps + 1}", "trainer.limit_val_batches=0"]  # one to warm up
-    with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        config = resolved(compose("train", [*overrides, *limits]))
+    limits = [f"trainer.max_steps={steps + 1}", "logger=none"]  # one step to warm up
+    clock = StepClock()
     with tempfile.TemporaryDirectory() as folder:
-        trajectory = build_trajectory(config, build_trainer(config, Path(folder)))
-        clock = StepClock()
-        trajectory.trainer.callbacks.append(clock)  # type: ignore[attr-defined]
-        trajectory.trainer.fit(trajectory.module, datamodule=trajectory.data)
+        eartune.train([*overrides, *limits], folder=folder, callbacks=[clock])
     return clock
 
 
@@ -56,7 +49,6 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--steps", type=int, default=30)
     options = parser.parse_args()
-    quieten_libraries()
     # Fitted on both sides of full, since a shared machine's speed drifts.
     clocks = [
         time_steps([*options.overrides, f"model.window={window}"], options.steps)

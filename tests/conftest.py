@@ -1,4 +1,3 @@
-import logging
 import os
 import shutil
 from pathlib import Path
@@ -6,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from eartune.commands.cli import main
+from eartune.errors import EartuneError
+from eartune.runs import RunFolder
 from tests.support import tiny
 from tests.support.runs import train_into
 from tests.support.tone_weights import TONE_WEIGHTS
@@ -87,37 +88,35 @@ def eartune(capsys):
 
 @pytest.fixture
 def train(tiny_overrides, tmp_path):
-    """Trains the tiny model in this process, as `eartune train` would, and returns the folder."""
+    """Trains the tiny model through `eartune.train`, and returns the folder."""
 
-    def run(*overrides, name="run"):
-        return train_into(tmp_path / name, *tiny_overrides, *overrides)
+    def run(*overrides, name="run", callbacks=()):
+        return train_into(tmp_path / name, *tiny_overrides, *overrides, callbacks=callbacks)
 
     return run
 
 
 @pytest.fixture
-def refusal(train, capsys):
-    """Like `train`, for a run that must be refused; returns what it printed as errors."""
+def train_command(tiny_overrides, tmp_path):
+    """Like `train`, through the command, for tests of what it prints and how it exits."""
 
-    def run(*overrides, **options):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            train(*overrides, **options)
-        errors = capsys.readouterr().err
-        assert stop.value.code not in (0, None)
-        assert "Traceback" not in errors
-        return errors
+    def run(*overrides, name="run"):
+        assert main(["train", *tiny_overrides, *overrides, f"hydra.run.dir={tmp_path / name}"]) == 0
+        return RunFolder(tmp_path / name)
 
     return run
 
 
-@pytest.fixture(autouse=True)
-def _messages_reach_caplog():
-    yield
-    # A training command gives the package's logger a handler of its own.
-    logger = logging.getLogger("eartune")
-    logger.handlers, logger.propagate = [], True
-    logger.setLevel(logging.NOTSET)
+@pytest.fixture
+def refusal(train):
+    """Like `train`, for a run that must be refused; returns the message."""
+
+    def run(*overrides, **options):
+        with pytest.raises(EartuneError) as refused:
+            train(*overrides, **options)
+        return str(refused.value)
+
+    return run
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ monitor: null # whose validation set steers training; default: this corpus's
 batch_size: 8 # clips per device
 batch_seconds: null # if set, batches hold this much audio instead
 eval_batch_size: 16
-num_workers: 0
+num_workers: auto # processes that decode audio: up to 4 for each GPU, none on a CPU
 cache_megabytes: 256 # of decoded training audio, 230 an hour; unused with workers
 speeds: [1.0] # speed perturbation, such as [0.9,1.0,1.1]
 

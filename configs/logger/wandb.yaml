@@ -6,4 +6,5 @@ wandb:
   name: null # default: the run folder's
   group: null # default: the sweep folder's name
   tags: []
+  upload_whole_model: false # online, a run uploads its adapter; adapter=full only if this is true
   settings: { silent: true, console: "off" }

@@ -127,7 +127,9 @@ def main() -> None:
     processor = WhisperProcessor.from_pretrained(
         options.model, language=options.language, task="transcribe"
     )
-    base: Any = WhisperForConditionalGeneration.from_pretrained(options.model, dtype=torch.float32)
+    base: Any = WhisperForConditionalGeneration.from_pretrained(
+        options.model, dtype=torch.float32, use_kernels=False
+    )
     base.generation_config.update(
         language=options.language, task="transcribe", forced_decoder_ids=None
     )

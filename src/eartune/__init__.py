@@ -1,3 +1,30 @@
-"""Fine-tune speech recognisers with adapters."""
+"""Fine-tune speech recognisers with adapters.
+
+Each function takes what the command of its name takes. Importing this is quick: torch is imported
+by the first call that needs it.
+"""
+
+import importlib
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from eartune.errors import EartuneError
+
+if TYPE_CHECKING:
+    from eartune.inference import Transcriber
+    from eartune.interface import check, compare, evaluate, export, train
 
 __version__ = "0.1.0"
+__all__ = ["EartuneError", "Transcriber", "check", "compare", "evaluate", "export", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'eartune' has no attribute {name!r}")
+    with warnings.catch_warnings():  # libraries add filters as they are imported
+        module = "eartune.inference" if name == "Transcriber" else "eartune.interface"
+        return getattr(importlib.import_module(module), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

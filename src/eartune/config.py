@@ -1,24 +1,34 @@
 """From Hydra's overrides to a run's config, and from its nodes to objects."""
 
 import logging
+import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import secrets
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, InstantiationException
 from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.continuation import continued_config
 from eartune.runs.roles import changed_settings
-from eartune.runs.settings import Config, flatten
+from eartune.runs.settings import Config, flatten, with_implied_settings
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +41,17 @@ CONFIG_FOLDER = next(
 )
 
 OmegaConf.register_new_resolver("demo_corpus", lambda: str(DEMO_CORPUS), replace=True)
+OmegaConf.register_new_resolver("tasks_for", lambda devices: _count_or_one(devices), replace=True)
 OmegaConf.register_new_resolver(
-    "gpus_for", lambda accelerator, devices: None if accelerator == "cpu" else devices, replace=True
+    "gpus_for",
+    lambda accelerator, devices: None if accelerator == "cpu" else _count_or_one(devices),
+    replace=True,
 )
+OmegaConf.register_new_resolver(
+    "per_gpu", lambda amount, gpus: (gpus and amount * gpus) or None, replace=True
+)
+# A mistake in what these are given is the config's. One in any other class may be the class's own.
+_LIBRARIES = {"eartune", "lightning", "torch", "transformers", "peft", *sys.stdlib_module_names}
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,28 @@ class RunRequest:
 
 
 @dataclass(frozen=True)
+class Training:
+    """One pass through the weights, and the runs that it serves: one, or a sweep's cells."""
+
+    folder: RunFolder  # holds its checkpoint: a single run's own, or a hidden one of the sweep
+    runs: Sequence[RunRequest]
+    started_at: float = field(default_factory=time.perf_counter)
+
+    @property
+    def config(self) -> Config:
+        """The runs' configs differ only in when they validate and stop, so any will do."""
+        return self.runs[0].config
+
+    @property
+    def is_shared(self) -> bool:
+        return self.folder is not self.runs[0].folder
+
+    @property
+    def folders(self) -> list[RunFolder]:
+        return list(dict.fromkeys([self.folder, *(run.folder for run in self.runs)]))
+
+
+@dataclass(frozen=True)
 class Composer:
     """Composes configs from the files that Hydra's `loader` finds, starting at `config_name`."""
 
@@ -70,13 +110,13 @@ class Composer:
 
     def request(self, path: Path, composed: DictConfig, overrides: Sequence[str]) -> RunRequest:
         """The run that `composed` asks for; one that has begun in `path` keeps its defaults."""
-        folder, asked = RunFolder(path), resolved(composed)
+        folder, asked = RunFolder(path), with_implied_settings(resolved(composed))
         stored = folder.read_config() if folder.has_begun() else None
         if stored is None or not changed_settings(stored, asked):
             return RunRequest(folder, asked, overrides)
         old_overrides = [o for o in folder.read_overrides() if not _key(o).startswith("hydra")]
         try:
-            old_command = resolved(self.compose(old_overrides))
+            old_command = with_implied_settings(resolved(self.compose(old_overrides)))
         except (HydraException, EartuneError):  # it named a config file that is gone
             old_command = stored
         unresolved = flatten(cast(Config, OmegaConf.to_container(composed)))
@@ -120,24 +160,102 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], plain)
 
 
+def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | None) -> Training:
+    """A single run from `overrides`, composed without touching Hydra's global state."""
+    if isinstance(overrides, str):
+        raise EartuneError(f"Give the overrides as a list, such as {overrides.split()}.")
+    setup_globals()
+    composer = Composer(ConfigLoaderImpl(create_config_search_path(str(CONFIG_FOLDER))), "train")
+    try:
+        composed = composer.compose(overrides)
+    except HydraException as error:
+        meant = key_probably_meant(error)
+        cause = str(error).partition("\nConfig search path")[0].strip()
+        raise EartuneError(f"{cause}\nDid you mean {meant}?" if meant else cause) from None
+    if composed.hydra.mode == RunMode.MULTIRUN:
+        raise EartuneError("These overrides make a sweep. Start it with `eartune train`.")
+    path = Path(folder or composed.hydra.run.dir).expanduser().resolve()
+    if not folder and not any(_key(override) == "hydra.run.dir" for override in overrides):
+        path = Path(f"{path}_{secrets.token_hex(2)}")  # a loop may start several in one second
+    request = composer.request(path, composed, list(composed.hydra.overrides.task))
+    return Training(request.folder, [request])
+
+
+def key_probably_meant(hydra_error: BaseException | None) -> str | None:
+    """The config's nearest key, if an override named one that isn't there.
+
+    Hydra's own advice is to add the key with `+`, which is wrong for a slip.
+    """
+    error = hydra_error and hydra_error.__cause__
+    if not isinstance(error, ConfigAttributeError | ConfigKeyError) or error.parent_node is None:
+        return None
+    typed = str(error.key)
+    nearest = get_close_matches(typed, [str(key) for key in error.parent_node], n=1)
+    return str(error.full_key).removesuffix(typed) + nearest[0] if nearest else None
+
+
 def build(key: str, node: Any, **arguments: Any) -> Any:
+    """Make the object that the config's `node` at `key` describes, with further `arguments`."""
+    make = build_partial(key, node)  # first, or Hydra would copy `arguments` into a config
+    with naming_mistakes(key, node):
+        return make(**arguments)
+
+
+def build_partial(key: str, node: Any) -> Any:
+    """The class or function that `node` names, with the node's settings bound to it."""
     if not isinstance(node, Mapping) or "_target_" not in node:
         raise EartuneError(
             f"{key} is {node!r}, which has no _target_ to say what it is. If you meant a setting "
             "of another entry, check its spelling; to switch an entry off, set it to null."
         )
-    try:
-        # Partial first: Hydra would copy `arguments` into a config.
-        return instantiate(node, _convert_="all", _partial_=True)(**arguments)
-    except InstantiationException as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise EartuneError(f"{key}: {cause}") from error
-    except (TypeError, ValueError, ImportError) as error:
-        raise EartuneError(f"{key}: {error}") from error
-
-
-def build_partial(key: str, node: Any) -> Any:
-    try:
+    with naming_mistakes(key, node):
         return instantiate(node, _convert_="all", _partial_=True)
-    except InstantiationException as error:
-        raise EartuneError(f"{key}: {str(error).splitlines()[0]}") from error
+
+
+@contextmanager
+def naming_mistakes(key: str, node: Config) -> Iterator[None]:
+    """Turn a wrong setting into advice. An error in the user's own code keeps its traceback."""
+    try:
+        yield
+    except (InstantiationException, TypeError, ValueError, ImportError) as error:
+        packages = set(re.findall(r"'_target_': '(\w+)", str(node))) - _LIBRARIES
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, EartuneError):
+            frames = traceback.walk_tb(cause.__traceback__)
+            modules = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+            if packages & modules or isinstance(cause, SyntaxError):
+                raise cause from cause.__cause__
+            cause = cause.__cause__
+        shown = error.__cause__ if isinstance(error, InstantiationException) else None
+        raise EartuneError(f"{key}: {str(shown or error).splitlines()[0]}") from error
+
+
+def devices_per_node(devices: Any) -> int | list[int] | None:
+    """Read `trainer.devices`: a count, particular GPUs, or None for all that there are."""
+    text = str(devices).strip("[] ")
+    if text in ("auto", "-1"):
+        return None
+    if re.fullmatch(r"[1-9]\d*", text) and not isinstance(devices, list):
+        return int(text)
+    if re.fullmatch(r"\d+( *, *\d+)*,?", text) and (isinstance(devices, list) or "," in text):
+        return [int(number) for number in re.findall(r"\d+", text)]
+    raise EartuneError(
+        f"trainer.devices={devices} must be a count such as 2, auto, or a list such as [2,3]."
+    )
+
+
+def device_count(config: Config) -> int:
+    """How many processes train, over all nodes. `auto` counts this machine's GPUs."""
+    trainer = config["trainer"]
+    devices = devices_per_node(trainer.get("devices", "auto"))
+    if devices is None:
+        import torch
+
+        devices = 1 if trainer.get("accelerator") == "cpu" else torch.cuda.device_count() or 1
+    per_node = len(devices) if isinstance(devices, list) else devices
+    return per_node * int(trainer.get("num_nodes", 1))
+
+
+def _count_or_one(devices: Any) -> int:
+    """Slurm's settings must be numbers; its launcher refuses other `trainer.devices` by name."""
+    return int(devices) if str(devices).isdecimal() else 1

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
+from eartune.fit import baseline_cache
 from eartune.runs import RunFolder
-from eartune.training import baseline_cache
 from tests.support import faults, tiny
 
 REUSED = "reusing that"

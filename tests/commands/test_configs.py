@@ -1,18 +1,17 @@
 """Every config file composes, and makes the objects that it names."""
 
-import time
-
 import pytest
 from hydra import compose, initialize_config_dir
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
-from eartune.commands.assembly import build_trainer, build_trajectory
-from eartune.commands.run_parts import RunParts
 from eartune.commands.train import CONFIG_FOLDER
-from eartune.config import RunRequest, resolved
+from eartune.config import RunRequest, Training, resolved
+from eartune.fit.build import build_trajectory
+from eartune.fit.devices import build_trainer
+from eartune.fit.interruption import SignalWatch
+from eartune.fit.run_parts import RunParts
 from eartune.runs import RunFolder
-from eartune.training.interruption import SignalWatch
 
 OPTIONS = sorted(
     f"{file.parent.relative_to(CONFIG_FOLDER)}={file.stem}"
@@ -50,8 +49,8 @@ def test_each_option_composes_and_instantiates(
     if option == "trainer=gpu":
         assert config["trainer"]["accelerator"] == "gpu"
         config["trainer"]["accelerator"] = "auto"  # the rest of it, on whatever is here
-    trajectory = build_trajectory(config, build_trainer(config, tmp_path))
     request = RunRequest(RunFolder(tmp_path), config, overrides)
-    run = RunParts(request, trajectory, SignalWatch(), time.perf_counter())
+    trajectory = build_trajectory(request, build_trainer(config, tmp_path))
+    run = RunParts(request, trajectory, Training(request.folder, [request]), SignalWatch())
     assert len(run.loggers) == len(config.get("logger", {}))
     assert len(run.callbacks) >= max(len(config.get("callbacks", {})), 1)

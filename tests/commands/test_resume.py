@@ -29,9 +29,9 @@ from tests.support.runs import (
 )
 
 TRAINING_STEP = "eartune.training.module.SpeechModule.training_step"
-STEP_END = "eartune.callbacks.resume.ResumeCheckpoint.on_step_settled"
+STEP_END = "eartune.fit.resume.ResumeCheckpoint.on_step_settled"
 VALIDATION_STEP = "eartune.training.module.evaluate_batch"
-SCORING_STEP = "eartune.training.scoring_passes.evaluate_batch"
+SCORING_STEP = "eartune.training.scoring_pass.evaluate_batch"
 
 COMMON = ["trainer.max_epochs=6", "data.eval_batch_size=3", "resume.every_minutes=0"]
 SETUPS = {

@@ -97,11 +97,11 @@ def test_asking_an_old_run_for_a_new_default_is_refused_by_name(upgraded, capsys
     assert f"because {key} has changed" in capsys.readouterr().err
 
 
-def test_an_edit_to_the_users_experiment_file_is_applied(upgraded, train):
+def test_an_edit_to_the_users_experiment_file_is_applied(upgraded, train_command):
     file = upgraded / "experiment" / "mine.yaml"
     for steps in (2, 3):
         file.write_text(f"# @package _global_\ntrainer: {{max_steps: {steps}}}")
-        assert train("experiment=mine").read_summary().steps == steps
+        assert train_command("experiment=mine").read_summary().steps == steps
 
 
 def test_a_stored_config_can_name_no_code_and_no_place(tmp_path, capsys):

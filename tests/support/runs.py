@@ -8,7 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+import eartune
 from eartune.commands.cli import main
+from eartune.messages import showing_messages
 from eartune.runs import RunFolder
 from eartune.runs.equality import result_of
 
@@ -34,9 +36,9 @@ ANNEALING = [
 ]
 
 
-def train_into(path, *overrides):
-    assert main(["train", *overrides, f"hydra.run.dir={path}"]) == 0
-    return RunFolder(path)
+def train_into(path, *overrides, callbacks=()):
+    with showing_messages():  # or pytest's own log handlers would get them
+        return RunFolder(eartune.train(overrides, folder=path, callbacks=callbacks).path)
 
 
 def adapter_bytes(run, name="best"):

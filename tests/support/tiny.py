@@ -73,7 +73,7 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
     return folder
 
 
-def write_ctc_model(folder, *, model_type="wav2vec2", vocabulary=True):
+def write_ctc_model(folder, *, model_type="wav2vec2", vocabulary=True, dropout=0.1):
     """Like wav2vec2-base-960h, it spells in capitals and has a group norm."""
     import transformers
 
@@ -90,6 +90,7 @@ def write_ctc_model(folder, *, model_type="wav2vec2", vocabulary=True):
         conv_stride=[20, 4, 4],
         num_conv_pos_embeddings=4,
         num_conv_pos_embedding_groups=2,
+        **dict.fromkeys(["hidden_dropout", "activation_dropout", "final_dropout"], dropout),
     )
     model = transformers.AutoModelForCTC.from_config(config)
     _fill(model, seed=0)

@@ -70,8 +70,8 @@ def test_twelve_shared_cells_equal_the_plain_grid_for_one_training(
     [
         ("eartune.training.module.SpeechModule.training_step", 19, "SIGKILL"),
         ("eartune.training.module.evaluate_batch", 5, "SIGTERM"),
-        ("eartune.training.scoring_passes.evaluate_batch", 2, "SIGTERM"),
-        ("eartune.callbacks.recorder.judge", 2, "SIGKILL"),
+        ("eartune.training.scoring_pass.evaluate_batch", 2, "SIGTERM"),
+        ("eartune.fit.recorder.add_verdict", 2, "SIGKILL"),
     ],
     ids=["mid-epoch", "validating", "scoring a cell", "between two cells"],
 )

@@ -1,5 +1,6 @@
 """What is trained, and how it is saved. The only part that knows PEFT."""
 
+from eartune.adapters.half_precision import MergedWeights, hold_frozen_in, widen_trainable
 from eartune.adapters.loading import StoredAdapter, is_adapter, merge_adapter
 from eartune.adapters.methods import AdapterMethod, FullFineTuning, Lora, set_adapter_dropout
 from eartune.adapters.origin import BaseModel, Origin
@@ -10,6 +11,7 @@ from eartune.adapters.storage import (
     load_trainable_weights,
     save_adapter,
     trainable_weights,
+    weights_left_unsaved,
 )
 
 __all__ = [
@@ -17,15 +19,19 @@ __all__ = [
     "BaseModel",
     "FullFineTuning",
     "Lora",
+    "MergedWeights",
     "Origin",
     "StoredAdapter",
     "adapted_model",
     "borrowed_weights",
     "check_trainable_weights",
+    "hold_frozen_in",
     "is_adapter",
     "load_trainable_weights",
     "merge_adapter",
     "save_adapter",
     "set_adapter_dropout",
     "trainable_weights",
+    "weights_left_unsaved",
+    "widen_trainable",
 ]

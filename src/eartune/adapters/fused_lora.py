@@ -14,7 +14,7 @@ MIN_ROWS_PER_RANK = 8  # merging costs as much as projecting `rank` rows
 
 def fuse_lora_layers(model: nn.Module) -> None:
     for layer in model.modules():
-        if type(layer) is Linear and not any(layer.use_dora.values()):
+        if type(layer) is Linear and not (layer.lora_variant or any(layer.lora_bias.values())):
             layer.__class__ = FusedLoraLinear
 
 
@@ -32,6 +32,7 @@ class FusedLoraLinear(Linear):
             or (self.training and getattr(dropout, "p", 0) > 0)
             or self.disable_adapters
             or self.merged
+            or any(parameter.requires_grad for parameter in base.parameters())
         ):
             return super().forward(x, *args, **kwargs)
         x = x.bfloat16() if in_bf16 else x

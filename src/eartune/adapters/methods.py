@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -16,6 +16,13 @@ from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
 
 TARGET_SCOPES = {"all": ".*", "encoder": r".*\.encoder\..*", "decoder": r".*\.decoder\..*"}
+OWN_NAMES = {
+    "r": "rank",
+    "lora_alpha": "alpha",
+    "lora_dropout": "dropout",
+    "target_modules": "targets",
+}
+REPEATABLE_STARTS = (True, False, "gaussian", "orthogonal", "pissa", "olora")
 
 
 class AdapterMethod(Protocol):
@@ -23,26 +30,39 @@ class AdapterMethod(Protocol):
         """Change the recogniser's model in place, and return the module that holds it."""
 
 
-@dataclass(frozen=True)
 class Lora:
-    """`targets` is `all`, `encoder`, `decoder`, or a list of layer names such as `q_proj`.
+    """LoRA and its variants, by PEFT.
 
-    `start_from` is an earlier adapter's folder, made with the same settings.
+    Args:
+        rank: Of each update.
+        alpha: Scales the updates. By default, twice the rank.
+        dropout: On the adapter's input.
+        targets: `all`, `encoder`, `decoder`, or a list of layer names such as `q_proj`.
+        use_dora: Whether to train each weight's length apart from its direction.
+        use_rslora: Whether to divide `alpha` by the root of the rank, not by the rank.
+        start_from: An earlier adapter's folder, made with the same settings.
+        peft_options: Any other argument of PEFT's `LoraConfig`, such as `init_lora_weights`.
     """
 
-    rank: int = 16
-    alpha: float | None = None  # twice the rank
-    dropout: float = 0.0
-    targets: str | Sequence[str] = "all"
-    use_dora: bool = False
-    use_rslora: bool = False
-    start_from: str | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.rank, int) or self.rank < 1:
-            raise EartuneError(f"adapter.rank={self.rank} must be a whole number, 1 or more.")
-        if not 0 <= self.dropout < 1:
-            raise EartuneError(f"adapter.dropout={self.dropout} must be from 0 to below 1.")
+    def __init__(
+        self,
+        rank: int = 16,
+        alpha: float | None = None,
+        dropout: float = 0.0,
+        targets: str | Sequence[str] = "all",
+        use_dora: bool = False,
+        use_rslora: bool = False,
+        start_from: str | None = None,
+        **peft_options: Any,
+    ) -> None:
+        if not isinstance(rank, int) or rank < 1:
+            raise EartuneError(f"adapter.rank={rank} must be a whole number, 1 or more.")
+        if not 0 <= dropout < 1:
+            raise EartuneError(f"adapter.dropout={dropout} must be from 0 to below 1.")
+        _check_peft_options(peft_options)
+        self.rank, self.alpha, self.dropout, self.targets = rank, alpha, dropout, targets
+        self.use_dora, self.use_rslora = use_dora, use_rslora
+        self.start_from, self.peft_options = start_from, peft_options
 
     def attach(self, recognizer: Recognizer[Any]) -> nn.Module:
         # No task_type: PEFT's sequence-to-sequence wrapper passes input_ids, which Whisper lacks.
@@ -53,15 +73,22 @@ class Lora:
             "target_modules": self._target_pattern(recognizer),
             "use_dora": self.use_dora,
             "use_rslora": self.use_rslora,
+            **self.peft_options,
         }
         earlier = StoredAdapter(Path(self.start_from).expanduser()) if self.start_from else None
         if earlier:
             earlier.check_base(recognizer)
             _check_same_settings(earlier, options)
         if recognizer.new_modules:
-            options["modules_to_save"] = list(recognizer.new_modules)
-        config = LoraConfig(**options)
-        model = get_peft_model(recognizer.model, config, revision=recognizer.revision)
+            options["modules_to_save"] = [
+                *recognizer.new_modules,
+                *options.get("modules_to_save", ()),
+            ]
+        try:
+            config = LoraConfig(**options)
+            model = get_peft_model(recognizer.model, config, revision=recognizer.revision)
+        except (ValueError, TypeError) as error:
+            raise EartuneError(f"adapter: {error}") from error
         if earlier:
             earlier.load_into(cast(PeftModel, model), recognizer.name)
         fuse_lora_layers(model)
@@ -87,10 +114,24 @@ class Lora:
         return pattern
 
 
+def _check_peft_options(options: dict[str, Any]) -> None:
+    for name in options:
+        if name in OWN_NAMES:
+            raise EartuneError(f"adapter.{name} is called adapter.{OWN_NAMES[name]} here.")
+        if name not in {field.name for field in fields(LoraConfig)}:
+            raise EartuneError(
+                f"adapter.{name} is no setting of eartune's, nor of PEFT's LoraConfig."
+            )
+    if (start := options.get("init_lora_weights", True)) not in REPEATABLE_STARTS:
+        raise EartuneError(
+            f"adapter.init_lora_weights={start} changes the base model in a way that loading the "
+            f"adapter would not repeat. Use one of {', '.join(map(str, REPEATABLE_STARTS))}."
+        )
+
+
 def _check_same_settings(earlier: StoredAdapter, options: dict[str, Any]) -> None:
-    keys = {"r": "rank", "lora_alpha": "alpha", "use_dora": "use_dora", "use_rslora": "use_rslora"}
-    for option, key in {**keys, "target_modules": "targets"}.items():
-        stored = getattr(earlier.config, option)
+    for option in ("r", "lora_alpha", "use_dora", "use_rslora", "target_modules"):
+        stored, key = getattr(earlier.config, option), OWN_NAMES.get(option, option)
         # Another tool's list of targets is checked by the weights that it brings.
         if stored != options[option] and not isinstance(stored, set):
             raise EartuneError(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from peft import PeftModel
+from peft import PeftModel, get_peft_model_state_dict
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -40,6 +40,17 @@ def save_adapter(model: PeftModel | PreTrainedModel, folder: Path) -> None:
         if code := re.search(r"os error (\d+)", str(error)):
             raise OSError(int(code[1]), os.strerror(int(code[1])), str(folder)) from error
         raise
+
+
+def weights_left_unsaved(module: nn.Module) -> list[str]:
+    """The model's trainable weights that its adapter folder won't hold: those unfrozen by hand."""
+    if not isinstance(module, PeftModel):
+        return []
+    weights = module.state_dict(keep_vars=True)
+    saved = set(get_peft_model_state_dict(module, weights, save_embedding_layers=False).values())
+    return [
+        name for name, weight in weights.items() if weight.requires_grad and weight not in saved
+    ]
 
 
 def trainable_weights(module: nn.Module) -> dict[str, Tensor]:

@@ -114,13 +114,19 @@ class PlannedBatches(Dataset[AudioBatch]):
 
 
 def batch_loader(
-    dataset: PlannedBatches, plans: Iterable[BatchPlan], num_workers: int
+    dataset: PlannedBatches,
+    plans: Iterable[BatchPlan],
+    num_workers: int,
+    *,
+    persistent: bool = False,
 ) -> DataLoader[AudioBatch]:
+    """`persistent` keeps the workers from one pass over `plans` to the next."""
     return DataLoader(
         dataset,
         sampler=plans,
         batch_size=None,
         num_workers=num_workers,
+        persistent_workers=persistent and num_workers > 0,
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),  # or starting an iterator would draw from the global one
     )
@@ -128,7 +134,7 @@ def batch_loader(
 
 def _leave_signals_to_the_trainer(_worker: Any) -> None:
     # Terminals and Slurm signal every process; a dead worker would crash the run before it saves.
-    for number in (signal.SIGINT, signal.SIGUSR2):
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

@@ -17,8 +17,14 @@ from eartune.adapters import (
     trainable_weights,
 )
 from eartune.callbacks.forgetting_guard import guards_of
-from eartune.callbacks.monitoring import check_count, is_training_validation, monitored_value
+from eartune.callbacks.monitoring import (
+    check_count,
+    is_training_validation,
+    monitored_direction,
+    monitored_value,
+)
 from eartune.runs.atomic import remove_folder, replacing_folder
+from eartune.scoring.metrics import loss_sign
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
 
@@ -31,11 +37,18 @@ class Best:
 
 
 class AdapterCheckpoint(LoopCallback):
-    """Owns what "best" means: the lowest monitored rate, the earliest on a tie.
+    """Saves adapters, and decides which is best: the best monitored figure, the earliest on a tie.
 
-    Under `dirpath` (default: `adapters` in the trainer's root folder) it writes `best`, the last
-    `keep_last` of `checkpoint-<step>`, and the `keep_top` lowest as `top-<step>-wer<rate>`. Only a
-    rate below `threshold` can be best or top. `monitor=None` keeps periodic adapters alone.
+    Args:
+        dirpath: Where `best` and the others go. By default, `adapters` in the trainer's folder.
+        monitor: The logged figure to follow. With None, only periodic adapters are kept.
+        every_epoch: Whether to write `checkpoint-<step>` at each epoch's end.
+        every_n_steps: Also write one every so many steps.
+        keep_last: How many of those stay. None keeps all.
+        keep_top: Also keep this many of the best, as `top-<step>-wer<rate>`.
+        threshold: Only a figure better than this can be best or top.
+        whole_model: Save a whole transformers model, where there is no adapter.
+        mode: `min` or `max`, for a figure whose direction the module doesn't know.
     """
 
     validates_last_step = True
@@ -50,6 +63,7 @@ class AdapterCheckpoint(LoopCallback):
         keep_top: int = 0,
         threshold: float | None = None,
         whole_model: bool = False,
+        mode: str | None = None,
     ) -> None:
         for name, value in (("every_n_steps", every_n_steps), ("keep_last", keep_last)):
             if value is not None:
@@ -63,6 +77,7 @@ class AdapterCheckpoint(LoopCallback):
         self.keep_top = keep_top
         self.threshold = threshold
         self.whole_model = whole_model
+        self.mode = mode
         self.best: Best | None = None
         self._periodic_steps: list[int] = []
         self._top: list[tuple[float, int]] = []
@@ -101,14 +116,17 @@ class AdapterCheckpoint(LoopCallback):
         if self.monitor is None or not is_training_validation(trainer):
             return
         rate, step = monitored_value(trainer, self.monitor, self), trainer.global_step
-        if not rate < (math.inf if self.threshold is None else self.threshold):  # NaN too
+        sign = loss_sign(monitored_direction(pl_module, self.monitor, self.mode))
+        if not sign * rate < (
+            math.inf if self.threshold is None else sign * self.threshold
+        ):  # NaN too
             return
         if any(guard.refuses_as_best(trainer) for guard in guards_of(trainer)):
             return
-        if self.best is None or rate < self.best.rate:
+        if self.best is None or sign * rate < sign * self.best.rate:
             self.save(trainer, "best", step)
             self.best = Best(step, rate, trainable_weights(pl_module))
-        ranked = sorted({*self._top, (rate, step)})
+        ranked = sorted({*self._top, (rate, step)}, key=lambda top: (sign * top[0], top[1]))
         self._top = ranked[: self.keep_top]
         if (rate, step) in self._top:
             self.save(trainer, self._top_name(rate, step), step)

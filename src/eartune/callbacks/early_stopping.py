@@ -11,8 +11,10 @@ from eartune.callbacks.monitoring import (
     SettingError,
     check_count,
     is_training_validation,
+    monitored_direction,
     monitored_value,
 )
+from eartune.scoring.metrics import format_metric, loss_sign
 from eartune.training.loops import LoopCallback
 from eartune.training.stopping_rule import StoppingRule
 
@@ -22,8 +24,14 @@ log = logging.getLogger(__name__)
 class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
     """Stops after `patience` validations in a row that don't beat the best by over `min_delta`.
 
-    Validations up to `warmup_steps` or `warmup_epochs` can set the best, but use no patience.
-    Nor, up to `max_blank_steps`, do those of a new CTC head that writes next to nothing yet.
+    Args:
+        patience: How many validations in a row may fail to improve.
+        min_delta: What an improvement must exceed, in the monitored figure's own unit.
+        monitor: The logged figure to follow.
+        warmup_steps: Validations up to this step can set the best, but use no patience.
+        warmup_epochs: The same, in epochs.
+        max_blank_steps: Up to this step, a new CTC head that writes nothing uses no patience.
+        mode: `min` or `max`, for a figure whose direction the module doesn't know.
     """
 
     def __init__(
@@ -34,6 +42,7 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
         warmup_steps: int = 0,
         warmup_epochs: int = 0,
         max_blank_steps: int = 2_000,
+        mode: str | None = None,
     ) -> None:
         check_count(self, "patience", patience, minimum=1)
         check_count(self, "warmup_steps", warmup_steps, minimum=0)
@@ -49,11 +58,19 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
         self.warmup_steps = warmup_steps
         self.warmup_epochs = warmup_epochs
         self.max_blank_steps = max_blank_steps
+        self._chosen_mode = mode
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self.mode = monitored_direction(pl_module, self.monitor, self._chosen_mode)
+        if self.best_score.isinf():
+            self.best_score = torch.tensor(loss_sign(self.mode) * torch.inf)
 
     @property
     def rule(self) -> StoppingRule:
         """Made from Lightning's own attributes, which other callbacks read and rescale."""
-        return StoppingRule(self.patience, self.min_delta, float(self.best_score), self.wait_count)
+        best = loss_sign(self.mode) * float(self.best_score)
+        return StoppingRule(self.patience, self.min_delta, best, self.wait_count)
 
     def state_dict(self) -> dict[str, Any]:
         # No patience: a stored one would be rescaled twice, and would override a new setting.
@@ -82,13 +99,13 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
             or trainer.current_epoch < self.warmup_epochs
             or (is_blank and trainer.global_step <= self.max_blank_steps)
         )
-        rule = self.rule
-        improved = rule.observe(rate, warming_up=warming_up)
-        self.load_state_dict({"best_score": rule.best, "wait_count": rule.misses})
+        rule, sign = self.rule, loss_sign(self.mode)
+        improved = rule.observe(sign * rate, warming_up=warming_up)
+        self.load_state_dict({"best_score": sign * rule.best, "wait_count": rule.misses})
         if trainer.is_global_zero:
             verdict = "improved" if improved else "did not improve"
             log.info(
-                f"{self.monitor} {verdict}: best {rule.best:.2%}, patience {rule.misses}/"
+                f"{self.monitor} {verdict}: best {self._best_text()}, patience {rule.misses}/"
                 f"{rule.patience}{' (warming up)' if warming_up else ''}"
             )
         self._stop_if_exhausted(trainer)
@@ -101,5 +118,8 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
         self.stopping_reason = EarlyStoppingReason.PATIENCE_EXHAUSTED
         in_a_row = "1 validation" if self.wait_count == 1 else f"{self.wait_count} validations"
         self.stopping_reason_message = (
-            f"{self.monitor} did not improve on {float(self.best_score):.2%} in {in_a_row}."
+            f"{self.monitor} did not improve on {self._best_text()} in {in_a_row}."
         )
+
+    def _best_text(self) -> str:
+        return format_metric(self.monitor, float(self.best_score), decimals=2)

@@ -22,7 +22,7 @@ from eartune.training.corpus_source import CorpusSource
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
-from eartune.training.scoring_passes import score_batches
+from eartune.training.scoring_pass import score_batches
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class ForgettingGuard(LoopCallback):
             raise SettingError(f"ForgettingGuard logs as {SET_NAME!r}: rename that corpus.")
         self._module, self._data, recognizer = pl_module, data, pl_module.recognizer
         corpus = self.source.read(recognizer.limits, data.max_bad_share, data.hold_out_seed)
-        clips = self.source.label(corpus, recognizer, data.drop_tags)["val"]
+        clips = self.source.label(corpus, recognizer, data.drop_tags, data.detector)["val"]
         spread = np.linspace(0, len(clips) - 1, min(len(clips), self.max_clips), dtype=int)
         utterances = [clips.utterances[index] for index in spread]
         data.guard_set = replace(clips, utterances=utterances, stock_window=True)
@@ -127,7 +127,7 @@ class ForgettingGuard(LoopCallback):
         title = "the base model on general speech, stock window"
         with borrowed_weights(self._module, self._base_weights):
             evaluation = score_batches(self._module, islice(loader, batches), batches, title)
-        return evaluation.metrics()[self._rate]
+        return float(evaluation.score(self._module.normalizer)[self._rate])
 
     def _stop_if_over(self, trainer: Trainer) -> None:
         rate = self._rates.get(trainer.global_step)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from eartune.errors import EartuneError
 
@@ -20,6 +20,13 @@ def monitored_value(trainer: Trainer, monitor: str, asker: object) -> float:
             f"Set its `monitor` to one of the metrics that exist: {logged}."
         )
     return float(trainer.callback_metrics[monitor])
+
+
+def monitored_direction(module: LightningModule, monitor: str, mode: str | None) -> str:
+    """`mode` if one was given, else what the module knows of the figure, else `min`."""
+    if mode not in (None, "min", "max"):
+        raise SettingError(f"mode={mode!r} for {monitor} must be min, max or null.")
+    return mode or getattr(module, "direction_of", lambda _: "min")(monitor)
 
 
 def check_count(owner: object, name: str, value: Any, minimum: int) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -13,9 +13,11 @@ from eartune.batching.loading import AudioBatch
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.callbacks.progress_screens import LogScreen, open_screen
 from eartune.callbacks.progress_view import CorpusRow, ProgressView, Task
-from eartune.corpora.terminal import printable
+from eartune.scoring.metrics import format_metric, metric_title
+from eartune.terminal import printable
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.loops import LoopCallback, epoch_number, just_logged
+from eartune.training.module import SpeechModule
 
 SMOOTHING = 0.9
 
@@ -111,9 +113,10 @@ class TerminalProgress(LoopCallback, ProgressBar):
         for name, row in self._view.corpora.items():
             alone = len(trainer.num_val_batches) == 1 and name == _monitored_name(trainer)
             if (value := metrics.get(f"val/{rate}" if alone else f"val/{name}/{rate}")) is not None:
-                row.validation = f"{rate.upper()} {value:.1%}"
+                row.validation = f"{metric_title(rate)} {format_metric(rate, value)}"
+        own = [m.name for m in pl_module.metrics] if isinstance(pl_module, SpeechModule) else []
         where = f"epoch {epoch_number(trainer)}, step {trainer.global_step}"
-        self._print(f"{where}: {_validation_figures(metrics, rate)}")
+        self._print(f"{where}: {_validation_figures(metrics, rate, own)}")
 
     def on_scoring_progress(self, trainer: Trainer, title: str, done: int, total: int) -> None:
         if done == 0:
@@ -182,18 +185,20 @@ def _smoothed(average: float | None, value: float | None) -> float | None:
     return SMOOTHING * average + (1 - SMOOTHING) * value
 
 
-def _validation_figures(metrics: Mapping[str, float], rate: str) -> str:
+def _validation_figures(metrics: Mapping[str, float], rate: str, own: Sequence[str]) -> str:
     if f"val/{rate}" not in metrics:
         return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
     figures = [
-        f"{r.upper()} {metrics[f'val/{r}']:.1%}" for r in ("wer", "cer") if f"val/{r}" in metrics
+        f"{metric_title(r)} {format_metric(r, metrics[f'val/{r}'])}"
+        for r in ("wer", "cer", *own)
+        if f"val/{r}" in metrics
     ]
     if "val/loss" in metrics:
         figures.append(f"loss {metrics['val/loss']:.3f}")
     if metrics.get("val/runaways"):
         figures.append(f"{metrics['val/runaways']:.0f} runaway")
     named = [
-        f"{key.removeprefix('val/').removesuffix(f'/{rate}')} {value:.1%}"
+        f"{key.removeprefix('val/').removesuffix(f'/{rate}')} {format_metric(rate, value)}"
         for key, value in metrics.items()
         if key.endswith(f"/{rate}") and key != f"val/{rate}"
     ]

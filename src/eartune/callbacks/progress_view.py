@@ -6,8 +6,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from eartune.corpora.terminal import printable
-from eartune.runs.display import clock
+from eartune.terminal import clock, printable
 
 MAX_WIDTH_COLUMNS = 88
 

@@ -5,25 +5,21 @@ import io
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 from eartune.commands.arguments import add_corpus_arguments, read_options
-from eartune.commands.progress_bar import showing_progress
-from eartune.corpora import Corpus, check_corpus
-from eartune.corpora.model_limits import read_model_limits
-from eartune.corpora.overview import describe_corpus, describe_problem, totals
-from eartune.corpora.terminal import printable_json
+from eartune.corpora import Corpus
+from eartune.corpora.overview import describe_corpus, describe_problem
+from eartune.interface import check
+from eartune.terminal import printable_json, showing_progress
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
 
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    limits = read_model_limits(given.model) if given.model else None
     with showing_progress() as show:
-        corpus = check_corpus(given.corpus, read_options(given), limits, show)
-    problems = [problem for split in corpus.splits for problem in split.problems]
+        checked = check(given.corpus, model=given.model, progress=show, **vars(read_options(given)))
+    corpus, problems = checked.corpus, checked.problems
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 whatever the locale; a report must not fail on a terminal that isn't.
         sys.stdout.reconfigure(encoding="utf-8" if given.list else None, errors="backslashreplace")
@@ -32,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
         for problem in problems:
             print(describe_problem(problem), file=sys.stderr)
     elif given.json:
-        print(json.dumps(_summary(corpus), indent=2))
+        print(json.dumps(checked.to_json(), indent=2))
     else:
         print(describe_corpus(corpus, given.corpus, every_problem=given.all))
     return 0 if all(problem.usable for problem in problems) else UNUSABLE_CLIPS_EXIT_CODE
@@ -61,12 +57,3 @@ def _print_clips(corpus: Corpus) -> None:
             fields = ("id", "audio", "start", "duration", "text", "speaker")
             line = json.dumps({field: getattr(clip, field) for field in fields}, ensure_ascii=False)
             print(printable_json(line))
-
-
-def _summary(corpus: Corpus) -> dict[str, Any]:
-    return {
-        **totals([clip for split in corpus.splits for clip in split.utterances])._asdict(),
-        "problems": [asdict(problem) for split in corpus.splits for problem in split.problems],
-        "splits": {split.name: totals(split.utterances)._asdict() for split in corpus.splits},
-        "notes": list(corpus.notes),
-    }

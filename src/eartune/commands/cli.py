@@ -31,8 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         subparsers.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
+
+    from eartune.messages import showing_messages  # late, for a quick --help
+
     try:
-        return int(importlib.import_module(f"eartune.commands.{command}").main(arguments[1:]))
+        with showing_messages(on_stderr=True):
+            return int(importlib.import_module(f"eartune.commands.{command}").main(arguments[1:]))
     except EartuneError as error:
         print(f"error: {error}", file=sys.stderr)
         return USER_ERROR_EXIT_CODE

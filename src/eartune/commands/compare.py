@@ -6,10 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from eartune.errors import EartuneError
-from eartune.report.comparison import compare_runs
+from eartune.interface import compare
 from eartune.report.table import print_comparison
-from eartune.runs.atomic import write_text
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -23,21 +21,11 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
     options = parser.parse_args(arguments)
 
-    comparison = compare_runs(options.folders)
+    comparison = compare(options.folders, html=options.html)
     if options.json:
-        rows = [row.to_json() for row in comparison.rows]
-        print(json.dumps({"monitor": comparison.monitor, "rows": rows}, indent=2))
+        print(json.dumps(comparison.to_json(), indent=2))
     else:
         print_comparison(comparison)
     if options.html:
-        from eartune.report.page import render_page
-
-        page = render_page(comparison)
-        try:
-            write_text(options.html, page)
-        except OSError as error:
-            raise EartuneError(
-                f"--html {options.html} can't be written ({error.strerror}). Give another file."
-            ) from error
         print(f"Wrote {options.html}", file=sys.stderr)
     return 0

@@ -4,66 +4,43 @@ import argparse
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from rich.table import Table
 
 from eartune.commands import arguments as shared
-from eartune.commands.messages import quieten_models, show_messages
-from eartune.commands.progress_bar import showing_progress
-from eartune.corpora import prepare_evaluation, printable
-from eartune.errors import EartuneError
-from eartune.runs import RunFolder
-from eartune.runs.atomic import write_lines
-from eartune.runs.display import make_console
-from eartune.runs.settings import flatten
-from eartune.scoring import NORMALIZER_NAMES, Normalizer, make_normalizer
+from eartune.corpora import printable
+from eartune.cpu import reusing_memory
+from eartune.interface import evaluate
+from eartune.scoring import NORMALIZER_NAMES
+from eartune.terminal import make_console, showing_progress
 
 log = logging.getLogger(__name__)
 
 SPEAKERS_SHOWN = 20
+PASSED_ON = ("split", "base", "language", "beams", "device", "precision", "drop_tags", "batch_size")
 
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    show_messages(on_stderr=True)
-    if given.batch_size < 1:
-        raise EartuneError(f"--batch-size {given.batch_size} must be 1 or more.")
-    split = prepare_evaluation(given.corpus, given.split, shared.read_options(given))
-    if unusable := sum(not problem.usable for problem in split.problems):
-        log.warning(f"{unusable} of the split's entries are unusable; `eartune check` lists them.")
+    from eartune.gpu import is_the_cpu  # late, for a quick --help
 
-    from eartune.inference.corpus_scoring import score_clips, scores_by_speaker, settle_languages
-    from eartune.inference.opening import ModelSource
-
-    quieten_models()
-    source = ModelSource.find(given.model)
-    normalizer = _normalizer(given, source.run)
-    listener = source.listen(given.base, given.beams, given.device)
-    clips = settle_languages(split, listener, given.language, source.language)
-    with showing_progress() as show:
-        evaluation = score_clips(
-            listener, clips, normalizer, given.batch_size, lambda n: show("scoring", n, len(clips))
+    with reusing_memory(is_the_cpu(given.device)), showing_progress() as show:
+        score = evaluate(
+            given.model,
+            given.corpus,
+            normalizer=given.normalizer and shared.normalizer_spec(given.normalizer),
+            predictions=given.predictions,
+            progress=show,
+            **{name: getattr(given, name) for name in PASSED_ON},
+            **vars(shared.read_options(given)),
         )
-    score = {
-        **evaluation.score(normalizer.name),
-        "split": split.name,
-        "languages": sorted(set(clips.languages.values())),
-        "speakers": scores_by_speaker(evaluation, normalizer.name),
-    }
     if given.json:
-        print(json.dumps(score, indent=2))
+        print(json.dumps(score.to_json(), indent=2))
     else:
-        _print_score(score)
+        _print_score(score.figures)
     if given.predictions:
-        try:
-            write_lines(given.predictions, map(asdict, evaluation.predictions))
-        except OSError as error:
-            raise EartuneError(
-                f"--predictions {given.predictions} can't be written ({error.strerror})."
-            ) from error
         log.info(f"Wrote {given.predictions}")
     return 0
 
@@ -84,23 +61,15 @@ def _parser() -> argparse.ArgumentParser:
         help=f"{', '.join(NORMALIZER_NAMES)}, or package.function; default: the run's",
     )
     parser.add_argument("--drop-tags", action="store_true", help="ignore [noise], <unk> and such")
+    parser.add_argument(
+        "--precision", choices=("32-true", "bf16-mixed", "16-mixed"), help="default: the run's"
+    )
     parser.add_argument("--batch-size", type=int, default=16, metavar="CLIPS")
     parser.add_argument(
         "--predictions", type=Path, metavar="FILE", help="write a JSON line for each clip"
     )
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
-
-
-def _normalizer(given: argparse.Namespace, run: RunFolder | None) -> Normalizer:
-    if given.normalizer:
-        return make_normalizer(shared.normalizer_spec(given.normalizer), given.drop_tags)
-    settings = flatten((run and run.read_config()) or {"scoring": {"normalizer": "default"}})
-    name = settings.get("scoring.normalizer")
-    if name not in NORMALIZER_NAMES:  # a run folder is data, and gets no code imported
-        log.warning("The run had a normaliser of its own. To use it here, give --normalizer.")
-        name = "default"
-    return make_normalizer(str(name), given.drop_tags or bool(settings.get("data.drop_tags")))
 
 
 def _print_score(score: Mapping[str, Any]) -> None:

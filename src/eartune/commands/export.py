@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eartune.commands.arguments import add_model_arguments
-from eartune.commands.messages import quieten_models, show_messages
 from eartune.corpora import printable
-from eartune.errors import EartuneError
+from eartune.interface import export
 
 QUANTIZATIONS = ("int8", "int8_float16", "int8_bfloat16", "int16", "float16", "bfloat16")
 
@@ -33,21 +32,13 @@ def main(arguments: Sequence[str]) -> int:
         metavar="FILE",
         help="clips to check the export on; default: some of the run's",
     )
-    given = parser.parse_args(arguments)
+    given = vars(parser.parse_args(arguments))
 
-    from eartune.inference.export import export_model
-
-    show_messages()
-    quieten_models()
-    try:
-        check = export_model(
-            given.model, given.out, given.format, given.quantization, given.base, given.check_audio
-        )
-    except OSError as error:
-        raise EartuneError(f"{given.out} can't be written ({error}).") from error
-    tool = "faster-whisper" if given.format == "ct2" else "a transformers pipeline"
+    check = export(**given)
+    tool = "faster-whisper" if given["format"] == "ct2" else "a transformers pipeline"
     print(
-        f"Wrote {printable(str(given.out))}. In {tool}, {check.identical} of {check.clips} clips "
-        f"read the same as in eartune, and {check.disagreement:.1%} of their characters differ."
+        f"Wrote {printable(str(given['out']))}. In {tool}, {check.identical} of {check.clips} "
+        f"clips read the same as in eartune, and {check.disagreement:.1%} of their characters "
+        "differ."
     )
     return 0

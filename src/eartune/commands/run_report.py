@@ -1,35 +1,37 @@
 """The short table that ends a run."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
-from eartune.corpora.terminal import printable
-from eartune.runs import Summary
+from eartune.runs import RunFolder, Summary
 from eartune.runs.command_line import short_path
-from eartune.runs.display import clock, make_console
+from eartune.runs.settings import own_metrics
+from eartune.scoring.metrics import format_metric
+from eartune.terminal import clock, make_console, printable
 
 
-def print_report(summary: Summary, folder: Path, next_commands: list[str]) -> None:
+def print_report(summary: Summary, folder: Path) -> None:
     if not (summary.baseline and summary.final and summary.change):
         return
     console = make_console()
     split, clips = summary.final["split"], summary.final["utterances"]
     scores = Table(box=None, header_style="dim", pad_edge=False)
     scores.add_column(f"{split}, {clips} clips")
-    for heading in ("WER", "95% interval", "CER"):
-        scores.add_column(heading, justify="right")
-    scores.add_row("before", *_figures(summary.baseline))
-    scores.add_row("after", *_figures(summary.final), style="bold")
+    own = list(own_metrics(RunFolder(folder).read_config() or {}))
+    for heading in ("WER", "95% interval", "CER", *own):
+        scores.add_column(printable(heading), justify="right")
+    scores.add_row("before", *_figures(summary.baseline, own))
+    scores.add_row("after", *_figures(summary.final, own), style="bold")
     console.print("", scores, "", sep="")
 
     best = f", best at step {summary.best['step']}" if summary.best else ""
     lines = [
-        ("change", _change(summary.change, summary.monitor)),
+        ("change", _change(summary.change, summary.error_rate)),
         ("stopped", f"after {summary.steps} steps{best}. {summary.reason}"),
         ("time", _time(summary.seconds)),
         ("adapter", shlex.quote(short_path(folder / str(summary.adapter)))),
@@ -41,15 +43,24 @@ def print_report(summary: Summary, folder: Path, next_commands: list[str]) -> No
         rates = f"{lost['rate'].upper()} {lost['baseline']:.1%} to {lost['final']:.1%}"
         lines.insert(1, ("general", f"{rates} on the forgetting guard's corpus"))
     lines += [("warning", warning) for warning in summary.warnings]
-    lines += [("" if index else "next", command) for index, command in enumerate(next_commands)]
+    run = shlex.quote(short_path(folder))
+    lines += [
+        ("next", f"eartune transcribe {run} AUDIO"),
+        ("", f"eartune export {run} exported"),
+        ("", f"eartune compare {run} --html report.html"),
+    ]
     for label, text in lines:
         style = "yellow" if label == "warning" else "dim"
         console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)
 
 
-def _figures(score: Mapping[str, Any]) -> list[str]:
+def _figures(score: Mapping[str, Any], own_metrics: Sequence[str]) -> list[str]:
     low, high = score["wer_interval"]
-    return [f"{score['wer']:.1%}", f"{low:.1%} to {high:.1%}", f"{score['cer']:.1%}"]
+    return [
+        f"{score['wer']:.1%}",
+        f"{low:.1%} to {high:.1%}",
+        *(format_metric(name, score[name]) for name in ("cer", *own_metrics)),
+    ]
 
 
 def _change(change: Mapping[str, Any], rate: str) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eartune.commands.arguments import normalizer_spec
-from eartune.corpora.terminal import printable
 from eartune.corpora.text_files import keyed_lines, read_lines
 from eartune.errors import EartuneError
 from eartune.scoring import (
@@ -20,6 +19,7 @@ from eartune.scoring import (
     total_score,
     unnormalized_wer,
 )
+from eartune.terminal import printable
 
 MAX_TEXT_CHARACTERS = 300_000  # five hours of speech; aligning costs the square of the length
 

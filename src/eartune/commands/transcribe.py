@@ -10,19 +10,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import eartune
 from eartune.audio import AudioError
 from eartune.commands import arguments as shared
-from eartune.commands.messages import quieten_models, show_messages
-from eartune.commands.progress_bar import showing_progress
 from eartune.corpora.audio_paths import AUDIO_SUFFIXES
-from eartune.corpora.terminal import printable, printable_json
+from eartune.cpu import reusing_memory
 from eartune.errors import EartuneError
+from eartune.messages import quiet_models
 from eartune.runs.atomic import write_text
-
-if TYPE_CHECKING:
-    from eartune.inference import Transcriber
+from eartune.terminal import printable, printable_json, showing_progress
 
 log = logging.getLogger(__name__)
 
@@ -31,22 +28,22 @@ FAILED_FILES_EXIT_CODE = 1
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    show_messages(on_stderr=True)
     names = _find_audio(given.audio)
     outputs = _output_paths(names, given) if given.output_dir else {}
     if len(names) > 1 and not outputs and given.format in ("srt", "vtt"):
         raise EartuneError(f"{len(names)} recordings need a subtitle file each: give --output-dir.")
 
-    from eartune.inference import Transcriber
+    from eartune.gpu import is_the_cpu  # late, for a quick --help
 
-    quieten_models()
-    transcriber = Transcriber(
-        given.model,
-        language=given.language,
-        beams=given.beams,
-        base=given.base,
-        device=given.device,
-    )
+    with quiet_models(), reusing_memory(is_the_cpu(given.device)):
+        return _transcribe_all(names, outputs, given)
+
+
+def _transcribe_all(
+    names: dict[Path, Path], outputs: dict[Path, Path], given: argparse.Namespace
+) -> int:
+    options = {name: getattr(given, name) for name in ("language", "beams", "base", "device")}
+    transcriber = eartune.Transcriber(given.model, **options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     failures = 0
@@ -130,7 +127,7 @@ def _output_paths(names: dict[Path, Path], given: argparse.Namespace) -> dict[Pa
 
 
 def _transcribe(
-    transcriber: "Transcriber",
+    transcriber: "eartune.Transcriber",
     path: Path,
     output_format: str,
     progress: Callable[[float, float], None],

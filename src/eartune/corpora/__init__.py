@@ -9,7 +9,7 @@ from eartune.corpora.preparation import (
     prepare_split,
 )
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
-from eartune.corpora.terminal import printable
+from eartune.terminal import printable
 
 __all__ = [
     "Corpus",

@@ -14,8 +14,8 @@ from eartune.corpora.detection import (
 from eartune.corpora.layouts import READERS, TREE_LAYOUTS
 from eartune.corpora.records import ReadOptions
 from eartune.corpora.split_names import is_plain_name, split_of
-from eartune.corpora.terminal import printable_errors
 from eartune.errors import EartuneError
+from eartune.terminal import printable_errors
 
 MAX_DEPTH = 6
 MAX_BARE_FOLDERS = 20_000  # in a row: this is a home folder, not a corpus

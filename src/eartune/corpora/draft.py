@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from eartune.corpora.records import Problem, Split, Unavailable, Utterance
-from eartune.corpora.terminal import printable
+from eartune.terminal import printable
 
 
 @dataclass

@@ -14,19 +14,19 @@ NO_LIMITS = ModelLimits(math.inf, sys.maxsize, len)
 CTC_LIMITS = ModelLimits(60.0, sys.maxsize, len)  # memory grows with the square of the length
 
 
-def read_model_limits(model: str) -> ModelLimits:
+def read_model_limits(model: str, revision: str | None = None) -> ModelLimits:
     """`model` is a hub name or a folder."""
     from tokenizers import Tokenizer
 
     try:
-        config = json.loads(_model_file(model, "config.json").read_bytes())
+        config = json.loads(_model_file(model, revision, "config.json").read_bytes())
         if config.get("model_type") != "whisper":
             return CTC_LIMITS
         max_seconds = config["max_source_positions"] / WHISPER_POSITIONS_PER_SECOND
         max_tokens = config["max_target_positions"]
         # Start, no-timestamps and end; multilingual models add the language and the task.
         special_tokens = 3 if config["vocab_size"] == ENGLISH_ONLY_VOCABULARY_SIZE else 5
-        tokenizer = Tokenizer.from_file(str(_model_file(model, "tokenizer.json")))
+        tokenizer = Tokenizer.from_file(str(_model_file(model, revision, "tokenizer.json")))
     except Exception as error:  # the hub's client and the tokenizer share no narrower class
         reason = str(error).strip().partition("\n")[0]
         raise EartuneError(
@@ -41,7 +41,14 @@ def read_model_limits(model: str) -> ModelLimits:
     return ModelLimits(max_seconds, max_tokens, count_tokens)
 
 
-def _model_file(model: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download
+def _model_file(model: str, revision: str | None, name: str) -> Path:
+    """A cached file is used without asking the hub, since compute nodes are often offline."""
+    if Path(model).is_dir():
+        return Path(model, name)
 
-    return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(model, name, revision=revision)
+    if isinstance(cached, str):
+        return Path(cached)
+    return Path(hf_hub_download(model, name, revision=revision))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eartune.corpora.records import Corpus, Problem, Utterance
-from eartune.corpora.terminal import printable
+from eartune.terminal import printable
 
 HISTOGRAM_EDGES_SECONDS = (1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 HISTOGRAM_WIDTH = 40

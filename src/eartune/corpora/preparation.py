@@ -16,8 +16,8 @@ from eartune.corpora.hold_out import hold_out
 from eartune.corpora.layouts import READERS
 from eartune.corpora.manifest_checks import check_ids, check_lengths, check_overlaps
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
-from eartune.corpora.terminal import printable, printable_errors
 from eartune.errors import EartuneError
+from eartune.terminal import printable, printable_errors
 
 PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OPTIONS = ReadOptions()

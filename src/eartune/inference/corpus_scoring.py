@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from eartune.batching.buckets import BatchSize, evaluation_batches
@@ -10,18 +11,54 @@ from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import BatchPlan, PlannedBatches
 from eartune.corpora import Split
 from eartune.errors import EartuneError
+from eartune.evaluation import Evaluation, Prediction, evaluate_batch
+from eartune.language_detection import detect_language
 from eartune.recognizers import Listener
-from eartune.scoring import Normalizer, total_score
-from eartune.training.corpus_source import detect_language
-from eartune.training.evaluation import Evaluation, evaluate_batch
+from eartune.runs import RunFolder
+from eartune.runs.settings import flatten
+from eartune.scoring import NORMALIZER_NAMES, Normalizer, make_normalizer, total_score
+from eartune.terminal import ShowProgress
 
 log = logging.getLogger(__name__)
 
 
-def settle_languages(
+@dataclass(frozen=True)
+class CorpusScore:
+    """A model's score on a split, with each clip's prediction. Rates are fractions."""
+
+    predictions: Sequence[Prediction]
+    figures: Mapping[str, Any]  # docs/using-a-model.md lists them
+
+    @property
+    def wer(self) -> float:
+        return float(self.figures["wer"])
+
+    @property
+    def cer(self) -> float:
+        return float(self.figures["cer"])
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(self.figures)
+
+
+def choose_normalizer(
+    spec: str | Callable[[str], str] | None, drop_tags: bool, run: RunFolder | None
+) -> Normalizer:
+    """The one that `spec` names, else the run's."""
+    if spec:
+        return make_normalizer(spec, drop_tags)
+    settings = flatten((run and run.read_config()) or {"scoring": {"normalizer": "default"}})
+    name = settings.get("scoring.normalizer")
+    if name not in NORMALIZER_NAMES:  # a run folder is data, and gets no code imported
+        log.warning("The run had a normaliser of its own. To use it here, give --normalizer.")
+        name = "default"
+    return make_normalizer(str(name), drop_tags or bool(settings.get("data.drop_tags")))
+
+
+def label_split(
     split: Split, listener: Listener[Any], forced: str | None, trained: str | None
 ) -> ClipSet:
-    """`forced` beats each clip's own language, which beats the one the model was `trained` on."""
+    """Give each clip a language: `forced`, else its own, else the model's `trained` one."""
 
     def code_for(stated: str | None) -> str:
         if forced:
@@ -39,26 +76,34 @@ def settle_languages(
     return ClipSet(split.name, split.utterances, {each: code_for(each) for each in stated})
 
 
-def score_clips(
+def score_split(
     listener: Listener[Any],
     clips: ClipSet,
     normalizer: Normalizer,
     batch_size: int,
-    progress: Callable[[int], None],
-) -> Evaluation:
-    """`progress` is told how many clips are done."""
+    precision: str,
+    progress: ShowProgress,
+) -> CorpusScore:
+    """Decode every clip at the stock window, and score them together and by speaker."""
     dataset, evaluation = PlannedBatches([clips]), Evaluation()
     for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
         batch = dataset[BatchPlan(corpus=0, clips=indices)]
         for problem in batch.problems:
             log.warning(f"{problem.where}: {problem.problem}. Its words count as deleted.")
         evaluation.add(evaluate_batch(listener, batch, normalizer, stock_window=True))
-        progress(len(evaluation.predictions))
+        progress("scoring", len(evaluation.predictions), len(clips))
     evaluation.predictions.sort(key=lambda prediction: prediction.id)
-    return evaluation
+    figures = {
+        **evaluation.score(normalizer),
+        "split": clips.name,
+        "precision": precision,
+        "languages": sorted(set(clips.languages.values())),
+        "speakers": _scores_by_speaker(evaluation, normalizer.name),
+    }
+    return CorpusScore(evaluation.predictions, figures)
 
 
-def scores_by_speaker(evaluation: Evaluation, normalizer_name: str) -> dict[str, dict[str, Any]]:
+def _scores_by_speaker(evaluation: Evaluation, normalizer_name: str) -> dict[str, dict[str, Any]]:
     by_speaker = defaultdict(list)
     for prediction in evaluation.predictions:
         if prediction.speaker is not None:

@@ -1,6 +1,7 @@
 """Whisper in CTranslate2's format, which faster-whisper runs. Needs the `ct2` extra."""
 
 import json
+import logging
 import shutil
 import sys
 import tempfile
@@ -8,13 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
+from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.recognizers import Segment, Transcript, WhisperRecognizer
 from eartune.recognizers.protocol import FeatureAugmentation, Waveform
+
+log = logging.getLogger(__name__)
 
 Request = tuple[Waveform, str]  # a clip and its language
 
@@ -58,9 +63,7 @@ class Ct2Listener:
     def __init__(self, folder: Path, beams: int, device: torch.device) -> None:
         self.name, self.beams = str(folder), beams
         try:
-            self._model = import_faster_whisper().WhisperModel(
-                str(folder), device.type, device.index or 0, cpu_threads=torch.get_num_threads()
-            )
+            self._model = _open_on_gpu(folder, device) or _open(folder, "cpu")
         except (RuntimeError, ValueError) as error:
             raise EartuneError(f"faster-whisper can't load {folder} ({error}).") from error
 
@@ -100,3 +103,27 @@ class Ct2Listener:
     def _segments(self, waveform: Waveform, language: str, **options: Any) -> list[Segment]:
         found, _ = self._model.transcribe(waveform, language, beam_size=self.beams, **options)
         return [Segment(s.start, s.end, s.text.strip()) for s in found if s.text.strip()]
+
+
+def _open(folder: Path, device_type: str, index: int = 0) -> Any:
+    threads = torch.get_num_threads()
+    return import_faster_whisper().WhisperModel(
+        str(folder), device_type, index, cpu_threads=threads
+    )
+
+
+def _open_on_gpu(folder: Path, device: torch.device) -> Any:
+    """None if `device` is the CPU or CTranslate2 can't use it."""
+    if device.type == "cpu":
+        return None
+    try:
+        model = _open(folder, device.type, device.index or 0)
+        # cuBLAS is looked for only at the first multiplication.
+        model.encode(model.feature_extractor(np.zeros(SAMPLE_RATE_HZ, np.float32)))
+    except (RuntimeError, ValueError) as error:
+        log.warning(
+            f"faster-whisper can't use {device} ({error}), so it runs on the CPU. It needs an "
+            "NVIDIA GPU, with cuBLAS 12 on the library path."
+        )
+        return None
+    return model

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,9 @@ class ExportCheck:
     identical: int
     disagreement: float  # the share of characters
 
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
 
 def export_model(
     model: str | Path,
@@ -41,7 +44,9 @@ def export_model(
     base: str | None = None,
     check_audio: Sequence[Path] = (),
 ) -> ExportCheck:
-    """`folder` appears only if the check passes."""
+    """What `eartune.export` does, which explains the arguments."""
+    if export_format not in MAX_DISAGREEMENT:
+        raise EartuneError(f"--format {export_format} is not one of {', '.join(MAX_DISAGREEMENT)}.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise EartuneError(f"{folder} exists and is not empty. Give a new folder.")
     if export_format == "ct2":
@@ -110,7 +115,12 @@ def _hear_with_pipeline(
     stored_language: str | None,
     language: str,
 ) -> list[str]:
-    pipeline: Any = transformers.pipeline("automatic-speech-recognition", str(folder), device="cpu")
+    pipeline: Any = transformers.pipeline(
+        "automatic-speech-recognition",
+        str(folder),
+        device="cpu",
+        model_kwargs={"use_kernels": False},
+    )
     options: dict[str, Any] = {}
     if isinstance(recognizer, WhisperRecognizer):
         # A stored language is left unsaid, so that the check covers it.

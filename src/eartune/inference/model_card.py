@@ -8,9 +8,9 @@ import yaml
 
 from eartune import __version__
 from eartune.inference.opening import ModelSource
+from eartune.language_detection import UNDETERMINED_LANGUAGE
 from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import Role, settings_of
-from eartune.training.corpus_source import UNDETERMINED_LANGUAGE
 
 LIBRARIES = {"hf": "transformers", "ct2": "ctranslate2"}
 USAGE = {

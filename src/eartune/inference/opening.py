@@ -1,6 +1,7 @@
 """From a run, an adapter, an exported folder or a hub name to a model that listens."""
 
 import json
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from eartune.adapters import Origin, StoredAdapter, is_adapter, merge_adapter
+from eartune.adapters import MergedWeights, Origin, StoredAdapter, is_adapter, merge_adapter
 from eartune.errors import EartuneError
+from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.inference.ct2 import Ct2Listener, is_ct2_folder
 from eartune.recognizers import CtcRecognizer, Listener, Recognizer, WhisperRecognizer
 from eartune.recognizers.pretrained import fetch_model
 from eartune.runs import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,24 @@ class ModelSource:
         """The one that it was trained on, if there was only one."""
         return self.origin.languages[0] if len(self.origin.languages) == 1 else None
 
+    def choose_precision(self, asked: str | None) -> str:
+        """Lightning's name for the precision to score in: `asked`, else that of the model's run."""
+        if asked not in (None, "32-true", *HALF_TYPES):
+            raise EartuneError(f"--precision {asked} is not 32-true, {' or '.join(HALF_TYPES)}.")
+        stored = ((self.run and self.run.read_provenance()) or {}).get("precision")
+        if asked or stored not in HALF_TYPES:
+            return asked or "32-true"
+        log.info(
+            f"Scoring in {stored}, as the run did. A CPU may be faster with --precision 32-true."
+        )
+        return str(stored)
+
     def listen(
-        self, base: str | None = None, beams: int = 1, device: str = "auto"
+        self,
+        base: str | None = None,
+        beams: int = 1,
+        device: str = "auto",
+        precision: str = "32-true",
     ) -> Listener[Any]:
         if beams < 1:
             raise EartuneError(f"--beams {beams} must be 1 or more.")
@@ -61,7 +81,9 @@ class ModelSource:
         if is_ct2_folder(Path(self.name)):
             return Ct2Listener(Path(self.name), beams, place)
         recognizer, adapted = self.load(base)
-        if adapted is not None:
+        if precision in HALF_TYPES:
+            MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
+        elif adapted is not None:
             merge_adapter(adapted)
         if beams > 1 and isinstance(recognizer, CtcRecognizer):
             raise EartuneError(f"{self.name} is a CTC model, which decodes greedily: drop --beams.")
@@ -114,7 +136,9 @@ def _load_recognizer(name: str, revision: str | None = None) -> Recognizer[Any]:
 
 def _device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if was_given_gpus() else "cpu"
+    if name.startswith("cuda") and was_given_gpus():
+        check_gpu(torch.device("cuda"), use_the_cpu="--device cpu")
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError) as error:

@@ -7,9 +7,10 @@ import torch
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio, probe_audio
 from eartune.inference.opening import ModelSource
+from eartune.language_detection import UNDETERMINED_LANGUAGE
+from eartune.messages import quiet_models
 from eartune.recognizers import Segment
 from eartune.recognizers.protocol import Waveform
-from eartune.training.corpus_source import UNDETERMINED_LANGUAGE
 
 MIN_REMAINDER_SECONDS = 0.2  # holds no word, and a header's length may be off by as much
 
@@ -17,9 +18,14 @@ Progress = Callable[[float, float], None]  # seconds done, and in all
 
 
 class Transcriber:
-    """`model` is a run folder, an adapter folder, an exported folder or a hub name.
+    """Turns recordings of any length into text.
 
-    `language` defaults to the one that the model was trained on; else it is detected per file.
+    Args:
+        model: A run folder, an adapter folder, an exported folder or a hub name.
+        language: By default the one that the model was trained on; else it is detected per file.
+        beams: 1 decodes greedily.
+        base: Where an adapter's base model is, if it has moved.
+        device: Such as `cpu` or `cuda:1`.
     """
 
     def __init__(
@@ -32,12 +38,13 @@ class Transcriber:
         device: str = "auto",
     ) -> None:
         source = ModelSource.find(model)
-        self._listener = source.listen(base, beams, device)
+        with quiet_models():
+            self._listener = source.listen(base, beams, device)
         self.language = self._listener.resolve_language(language) if language else source.language
 
     @torch.no_grad()
     def text(self, audio: AudioSource, progress: Progress | None = None) -> str:
-        """A clip that fits the model's window is decoded as `eartune evaluate` does it."""
+        """A clip that fits the model's window is decoded whole, without timestamps."""
         if _length_seconds(audio) > self._listener.limits.max_seconds:
             return " ".join(segment.text for segment in self.segments(audio, progress))
         clip = load_audio(audio, 0.0, self._listener.limits.max_seconds)

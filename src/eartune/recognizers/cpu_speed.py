@@ -8,15 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from eartune.recognizers.cpu_memory import keep_freed_memory, limit_kernel_caches
-
 MIN_ONEDNN_MULTIPLICATIONS = 4_000_000  # below this, its set-up costs more than it saves
 MIN_BF16_PARAMETERS = 10_000_000  # a small model's time goes on calls, and casts add to them
 
 
 def speed_up_on_cpu(model: nn.Module) -> None:
-    keep_freed_memory()
-    limit_kernel_caches()
+    """Give the model's linear layers the faster library, on processors where there is one."""
     if _prefers_onednn():
         for layer in model.modules():
             if type(layer) is nn.Linear:

@@ -17,9 +17,15 @@ from transformers import AutoConfig, AutoModelForCTC, Wav2Vec2FeatureExtractor
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora.model_limits import CTC_LIMITS
 from eartune.errors import EartuneError
+from eartune.gpu import computing_like, upload
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.ctc_vocabulary import VOCABULARY_FILE, CtcVocabulary
-from eartune.recognizers.pretrained import fetch_model, name_model, weights_fingerprint
+from eartune.recognizers.pretrained import (
+    fetch_model,
+    load_pretrained,
+    name_model,
+    weights_fingerprint,
+)
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
@@ -48,6 +54,8 @@ class CtcRecognizer:
     fits_window = False
     learns_timestamps = False
     prefers_sentence_case = False
+    takes_half_weights = True
+    trains_on_mps = False  # torch has no CTC loss there
     vocabulary: CtcVocabulary
 
     def __init__(
@@ -119,17 +127,22 @@ class CtcRecognizer:
         rows_by_length = defaultdict(list)
         for row, waveform in enumerate(waveforms):
             rows_by_length[max(math.ceil(len(waveform) / step) * step, MIN_SAMPLES)].append(row)
+        groups = list(rows_by_length.items())
+        # Padding costs a CPU its arithmetic, while a GPU pays more for each further pass.
+        in_one_pass = self.model.training and self.model.device.type != "cpu"
         by_row: dict[int, Tensor] = {}
-        for samples, rows in rows_by_length.items():
-            logits = self._logits([waveforms[row] for row in rows], samples, augment)
-            by_row.update(zip(rows, logits, strict=True))
+        with computing_like(self.model.base_model.feature_projection.projection.weight):
+            for together in [groups] if in_one_pass else [[group] for group in groups]:
+                clips = [(samples, [waveforms[row] for row in rows]) for samples, rows in together]
+                rows = [row for _, rows in together for row in rows]
+                by_row.update(zip(rows, self._logits(clips, augment), strict=True))
         return [by_row[row] for row in sorted(by_row)]
 
     def loss(
         self, encoded: list[Tensor], labels: Sequence[Label | None], label_smoothing: float = 0.0
     ) -> TokenLoss:
         total, tokens, correct = encoded[0].float().sum() * 0, 0, 0  # in the graph even if empty
-        for logits, label in zip(encoded, labels, strict=True):
+        for logits, label, frame_ids in zip(encoded, labels, _likeliest(encoded), strict=True):
             if not isinstance(label, str):
                 continue
             targets = self.vocabulary.targets(label)
@@ -139,7 +152,7 @@ class CtcRecognizer:
             log_probabilities = logits.float().log_softmax(dim=-1)
             alignment = functional.ctc_loss(
                 log_probabilities,
-                torch.tensor(targets, dtype=torch.long, device=logits.device),
+                upload(torch.tensor(targets, dtype=torch.long), logits.device),
                 torch.tensor(len(logits)),
                 torch.tensor(len(targets)),
                 blank=self.vocabulary.blank,
@@ -147,19 +160,19 @@ class CtcRecognizer:
             )
             uniform = -log_probabilities.mean() * len(targets)
             total = total + torch.lerp(alignment, uniform, label_smoothing)
-            heard = self.vocabulary.collapse(logits.argmax(dim=-1).tolist())
+            heard = self.vocabulary.collapse(frame_ids)
             tokens += len(targets)
             correct += max(len(targets) - Levenshtein.distance(targets, heard), 0)
-        return TokenLoss(total, tokens, total.new_tensor(correct))
+        return TokenLoss(total, tokens, torch.full_like(total, correct))
 
     def transcribe(self, encoded: list[Tensor]) -> list[Transcript]:
-        texts = (" ".join(word.text for word in self._words(logits)) for logits in encoded)
+        texts = (" ".join(word.text for word in self._words(ids)) for ids in _likeliest(encoded))
         return [Transcript(text, runaway=False) for text in texts]
 
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         segments: list[Segment] = []
-        for word in self._words(self.encode([passage], [language])[0]):
+        for word in self._words(_likeliest(self.encode([passage], [language]))[0]):
             if (
                 segments
                 and word.start - segments[-1].end < SEGMENT_PAUSE_SECONDS
@@ -174,11 +187,28 @@ class CtcRecognizer:
         self._extractor.save_pretrained(folder)
         self.vocabulary.tokenizer.save_pretrained(folder)
 
-    def _words(self, logits: Tensor) -> list[Segment]:
-        frame_ids = logits.argmax(dim=-1).tolist()
+    def _words(self, frame_ids: list[int]) -> list[Segment]:
         return self.vocabulary.words(frame_ids, self._frame_samples / SAMPLE_RATE_HZ)
 
     def _logits(
+        self, groups: Sequence[tuple[int, Sequence[Waveform]]], augment: FeatureAugmentation | None
+    ) -> list[Tensor]:
+        """One pass of the transformer over groups of clips, each with its length in samples."""
+        model, device = self.model, self.model.device
+        features = [self._features(clips, samples, augment) for samples, clips in groups]
+        longest = max(group.shape[-1] for group in features)
+        padded = torch.cat([functional.pad(f, (0, longest - f.shape[-1])) for f in features])
+        lengths = torch.tensor([samples for samples, clips in groups for _ in clips])
+        mask = None
+        if len(groups) > 1:
+            mask = upload(torch.arange(int(lengths.max())) < lengths[:, None], device).long()
+        # The model takes no features, so its convolutions get a stand-in and are overruled.
+        with model.base_model.feature_extractor.register_forward_hook(lambda *_: padded):
+            logits = model(torch.zeros(1, MIN_SAMPLES, device=device), mask).logits
+        frames = model._get_feat_extract_output_lengths(lengths).tolist()
+        return [clip[:own] for clip, own in zip(logits, frames, strict=True)]
+
+    def _features(
         self, clips: Sequence[Waveform], samples: int, augment: FeatureAugmentation | None
     ) -> Tensor:
         padded = torch.zeros(len(clips), samples)
@@ -186,12 +216,11 @@ class CtcRecognizer:
             if self._extractor.do_normalize and len(clip):
                 clip = (clip - clip.mean()) / np.sqrt(clip.var() + 1e-7)
             row[: len(clip)] = torch.from_numpy(clip)
+        features: Tensor = self.model.base_model.feature_extractor(
+            upload(padded, self.model.device)
+        )
         frames = [len(clip) // self._frame_samples for clip in clips]
-        with self.model.base_model.feature_extractor.register_forward_hook(
-            lambda _module, _inputs, features: augment(features, frames) if augment else features
-        ):
-            logits: Tensor = self.model(padded.to(self.model.device)).logits
-        return logits
+        return augment(features, frames) if augment else features
 
     def _replace_head(self, vocabulary: CtcVocabulary) -> None:
         self.vocabulary, self.has_vocabulary, self.new_modules = vocabulary, True, ("lm_head",)
@@ -199,6 +228,14 @@ class CtcRecognizer:
         for parameter in self.model.lm_head.parameters():
             nn.init.zeros_(parameter)  # the same in every process, whatever its random state
         self.model.config.update({"vocab_size": vocabulary.size, "pad_token_id": vocabulary.blank})
+
+
+def _likeliest(encoded: Sequence[Tensor]) -> list[list[int]]:
+    """Each clip's likeliest token at each frame, fetched from the device in one go."""
+    if not encoded:
+        return []
+    token_ids = torch.cat([logits.argmax(dim=-1) for logits in encoded]).cpu()
+    return [own.tolist() for own in token_ids.split([len(logits) for logits in encoded])]
 
 
 def _load(folder: Path, name: str) -> tuple[Any, Any]:
@@ -210,9 +247,7 @@ def _load(folder: Path, name: str) -> tuple[Any, Any]:
         # clips, and its mask embedding is missing from some checkpoints: eartune masks instead.
         config.update({"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0})
         config.attention_dropout = 0.0  # with it, a CPU keeps every layer's frames² scores
-        model = AutoModelForCTC.from_pretrained(
-            folder, config=config, dtype=torch.float32, use_safetensors=True
-        )
+        model = load_pretrained(AutoModelForCTC, folder, config=config)
         return model, Wav2Vec2FeatureExtractor.from_pretrained(folder)
     except (OSError, ValueError) as error:
         raise EartuneError(

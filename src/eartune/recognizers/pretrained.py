@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from eartune.errors import EartuneError
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,17 @@ def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
         f"model.name={name} is no folder, and could not be fetched from the model hub "
         f"({failure}). Check the name; on a machine without a network, fetch the model elsewhere "
         "first or give its folder."
+    )
+
+
+def load_pretrained(model_class: Any, folder: Path, **options: Any) -> Any:
+    """Load a model's weights from a folder, in a way that never needs the network afterwards."""
+    return model_class.from_pretrained(
+        folder,
+        dtype=torch.float32,  # or a half-precision checkpoint would train in half
+        use_safetensors=True,
+        use_kernels=False,  # on a GPU, they are code that is fetched from the hub mid-run
+        **options,
     )
 
 

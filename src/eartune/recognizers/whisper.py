@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,14 @@ from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperPro
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
+from eartune.gpu import HALF_TYPES, computing_like, upload
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
-from eartune.recognizers.pretrained import fetch_model, name_model, weights_fingerprint
+from eartune.recognizers.pretrained import (
+    fetch_model,
+    load_pretrained,
+    name_model,
+    weights_fingerprint,
+)
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
@@ -24,30 +31,36 @@ from eartune.recognizers.protocol import (
     Transcript,
     Waveform,
 )
-from eartune.recognizers.whisper_attention import install_attention
+from eartune.recognizers.whisper_attention import install_attention, mask_of
 from eartune.recognizers.whisper_decoding import (
     decode_greedily,
     decode_long_form,
     decode_with_beams,
 )
-from eartune.recognizers.whisper_encoder import log_mel, run_encoder
+from eartune.recognizers.whisper_encoder import (
+    FRAMES_PER_POSITION,
+    cast_norm_outputs_once,
+    log_mel,
+    run_encoder,
+)
 from eartune.recognizers.whisper_pauses import Pause, attention_to_audio, cut_at_pauses, find_pauses
 from eartune.recognizers.whisper_tokens import WhisperTokens
 from eartune.recognizers.window import FittedWindow
 
 WINDOWS = ("fitted", "full")
 WINDOWS_PER_PASSAGE = 10
-CPU_DECODING_GROUP_SAMPLES = (
-    60 * SAMPLE_RATE_HZ
-)  # more audio at once takes memory and saves no time
+# More audio at once takes memory and saves no time.
+CPU_DECODING_GROUP_SAMPLES = 60 * SAMPLE_RATE_HZ
 
 
 @dataclass(frozen=True)
 class WindowGroup:
-    """Clips of a batch that share a window, and so run together without any padding mask."""
+    """Clips that the encoder took in one pass, padded to the longest of their windows."""
 
     rows: list[int]
     encoder_states: Tensor
+    audio_mask: Tensor | None  # None if their windows are all alike
+    positions: list[int]  # of each clip's own window
     prompts: list[list[int]]
     clip_seconds: list[float]
 
@@ -57,6 +70,7 @@ class WhisperRecognizer:
     new_modules: Sequence[str] = ()
     prefers_sentence_case = True
     learns_timestamps = True
+    takes_half_weights = True
     beams = 1
 
     def __init__(
@@ -77,6 +91,7 @@ class WhisperRecognizer:
         name_model(self.model, name, files)
         speed_up_on_cpu(self.model)
         install_attention(self.model)
+        cast_norm_outputs_once(self.model)
         self.fingerprint = weights_fingerprint(self.model)
         self._extractor = self._processor.feature_extractor
         self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
@@ -107,11 +122,11 @@ class WhisperRecognizer:
         if not self.tokens.languages:
             return "en"
         codes, token_ids = zip(*self.tokens.languages.items(), strict=True)
-        states = run_encoder(
-            self.model.model.encoder, self._features(waveforms, self.window.max_samples)
-        )
-        starts = torch.full((len(waveforms), 1), self.tokens.start, device=states.device)
-        logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
+        starts = torch.full((len(waveforms), 1), self.tokens.start, device=self.model.device)
+        with self._precision():
+            features = self._features(waveforms, self.window.max_samples)
+            states = run_encoder(self.model.model.encoder, features)
+            logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
         return str(codes[int(logits[:, token_ids].softmax(dim=-1).sum(dim=0).argmax())])
 
     def encode(
@@ -122,21 +137,15 @@ class WhisperRecognizer:
         stock_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[WindowGroup]:
-        groups = []
-        for samples, rows in self._group_rows(waveforms, self.fits_window and not stock_window):
-            clips = [waveforms[row] for row in rows]
-            features = self._features(clips, samples)
-            if augment is not None:
-                features = augment(features, [len(c) // self._extractor.hop_length for c in clips])
-            groups.append(
-                WindowGroup(
-                    rows=rows,
-                    encoder_states=run_encoder(self.model.model.encoder, features),
-                    prompts=[self.tokens.prompt(languages[row]) for row in rows],
-                    clip_seconds=[len(clip) / SAMPLE_RATE_HZ for clip in clips],
-                )
-            )
-        return groups
+        fitted = self.fits_window and not stock_window
+        windows = (
+            (rows, self._features([waveforms[row] for row in rows], samples, augment))
+            for samples, rows in self._group_rows(waveforms, fitted)
+        )
+        # Padding costs a CPU its arithmetic, while a GPU pays more for each further pass.
+        if self.model.device.type == "cpu" or not waveforms:
+            return [self._encode_together([window], waveforms, languages) for window in windows]
+        return [self._encode_together(list(windows), waveforms, languages)]
 
     def loss(
         self,
@@ -155,16 +164,17 @@ class WhisperRecognizer:
             width = max(map(len, rows))
             # Attention is causal, so what pads a row can't reach its supervised positions.
             padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
-            states = self._decoder_states(
-                torch.tensor(padded, device=self.model.device), group.encoder_states
-            )
+            inputs = upload(torch.tensor(padded), self.model.device)
+            with self._precision():
+                states = self._decoder_states(inputs, group.encoder_states, group.audio_mask)
             for row_states, prompt, target in zip(states, prompts, targets, strict=True):
                 first = len(prompt) - 1
                 supervised_states.append(row_states[first : first + len(target)])
                 target_ids += target
         # Only supervised positions meet the vocabulary, the model's largest matrix.
-        logits = self.model.proj_out(torch.cat(supervised_states)).float()
-        expected = torch.tensor(target_ids, dtype=torch.long, device=logits.device)
+        with self._precision():
+            logits = self.model.proj_out(torch.cat(supervised_states)).float()
+        expected = upload(torch.tensor(target_ids, dtype=torch.long), logits.device)
         total = functional.cross_entropy(
             logits, expected, reduction="sum", label_smoothing=label_smoothing
         )
@@ -172,23 +182,34 @@ class WhisperRecognizer:
 
     @torch.no_grad()
     def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:
-        by_row: dict[int, Any] = {
-            row: clip
+        by_row = {
+            row: (
+                g.encoder_states[slot, : g.positions[slot]],
+                g.prompts[slot],
+                g.clip_seconds[slot],
+            )
             for g in encoded
-            for row, *clip in zip(g.rows, g.encoder_states, g.prompts, g.clip_seconds, strict=True)
+            for slot, row in enumerate(g.rows)
         }
         if not by_row:
             return []
         states, prompts, seconds = zip(*(by_row[row] for row in sorted(by_row)), strict=True)
-        if self.beams > 1:
-            return decode_with_beams(self.model, self.tokens, states, prompts, seconds, self.beams)
-        return decode_greedily(self.model, self.tokens, states, prompts, seconds)
+        given = self.model, self.tokens, states, prompts, seconds
+        # With even the norms in a half type, autocast would only add casts around each of them.
+        is_all_half = self.model.model.decoder.layer_norm.weight.dtype in HALF_TYPES.values()
+        device_type = self.model.device.type
+        with torch.autocast(device_type, enabled=False) if is_all_half else self._precision():
+            if self.beams > 1:
+                return decode_with_beams(*given, self.beams)
+            return decode_greedily(*given)
 
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         features = self._features([passage], max(len(passage), self.window.max_samples))
         windows: list[list[Segment]] = []
-        for segment in decode_long_form(self.model, self.tokens, features, language, self.beams):
+        with self._precision():
+            segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
+        for segment in segments:
             if windows and self._fit_one_window([*windows[-1], segment]):
                 windows[-1].append(segment)
             else:
@@ -214,6 +235,28 @@ class WhisperRecognizer:
             for start in range(0, len(rows), size):
                 yield samples, rows[start : start + size]
 
+    def _encode_together(
+        self,
+        windows: Sequence[tuple[list[int], Tensor]],
+        waveforms: Sequence[Waveform],
+        languages: Sequence[str],
+    ) -> WindowGroup:
+        """One pass over rows and their features, in which each clip sees only its own window."""
+        rows = [row for window_rows, _ in windows for row in window_rows]
+        positions = [f.shape[-1] // FRAMES_PER_POSITION for own, f in windows for _ in own]
+        frames = FRAMES_PER_POSITION * max(positions)
+        # Zeros are what the first convolution finds past the end of a lone window, too.
+        features = torch.cat([functional.pad(f, (0, frames - f.shape[-1])) for _, f in windows])
+        mask = mask_of(positions, features.device)
+        with self._precision():
+            states = run_encoder(self.model.model.encoder, features, mask)
+        prompts = [self.tokens.prompt(languages[row]) for row in rows]
+        seconds = [len(waveforms[row]) / SAMPLE_RATE_HZ for row in rows]
+        return WindowGroup(rows, states, mask, positions, prompts, seconds)
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        return computing_like(self.model.proj_out.weight)
+
     def _fit_one_window(self, segments: Sequence[Segment]) -> bool:
         tokens = self.tokens.count(" ".join(segment.text for segment in segments))
         seconds = segments[-1].end - segments[0].start
@@ -229,20 +272,33 @@ class WhisperRecognizer:
         audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
         (heard,) = self.encode([audio[: self.window.max_samples]], [language], stock_window=True)
         spoken = [self.tokens.spoken(segment.text) for segment in segments]
-        attention = attention_to_audio(
-            self.model, heard.prompts[0], [i for ids in spoken for i in ids], heard.encoder_states
-        )
+        token_ids = [token_id for ids in spoken for token_id in ids]
+        with self._precision():
+            attention = attention_to_audio(
+                self.model, heard.prompts[0], token_ids, heard.encoder_states
+            )
         return [
             part
             for segment, rows in zip(segments, attention.split([*map(len, spoken)]), strict=True)
             for part in cut_at_pauses(segment, self.tokens, rows, start, pauses)
         ]
 
-    def _features(self, waveforms: Sequence[Waveform], window_samples: int) -> Tensor:
-        return log_mel(waveforms, window_samples, self._extractor, self.model.device)
+    def _features(
+        self,
+        clips: Sequence[Waveform],
+        window_samples: int,
+        augment: FeatureAugmentation | None = None,
+    ) -> Tensor:
+        features = log_mel(clips, window_samples, self._extractor, self.model.device)
+        frames = [len(clip) // self._extractor.hop_length for clip in clips]
+        return augment(features, frames) if augment else features
 
-    def _decoder_states(self, token_ids: Tensor, encoder_states: Tensor) -> Tensor:
-        output = self.model.model.decoder(token_ids, None, encoder_states, use_cache=False)
+    def _decoder_states(
+        self, token_ids: Tensor, encoder_states: Tensor, audio_mask: Tensor | None = None
+    ) -> Tensor:
+        output = self.model.model.decoder(
+            token_ids, None, encoder_states, use_cache=False, audio_mask=audio_mask
+        )
         states: Tensor = output.last_hidden_state
         return states
 
@@ -257,10 +313,7 @@ def _load(folder: Path, name: str) -> tuple[Any, Any]:
         model_type = AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type
         if model_type != "whisper":
             raise ValueError(f"it is a {model_type} model")
-        # Without a dtype, half-precision checkpoints would train in half.
-        model = WhisperForConditionalGeneration.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True
-        )
+        model = load_pretrained(WhisperForConditionalGeneration, folder)
         return model, WhisperProcessor.from_pretrained(folder)
     except (OSError, ValueError) as error:
         raise EartuneError(

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from eartune.gpu import upload
 from eartune.recognizers.cpu_speed import is_bf16_step
 
 NAME = "eartune_sdpa"
@@ -26,9 +27,15 @@ def install_attention(model: Any) -> None:
 def pad_windows(encoder_states: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
     """Each clip's states as one batch, and its `audio_mask` if their lengths differ."""
     padded = pad_sequence(list(encoder_states), batch_first=True)
-    lengths = torch.tensor([len(states) for states in encoder_states])
-    is_audio = torch.arange(padded.shape[1]) < lengths[:, None]
-    return padded, None if is_audio.all() else is_audio[:, None, None].to(padded.device)
+    return padded, mask_of([len(states) for states in encoder_states], padded.device)
+
+
+def mask_of(positions: Sequence[int], device: torch.device) -> Tensor | None:
+    """The `audio_mask` for windows of these lengths, or None if there is no padding to hide."""
+    if len(set(positions)) == 1:
+        return None
+    is_audio = torch.arange(max(positions)) < torch.tensor(positions)[:, None]
+    return upload(is_audio[:, None, None], device)
 
 
 def _attend(

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 
+from eartune.gpu import upload
 from eartune.recognizers.protocol import Segment, Transcript
 from eartune.recognizers.whisper_attention import pad_windows
 from eartune.recognizers.whisper_tokens import WhisperTokens
@@ -62,7 +63,7 @@ def decode_greedily(
         if not staying:
             break
         if len(staying) < len(live_rows):
-            slots = torch.tensor(staying, device=device)
+            slots = upload(torch.tensor(staying), device)
             cache.batch_select_indices(slots)
             inputs, encoder_states = inputs[slots], encoder_states[slots]
             audio_mask = None if audio_mask is None else audio_mask[slots]

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from eartune.gpu import upload
 from eartune.recognizers.protocol import Waveform
 
 DYNAMIC_RANGE_DECADES = 8.0
+FRAMES_PER_POSITION = 2
 
 
 def log_mel(
@@ -23,26 +25,42 @@ def log_mel(
     with torch.autocast(device.type, enabled=False):
         taper = torch.hann_window(extractor.n_fft, device=device)
         spectrum = torch.stft(
-            padded.to(device),
+            upload(padded, device),
             extractor.n_fft,
             extractor.hop_length,
             window=taper,
             return_complex=True,
         )[..., :-1]
-        filters = torch.from_numpy(extractor.mel_filters).to(device, torch.float32)
+        filters = upload(torch.from_numpy(extractor.mel_filters).float(), device)
         power = spectrum.real.square() + spectrum.imag.square()
         decades = (filters.T @ power).clamp(min=1e-10).log10()
         floor = decades.amax(dim=(1, 2), keepdim=True) - DYNAMIC_RANGE_DECADES
         return (torch.maximum(decades, floor) + 4.0) / 4.0
 
 
-def run_encoder(encoder: Any, features: Tensor) -> Tensor:
+def run_encoder(encoder: Any, features: Tensor, audio_mask: Tensor | None = None) -> Tensor:
     """The stock encoder insists on 30 s; this uses as many position embeddings as frames."""
     hidden = functional.gelu(encoder.conv1(features.to(encoder.layer_norm.weight.dtype)))
     hidden = functional.gelu(encoder.conv2(hidden)).transpose(1, 2).contiguous()
     hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
     hidden = functional.dropout(hidden, encoder.dropout, encoder.training)
     for layer in encoder.layers:
-        hidden = layer(hidden, None)
+        hidden = layer(hidden, audio_mask)
     states: Tensor = encoder.layer_norm(hidden)
     return states
+
+
+def cast_norm_outputs_once(model: nn.Module) -> None:
+    """Under a GPU's autocast a norm gives float32, of which each projection keeps its own copy.
+
+    In Whisper only projections read a norm's output, so one cast serves them all.
+    """
+    for layer in model.modules():
+        if isinstance(layer, nn.LayerNorm):
+            layer.register_forward_hook(_cast_output)
+
+
+def _cast_output(_layer: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+    if output.is_cpu or not torch.is_autocast_enabled(output.device.type):
+        return output
+    return output.to(torch.get_autocast_dtype(output.device.type))

@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from plotly.colors import qualitative
 
 from eartune.report.comparison import Comparison, Row
+from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 
 GREY, BLUE, GREEN = "#9aa3ad", "#2b6cb0", "#1a8a5a"
 MAX_SPEAKERS_SHOWN = 40
@@ -17,7 +18,9 @@ MAX_SPEAKERS_SHOWN = 40
 
 def curves(comparison: Comparison) -> Any:
     """Cells that share a training lie on top of each other, so their stops are told by number."""
-    figure = _figure("optimiser step", f"validation {comparison.monitor.upper()}")
+    figure = _figure(
+        "optimiser step", f"validation {metric_title(comparison.monitor)}", comparison.monitor
+    )
     stops = defaultdict(list)
     for index, row in enumerate(comparison.rows):
         drawn = [run for run in row.runs if run.curve]
@@ -83,6 +86,7 @@ def heat_map(comparison: Comparison) -> Any | None:
         texttemplate="%{text}",
         hoverinfo="x+y+text",
         colorscale=[[0, "#7fcba4"], [1, "#f6e7cf"]],
+        reversescale=comparison.runs[0].summary.direction == "max",
         showscale=False,
         xgap=3,
         ygap=3,
@@ -92,7 +96,9 @@ def heat_map(comparison: Comparison) -> Any | None:
 
 
 def rate_against_cost(comparison: Comparison) -> Any:
-    figure = _figure("minutes", f"best validation {comparison.monitor.upper()}")
+    figure = _figure(
+        "minutes", f"best validation {metric_title(comparison.monitor)}", comparison.monitor
+    )
     kinds = defaultdict(list)
     for row in comparison.rows:
         if row.rank:
@@ -124,14 +130,17 @@ def speakers(rates: Mapping[str, tuple[float, float]], rate_name: str) -> Any:
     return figure.update_xaxes(type="category")
 
 
-def _figure(x_title: str, y_title: str) -> Any:
+def _figure(x_title: str, y_title: str, metric: str = "wer") -> Any:
     return go.Figure(
         layout={
             "template": "plotly_white",
             "height": 340,
             "margin": {"l": 10, "r": 10, "t": 20, "b": 10},
             "xaxis": {"title": _text(x_title)},
-            "yaxis": {"title": _text(y_title), "tickformat": ".1%"},
+            "yaxis": {
+                "title": _text(y_title),
+                "tickformat": ".1%" if metric in ERROR_RATES else "",
+            },
         }
     )
 
@@ -159,4 +168,5 @@ def _square_text(rows: list[Row]) -> str:
     if not rows:
         return ""
     steps = fmean(row.mean(lambda summary: summary.steps) or 0 for row in rows)
-    return f"<b>{_mean_rate(rows):.1%}</b><br>{steps:.0f} steps"
+    rate = format_metric(rows[0].runs[0].summary.monitor, _mean_rate(rows))
+    return f"<b>{rate}</b><br>{steps:.0f} steps"

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
 from eartune.errors import EartuneError
 from eartune.report.runs import Run, load_runs
 from eartune.runs import Summary
 from eartune.runs.settings import differing_keys, short_names
 from eartune.scoring import ScoredClip, paired_difference
+from eartune.scoring.metrics import ERROR_RATES
 
 
 @dataclass
@@ -51,6 +52,10 @@ class Row:
     def seconds(self) -> float | None:
         return self.mean(lambda summary: summary.seconds["total"])
 
+    def at_best(self, name: str) -> float | None:
+        """A figure, such as one of the user's metrics, at the best validation."""
+        return self.mean(lambda summary: summary.best and summary.best.get(name))
+
     def mean(self, figure: Callable[[Summary], Any]) -> float | None:
         """None unless every seed has the figure."""
         values = [figure(run.summary) for run in self.ranked_runs]
@@ -64,6 +69,7 @@ class Row:
             "status": self.status,
             "validation": self.validation_rate,
             "final": self.final_rate,
+            "metrics": {name: self.at_best(name) for name in self.runs[0].own_metrics},
             "forgetting": self.mean(lambda s: s.forgetting and s.forgetting["delta"]),
             "validation_interval": self.mean(lambda s: s.schedule.get("validation_interval")),
             "patience": self.mean(lambda s: s.schedule.get("patience")),
@@ -80,7 +86,10 @@ class Row:
 class Comparison:
     rows: list[Row]  # best first
     columns: dict[str, str]  # from each key that differs to its heading
-    monitor: Literal["wer", "cer"]
+    monitor: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"monitor": self.monitor, "rows": [row.to_json() for row in self.rows]}
 
     @property
     def runs(self) -> list[Run]:
@@ -105,7 +114,7 @@ def _check_comparable(runs: Sequence[Run]) -> None:
             "validation clips": [(clip.id, clip.reference) for clip in run.best_validation],
             "test clips": run.provenance.get("corpora", {}).get("test"),
             "normalisers": run.summary.best and run.summary.best["normalizer"],
-            "monitored rates": run.summary.monitor,
+            "monitored rates": (run.summary.monitor, run.summary.direction),
         }
 
     for run in runs[1:]:
@@ -131,7 +140,7 @@ def _rows(runs: Sequence[Run], columns: dict[str, str]) -> list[Row]:
 
 def _ranking_order(row: Row) -> tuple[float, float, float]:
     """Of equal rates, the one that stopped sooner comes first."""
-    rate = row.validation_rate
+    rate = row.mean(lambda summary: summary.objective)
     return math.inf if rate is None else rate, row.mean(lambda s: s.steps) or 0, row.seconds or 0
 
 
@@ -140,10 +149,13 @@ def _mark(comparison: Comparison) -> None:
     for rank, row in enumerate(ranked, start=1):
         row.rank = rank
         ours, best = row.ranked_runs, ranked[0].ranked_runs
-        difference = paired_difference(
-            _pooled(best, len(ours)), _pooled(ours, len(best)), comparison.monitor
-        )
-        row.tied_with_best = not difference.significant
+        if comparison.monitor in ERROR_RATES:
+            pair = _pooled(best, len(ours)), _pooled(ours, len(best))
+            row.tied_with_best = not paired_difference(
+                *pair, best[0].summary.error_rate
+            ).significant
+        else:  # resampling the user's metric would mean running code that a folder names
+            row.tied_with_best = row.validation_rate == ranked[0].validation_rate
     # An unfinished run's cost is not known yet.
     if candidates := [row for row in ranked if row.tied_with_best and row.finished]:
         min(candidates, key=lambda row: row.seconds or 0).cheapest_of_tied = True

@@ -53,7 +53,7 @@ def analyse_errors(run: Run) -> ErrorAnalysis:
     )
     places = run.folder.read_audio_places("final")
     worst = sorted((c for c in after if c.word_errors), key=lambda c: (-c.word_errors, c.words))
-    old_rates, new_rates = (_rates_by_speaker(c, run.summary.monitor) for c in (before, after))
+    old_rates, new_rates = (_rates_by_speaker(c, run.summary.error_rate) for c in (before, after))
     return ErrorAnalysis(
         speakers={speaker: (rate, new_rates[speaker]) for speaker, rate in old_rates.items()},
         confusions=[(e, n, old_counts[e]) for e, n in new_counts.most_common(CONFUSIONS_SHOWN)],

@@ -9,6 +9,7 @@ from typing import Any
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import effective_settings
+from eartune.runs.settings import own_metrics
 from eartune.scoring import ScoredClip
 
 
@@ -26,6 +27,10 @@ class Run:
     @property
     def is_ranked(self) -> bool:
         return self.summary.best_rate is not None and self.summary.status != "failed"
+
+    @cached_property
+    def own_metrics(self) -> list[str]:
+        return list(own_metrics(self.folder.read_config() or {}))
 
     @cached_property
     def best_validation(self) -> list[ScoredClip]:

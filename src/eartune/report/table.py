@@ -5,11 +5,14 @@ from typing import Any
 
 from rich.table import Table
 
-from eartune.corpora.terminal import printable
 from eartune.report.comparison import Comparison, Row
-from eartune.runs.display import clock, make_console
+from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
+from eartune.terminal import clock, make_console, printable
 
 LEGEND = "= statistically tied with the best (paired bootstrap, 95%)   * the cheapest of those"
+LEGEND_WITHOUT_A_TEST = (
+    "= equal to the best (only WER and CER get a test)   * the cheapest of those"
+)
 STATUS_WORDS = {"early_stopped": "stopped", "completed": "done"}
 
 
@@ -22,7 +25,8 @@ class TextTable:
 
 def tabulate(comparison: Comparison) -> TextTable:
     rows = [_cells(comparison, row) for row in comparison.rows]
-    notes = [LEGEND] if any(row.rank for row in comparison.rows[1:]) else []
+    legend = LEGEND if comparison.monitor in ERROR_RATES else LEGEND_WITHOUT_A_TEST
+    notes = [legend] if any(row.rank for row in comparison.rows[1:]) else []
     if any(run.summary.shared for run in comparison.runs):
         notes.append(
             "The time of a cell that shared its training is what it would have cost alone."
@@ -52,7 +56,7 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def _cells(comparison: Comparison, row: Row) -> list[tuple[str, str]]:
-    figures, rate = row.to_json(), comparison.monitor.upper()
+    figures, monitor, rate = row.to_json(), comparison.monitor, metric_title(comparison.monitor)
     mark = "*" if row.cheapest_of_tied else "=" if row.tied_with_best else ""
     cells = [("#", f"{row.rank or '-'}{mark}")]
     cells += [(name, _setting(row.settings[key])) for key, name in comparison.columns.items()]
@@ -62,9 +66,16 @@ def _cells(comparison: Comparison, row: Row) -> list[tuple[str, str]]:
         cells.append(("seeds", str(len(row.ranked_runs))))
     in_effect = f"{_number(figures['validation_interval'])} x {_number(figures['patience'])}"
     splits = [run.summary.final["split"] for run in comparison.runs if run.summary.final]
-    cells += [("epochs x patience", in_effect), (f"val {rate}", _percent(row.validation_rate))]
+    cells += [
+        ("epochs x patience", in_effect),
+        (f"val {rate}", _figure(monitor, row.validation_rate)),
+    ]
     if "val" not in splits:
-        cells.append((f"test {rate}", _percent(row.final_rate)))
+        cells.append((f"test {rate}", _figure(monitor, row.final_rate)))
+    own = [name for run in comparison.runs for name in run.own_metrics]
+    for name in dict.fromkeys(own if monitor in ERROR_RATES else ["wer", *own]):
+        if name != monitor:
+            cells.append((f"val {metric_title(name)}", _figure(name, row.at_best(name))))
     if any(run.summary.forgetting for run in comparison.runs):
         lost = figures["forgetting"]
         cells.append(("forgetting", "-" if lost is None else f"{100 * lost:+.1f}"))
@@ -85,5 +96,5 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.0f}"
 
 
-def _percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{rate:.1%}"
+def _figure(name: str, value: float | None) -> str:
+    return "-" if value is None else format_metric(name, value)

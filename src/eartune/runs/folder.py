@@ -15,6 +15,7 @@ import yaml
 from eartune.errors import EartuneError
 from eartune.runs.atomic import write_json, write_lines, write_text
 from eartune.runs.roles import changed_settings
+from eartune.runs.settings import with_implied_settings
 from eartune.runs.summary import Summary
 from eartune.scoring import ScoredClip
 from eartune.stored_format import FORMAT, damaged, read_stored_json
@@ -88,7 +89,7 @@ class RunFolder:
         if not self.config_path.exists():
             return None
         try:
-            return dict(yaml.safe_load(self.config_path.read_bytes()))
+            return with_implied_settings(dict(yaml.safe_load(self.config_path.read_bytes())))
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise damaged(self.config_path, error) from error
 

@@ -29,7 +29,7 @@ _ENTRIES = {
     Role.INPUT: [
         *("model.name", "model.revision", "adapter.start_from"),
         *("data.root", "data.train", "data.val", "data.test", "data.name", "data.language"),
-        *("data.layout", "data.audio_root", "data.columns", "data.allow_commands"),
+        *("data.layout", "data.encoding", "data.audio_root", "data.columns", "data.allow_commands"),
         *("data.max_bad_share", "data.hold_out_seed", "data.weight", "data.validate"),
         *("data.extra", "data.monitor"),
     ],

@@ -5,6 +5,20 @@ from typing import Any
 
 Config = Mapping[str, Any]
 
+# For each key that is newer than some stored runs, the value that says what those runs did.
+IMPLIED_SETTINGS = {"module": {"_target_": "eartune.training.module.SpeechModule"}}
+
+
+def with_implied_settings(stored: Config) -> dict[str, Any]:
+    """A stored config as today's would say it, so that the two compare."""
+    return {**stored, **{k: v for k, v in IMPLIED_SETTINGS.items() if k not in stored}}
+
+
+def own_metrics(config: Config) -> dict[str, Any]:
+    """The config's `scoring.metrics` by name, less those that are switched off."""
+    nodes = config.get("scoring", {}).get("metrics") or {}
+    return {name: node for name, node in nodes.items() if node is not None}
+
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` becomes `{"a.b": 1}`, the key that a user would override."""

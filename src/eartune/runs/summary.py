@@ -1,8 +1,10 @@
 """`summary.json`: where a run stands."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from eartune.scoring.metrics import Direction, loss_sign
 from eartune.stored_format import FORMAT
 
 Status = Literal["running", "completed", "early_stopped", "interrupted", "failed"]
@@ -17,7 +19,7 @@ class Summary:
     reason: str = "Training has not ended."
     steps: int = 0
     epochs: int = 0
-    monitor: Literal["wer", "cer"] = "wer"
+    monitor: str = "wer"
     schedule: dict[str, int | None] = field(default_factory=dict)
     best: dict[str, Any] | None = None
     adapter: str | None = None
@@ -31,12 +33,23 @@ class Summary:
     )
     shared: bool = False
     warnings: list[str] = field(default_factory=list)
+    direction: Direction = "min"
 
     @property
     def finished(self) -> bool:
         return self.status in ("completed", "early_stopped")
 
     @property
+    def objective(self) -> float:
+        """What a sweep minimises: the best validation's figure, or infinity if there is none."""
+        return math.inf if self.best_rate is None else loss_sign(self.direction) * self.best_rate
+
+    @property
+    def error_rate(self) -> Literal["wer", "cer"]:
+        """The rate that `change` is in: the monitored one, or WER beside a metric of the user's."""
+        return "cer" if self.monitor == "cer" else "wer"
+
+    @property
     def best_rate(self) -> float | None:
-        """The lowest monitored validation rate: what a sweep minimises."""
+        """The monitored figure at the best validation."""
         return None if self.best is None else self.best.get(self.monitor)

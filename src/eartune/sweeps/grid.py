@@ -16,12 +16,13 @@ from eartune.errors import EartuneError
 from eartune.report.comparison import compare_runs
 from eartune.report.table import print_comparison
 from eartune.runs import RunFolder, Summary
-from eartune.runs.atomic import remove_folder, write_text
+from eartune.runs.atomic import write_text
 from eartune.runs.command_line import path_override, short_path
 from eartune.sweeps.cells import Cell, expand_grid
-from eartune.sweeps.groups import Group, group_cells, write_group
+from eartune.sweeps.groups import group_cells, release_cells, write_group
 from eartune.sweeps.plan import print_plan
 from eartune.sweeps.preflight import refuse_ddp_in_one_process
+from eartune.sweeps.slurm_queue import queued_job, wait_for_jobs
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +43,10 @@ def run_grid(
     )
     for cell in cells:
         refuse_ddp_in_one_process(config.hydra, cell.config)
-    groups = group_cells(_unfinished(cells, sweep_path), sweep_path, share=share)
-    print_plan(cells, groups, share=share)
+    unfinished = _unfinished(cells, sweep_path)
+    queued = {c.name: job for c in unfinished if (job := queued_job(sweep_path / c.name))}
+    groups = group_cells([c for c in unfinished if c.name not in queued], sweep_path, share=share)
+    print_plan(cells, groups, queued, share=share)
     if dry_run:
         return True
 
@@ -51,14 +54,16 @@ def run_grid(
     for group in groups:
         if group.is_shared:
             write_group(group, sweep_path)
+    release_cells(groups, sweep_path)
     if groups:
         jobs = [
             [*group.cells[0].overrides, path_override("hydra.sweep.subdir", group.subfolder)]
             for group in groups
         ]
         launcher.launch(jobs, initial_job_idx=0)
-    for group in groups:
-        _tidy_up(group, sweep_path)
+    wait_for_jobs(queued.values())
+    _mark_killed(_unfinished(unfinished, sweep_path), sweep_path)
+    release_cells([], sweep_path)
 
     with suppress(EartuneError):  # cells scored on different clips have no ranking
         print_comparison(compare_runs([sweep_path / cell.name for cell in cells]))
@@ -73,12 +78,9 @@ def _unfinished(cells: Sequence[Cell], sweep_path: Path) -> list[Cell]:
     return [c for c in cells if not RunFolder(sweep_path / c.name).finished_with(c.config)]
 
 
-def _tidy_up(group: Group, sweep_path: Path) -> None:
-    unfinished = _unfinished(group.cells, sweep_path)
-    if group.is_shared and not unfinished:
-        remove_folder(sweep_path / group.subfolder)
-    for cell in unfinished:
-        # A job that was killed outright could not say so itself.
+def _mark_killed(cells: Sequence[Cell], sweep_path: Path) -> None:
+    """Record the failure of cells whose job was killed outright, and could not say so itself."""
+    for cell in cells:
         folder = RunFolder(sweep_path / cell.name)
         with suppress(EartuneError), folder.locked():
             summary = folder.read_summary()

@@ -1,14 +1,19 @@
 """The cells that one training serves, and the hidden folder that holds its checkpoint."""
 
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from omegaconf import DictConfig
+
+from eartune.config import Composer, RunRequest, Training
+from eartune.errors import EartuneError
 from eartune.runs import FORMAT, RunFolder
-from eartune.runs.atomic import write_json
-from eartune.runs.roles import changed_settings
+from eartune.runs.atomic import remove_folder, replacing_file, write_json
+from eartune.runs.settings import with_implied_settings
 from eartune.stored_format import check_format
 from eartune.sweeps.cells import Cell, digest
 from eartune.sweeps.sharing import trajectory_key, why_not_shared
@@ -21,6 +26,8 @@ CELLS_FILE = "cells.json"
 class Group:
     subfolder: str  # of the sweep: a lone cell's own, or one under GROUPS_FOLDER
     cells: Sequence[Cell]
+    forked_from: str | None = None  # the subfolder whose checkpoint it goes on from
+    is_new: bool = False  # whether its folder is to be made afresh
 
     @property
     def is_shared(self) -> bool:
@@ -28,32 +35,95 @@ class Group:
 
 
 def group_cells(cells: Sequence[Cell], sweep_path: Path, *, share: bool) -> list[Group]:
-    """A cell goes on with the training that it began in; only new cells are grouped afresh."""
-    begun = {
-        cell.name: (f"{GROUPS_FOLDER}/{checkpoint.parent.name}", cell.config)
-        for checkpoint in sorted(sweep_path.glob(f"{GROUPS_FOLDER}/*/resume.ckpt"))
-        for _, cell in read_group(checkpoint.parent)
-    }
-    by_subfolder, by_trajectory = defaultdict(list), defaultdict(list)
+    """A cell goes on with the training that it began in; only new cells are grouped afresh.
+
+    Cells that go on without the rest of their training take a copy of its checkpoint, so that the
+    others lose nothing.
+    """
+    begun = _begun_trainings(sweep_path)
+    source_of = {cell.name: source for source, members in begun.items() for cell in members}
+    by_training = defaultdict(list)
     for cell in cells:
-        subfolder, config = begun.get(cell.name, ("", None))
-        has_checkpoint = RunFolder(sweep_path / cell.name).checkpoint_path.exists()
-        if config and not changed_settings(config, cell.config):
-            by_subfolder[subfolder].append(cell)
-        elif not share or has_checkpoint or why_not_shared(cell.config):
-            by_subfolder[cell.name].append(cell)
-        else:
-            by_trajectory[trajectory_key(cell.config)].append(cell)
-    for key, members in by_trajectory.items():
+        folder, reason = RunFolder(sweep_path / cell.name), why_not_shared(cell.config)
+        source = source_of.get(cell.name)
+        if source and reason:
+            raise EartuneError(
+                f"{cell.name} began in a shared training, which can't go on now that {reason}. "
+                "Change that back, or set hydra.sweep.dir to a new folder."
+            )
+        is_alone = not source and (not share or reason or folder.checkpoint_path.exists())
+        by_training[source, cell.name if is_alone else trajectory_key(cell.config)].append(cell)
+
+    groups = []
+    for (source, key), members in by_training.items():
         names = [cell.name for cell in members]
-        subfolder = f"{GROUPS_FOLDER}/{digest([key, *names])}" if len(names) > 1 else names[0]
-        by_subfolder[subfolder] = members
-    return [Group(subfolder, members) for subfolder, members in by_subfolder.items()]
+        if source and set(names) == {cell.name for cell in begun[source]}:
+            groups.append(Group(source, members))
+        elif source or len(members) > 1:
+            groups.append(
+                Group(f"{GROUPS_FOLDER}/{digest([key, *names])}", members, source, is_new=True)
+            )
+        else:
+            groups.append(Group(names[0], members))
+    return groups
 
 
 def write_group(group: Group, sweep_path: Path) -> None:
-    cells = [asdict(cell) for cell in group.cells]
-    write_json(sweep_path / group.subfolder / CELLS_FILE, {"format": FORMAT, "cells": cells})
+    """Prepare a shared training's folder, from which its job learns its cells."""
+    folder = RunFolder(sweep_path / group.subfolder)
+    if group.forked_from:
+        with replacing_file(folder.checkpoint_path) as draft:
+            shutil.copyfile(RunFolder(sweep_path / group.forked_from).checkpoint_path, draft)
+    elif group.is_new:
+        folder.checkpoint_path.unlink(missing_ok=True)  # of cells that have since been deleted
+    _write_cells(folder.path, group.cells)
+
+
+def release_cells(groups: Sequence[Group], sweep_path: Path) -> None:
+    """Take the cells of `groups` out of any earlier training, and remove those left with none."""
+    current = {group.subfolder for group in groups}
+    taken = {cell.name for group in groups for cell in group.cells}
+    for subfolder, members in _begun_trainings(sweep_path).items():
+        if subfolder in current:
+            continue
+        remaining = [cell for cell in members if cell.name not in taken]
+        if not remaining:
+            remove_folder(sweep_path / subfolder)
+        elif remaining != members:
+            _write_cells(sweep_path / subfolder, remaining)
+
+
+def read_training(
+    path: Path, composer: Composer, composed: DictConfig, overrides: Sequence[str]
+) -> Training:
+    """What the job that runs in `path` is to train: a shared training's cells, or its own run."""
+    if cells := read_group(path):
+        runs = [
+            RunRequest(RunFolder(p), with_implied_settings(cell.config), cell.overrides)
+            for p, cell in cells
+        ]
+        return Training(RunFolder(path), runs)
+    request = composer.request(path, composed, overrides)
+    return Training(request.folder, [request])
+
+
+def _begun_trainings(sweep_path: Path) -> dict[str, list[Cell]]:
+    """Each shared training that has a checkpoint, and the cells whose progress is in it."""
+
+    def is_waiting(path: Path) -> bool:
+        summary = RunFolder(path).read_summary()
+        return bool(summary and summary.shared and not summary.finished)
+
+    return {
+        f"{GROUPS_FOLDER}/{checkpoint.parent.name}": [
+            cell for path, cell in read_group(checkpoint.parent) if is_waiting(path)
+        ]
+        for checkpoint in sorted(sweep_path.glob(f"{GROUPS_FOLDER}/[!.]*/resume.ckpt"))
+    }
+
+
+def _write_cells(path: Path, cells: Sequence[Cell]) -> None:
+    write_json(path / CELLS_FILE, {"format": FORMAT, "cells": [asdict(cell) for cell in cells]})
 
 
 def read_group(path: Path) -> list[tuple[Path, Cell]]:

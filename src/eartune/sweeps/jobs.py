@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
-from eartune.config import Composer
-from eartune.runs import RunFolder
-from eartune.sweeps.groups import read_group
+from eartune.config import Composer, Training
+from eartune.runs.settings import Config
+from eartune.sweeps.groups import read_training
 from eartune.sweeps.preflight import fetch_models
 
 
@@ -20,15 +19,21 @@ from eartune.sweeps.preflight import fetch_models
 class Job:
     number: int
     overrides: list[str]
-    config: dict[str, Any]
-    path: Path
+    training: Training
+
+    @property
+    def config(self) -> Config:
+        return self.training.config
+
+    @property
+    def path(self) -> Path:
+        return self.training.folder.path
 
     def result(self) -> JobReturn:
         """From the run folder, which is there even if the job died: infinity unless it finished."""
-        summary = RunFolder(self.path).read_summary()
-        rate = summary.best_rate if summary and summary.finished else None
+        summary = self.training.folder.read_summary()
         result = JobReturn(overrides=self.overrides, status=JobStatus.COMPLETED)
-        result.return_value = math.inf if rate is None else rate
+        result.return_value = summary.objective if summary and summary.finished else math.inf
         return result
 
 
@@ -45,8 +50,7 @@ def prepare_jobs(
         with open_dict(config):
             config.hydra.job.num = config.hydra.job.id = number
         path = Path(sweep_config.hydra.sweep.dir, str(config.hydra.sweep.subdir)).resolve()
-        group = read_group(path)
-        settings = group[0][1].config if group else composer.request(path, config, overrides).config
-        jobs.append(Job(number, list(overrides), dict(settings), path))
+        training = read_training(path, composer, config, overrides)
+        jobs.append(Job(number, list(overrides), training))
     fetch_models(job.config for job in jobs)
     return jobs

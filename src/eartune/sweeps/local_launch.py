@@ -11,10 +11,11 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from eartune.config import device_count, devices_per_node
+from eartune.errors import EartuneError
+from eartune.fit.interruption import RunInterrupted, SignalWatch
 from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
 from eartune.sweeps.jobs import Job
-from eartune.sweeps.preflight import device_count
-from eartune.training.interruption import RunInterrupted, SignalWatch
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,14 @@ def run_locally(jobs: Sequence[Job], sweep_config: DictConfig, n_jobs: int | Non
     on_cpu = all(job.config["trainer"].get("accelerator") == "cpu" for job in jobs)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     devices = max(device_count(job.config) for job in jobs)
-    free = share_out(
-        [] if on_cpu else _visible_gpus(), cores, devices, 1 if len(jobs) == 1 else n_jobs
-    )
+    # Jobs that name their GPUs, or take all there are, must see them as they are numbered here.
+    settings = [devices_per_node(job.config["trainer"].get("devices", "auto")) for job in jobs]
+    gpus = [] if on_cpu else _visible_gpus()
+    if gpus and not all(isinstance(setting, int) for setting in settings):
+        gpus, n_jobs = [], n_jobs or 1
+    elif gpus and devices > len(gpus):
+        raise EartuneError(f"trainer.devices={devices} is more than the {len(gpus)} GPUs here.")
+    free = share_out(gpus, cores, devices, 1 if len(jobs) == 1 else n_jobs)
     waiting = list(jobs)
     running: dict[subprocess.Popen[bytes], tuple[Job, Environment]] = {}
     signals = SignalWatch()
@@ -84,8 +90,12 @@ def _visible_gpus() -> list[str]:
 def _start(job: Job, slot: Environment, sweep_config: DictConfig) -> subprocess.Popen[bytes]:
     hydra = sweep_config.hydra
     added = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
+    # Through the user's own train.py, if the sweep was started with it.
+    program = (
+        [sys.argv[0]] if Path(sys.argv[0]).name == "train.py" else ["-P", "-m", "eartune", "train"]
+    )
     command = [
-        *(sys.executable, "-P", "-m", "eartune", "train", f"--config-name={hydra.job.config_name}"),
+        *(sys.executable, *program, f"--config-name={hydra.job.config_name}"),
         *(f"--config-dir={folder}" for folder in added),
         *job.overrides,
         "hydra.mode=RUN",

@@ -2,27 +2,25 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.table import Table
 
 from eartune.batching.clip_set import ClipSet
-from eartune.config import build
+from eartune.config import build, device_count
 from eartune.corpora.model_limits import read_model_limits
-from eartune.corpora.terminal import printable
 from eartune.errors import EartuneError
-from eartune.runs.display import make_console
 from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING
 from eartune.runs.settings import Config
 from eartune.sweeps.cells import Cell
 from eartune.sweeps.groups import Group
-from eartune.sweeps.preflight import device_count
 from eartune.sweeps.sharing import (
     callback_nodes,
     trajectory_key,
     why_not_shared,
 )
+from eartune.terminal import make_console, printable
 from eartune.training.validation_schedule import planned_epochs
 
 
@@ -58,7 +56,7 @@ class Planner:
         key = json.dumps([config["data"], model, ranks])
         if key not in self._batches:
             data = build("data", config["data"])
-            corpora = data.read(read_model_limits(model["name"]))
+            corpora = data.read(read_model_limits(model["name"], model.get("revision")))
             sets = [ClipSet("", corpus.train.utterances, {}) for corpus in corpora if corpus.train]
             self._batches[key] = len(data.training_mix(sets, model["bucket_seconds"], 0, ranks))
         batches, limit = self._batches[key], config["trainer"].get("limit_train_batches")
@@ -67,9 +65,13 @@ class Planner:
         return max(min(batches, limit) if isinstance(limit, int) else int(batches * limit), 1)
 
 
-def print_plan(cells: Sequence[Cell], groups: Sequence[Group], *, share: bool) -> None:
+def print_plan(
+    cells: Sequence[Cell], groups: Sequence[Group], queued: Mapping[str, str], *, share: bool
+) -> None:
+    """Show which training serves each cell. `queued` has the Slurm jobs of those under way."""
     planner = Planner()
-    training_of = {cell.name: n for n, group in enumerate(groups, 1) for cell in group.cells}
+    training_of = {cell.name: str(n) for n, group in enumerate(groups, 1) for cell in group.cells}
+    training_of |= {name: f"Slurm job {job_id}" for name, job_id in queued.items()}
     first_alike: dict[str, str] = {}
     table = Table("cell", "interval", "patience", "training", "", box=None, header_style="dim")
     table.columns[0].overflow = "fold"
@@ -84,14 +86,13 @@ def print_plan(cells: Sequence[Cell], groups: Sequence[Group], *, share: bool) -
             note = f"alone: {reason}" if reason else ""
             note = f"duplicate of {twin}" if twin != cell.name else note
         figures = (str(value or "-") for value in (in_effect.interval, in_effect.patience))
-        table.add_row(cell.name, *figures, str(training_of.get(cell.name, "done")), printable(note))
+        table.add_row(cell.name, *figures, training_of.get(cell.name, "done"), printable(note))
     console = make_console()
     console.print(table)
     trainings = "1 training" if len(groups) == 1 else f"{len(groups)} trainings"
-    done = len(cells) - len(training_of)
-    console.print(
-        f"{len(cells)} cells{f', {done} of them done' if done else ''}: {trainings} will run."
-    )
+    counts = {"done": len(cells) - len(training_of), "already with Slurm": len(queued)}
+    asides = "".join(f", {count} of them {state}" for state, count in counts.items() if count)
+    console.print(f"{len(cells)} cells{asides}: {trainings} will run.")
 
 
 def _outcome_key(cell: Cell, in_effect: InEffect) -> str:

@@ -1,26 +1,15 @@
 """What is checked or fetched before any job starts."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
+from eartune.config import device_count
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 from eartune.runs.command_line import train_command, typed_arguments
+from eartune.runs.settings import Config
 
 log = logging.getLogger(__name__)
-
-Config = Mapping[str, Any]
-
-
-def device_count(config: Config) -> int:
-    trainer = config["trainer"]
-    devices = trainer.get("devices", 1)
-    if devices in ("auto", -1):
-        import torch
-
-        devices = 1 if trainer.get("accelerator") == "cpu" else torch.cuda.device_count() or 1
-    per_node = len(devices) if isinstance(devices, list) else int(devices)
-    return per_node * int(trainer.get("num_nodes", 1))
 
 
 def refuse_ddp_in_one_process(hydra_config: Any, config: Config) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, Role, settings_of
-from eartune.runs.settings import Config, flatten
+from eartune.runs.settings import IMPLIED_SETTINGS, Config, flatten
 
 ADAPTER_CHECKPOINT = "eartune.callbacks.AdapterCheckpoint"
 FORGETTING_GUARD = "eartune.callbacks.ForgettingGuard"
@@ -27,6 +27,8 @@ def callback_nodes(config: Config, target: str) -> list[Config]:
 
 
 def why_not_shared(config: Config) -> str | None:
+    if config["module"]["_target_"] != IMPLIED_SETTINGS["module"]["_target_"]:
+        return "the module may depend on validation"
     if config["scheduler"].get("_target_") not in BLIND_SCHEDULERS:
         return "the scheduler may depend on validation"
     trainer = config["trainer"]

@@ -3,19 +3,15 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioError
 from eartune.batching.clip_set import ClipSet, is_all_capitals
-from eartune.corpora import Corpus, ModelLimits, ReadOptions, Split, load_clip, prepare_corpus
+from eartune.corpora import Corpus, ModelLimits, ReadOptions, prepare_corpus
 from eartune.errors import EartuneError
-from eartune.recognizers import Listener, Recognizer
+from eartune.language_detection import LanguageDetector
+from eartune.recognizers import Recognizer
 
 log = logging.getLogger(__name__)
-
-LANGUAGE_DETECTION_CLIPS = 8
-UNDETERMINED_LANGUAGE = "und"
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,11 @@ class CorpusSource:
         return Corpus(train, val if self.validate else None, corpus.test, corpus.notes)
 
     def label(
-        self, corpus: Corpus, recognizer: Recognizer[Any], drop_tags: bool
+        self,
+        corpus: Corpus,
+        recognizer: Recognizer[Any],
+        drop_tags: bool,
+        detector: LanguageDetector,
     ) -> dict[str, ClipSet]:
         """The corpus's splits by role, with their languages settled."""
         splits = {role: getattr(corpus, role) for role in ("train", "val", "test")}
@@ -68,7 +68,9 @@ class CorpusSource:
         stated = {u.language for split in corpus.splits for u in split.utterances}
         languages = {
             language: recognizer.resolve_language(
-                self._forced_language or language or detect_language(self.name, first, recognizer)
+                self._forced_language
+                or language
+                or detector.language_of(self.name, first, recognizer)
             )
             for language in stated
         }
@@ -88,20 +90,3 @@ class CorpusSource:
     def _forced_language(self) -> str | None:
         language: object = self.language
         return "no" if language is False else self.language  # how YAML reads Norwegian's code
-
-
-def detect_language(corpus_name: str, split: Split, recognizer: Listener[Any]) -> str:
-    spread = max(len(split.utterances) // LANGUAGE_DETECTION_CLIPS, 1)
-    max_samples = int(recognizer.limits.max_seconds * SAMPLE_RATE_HZ)
-    waveforms = []
-    for utterance in islice(split.utterances[::spread], LANGUAGE_DETECTION_CLIPS):
-        try:
-            waveforms.append(load_clip(utterance)[:max_samples])
-        except AudioError:
-            continue  # it is listed when training meets it
-    if not waveforms:
-        raise EartuneError(f"No clip of {corpus_name} could be read. Run `eartune check` on it.")
-    language = recognizer.detect_language(waveforms)
-    if language:
-        log.info(f"{corpus_name} states no language; detected {language}.")
-    return language or UNDETERMINED_LANGUAGE

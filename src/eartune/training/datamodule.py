@@ -2,12 +2,14 @@
 
 import logging
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities import suggested_max_num_workers
 from torch.utils.data import DataLoader
 
 from eartune.batching.buckets import BatchSize, LengthBuckets, evaluation_batches
@@ -17,11 +19,14 @@ from eartune.batching.mix import TrainingMix
 from eartune.batching.timing import TimingShares
 from eartune.corpora import Corpus, ModelLimits, Problem, fingerprint
 from eartune.errors import EartuneError
+from eartune.language_detection import LanguageDetector
 from eartune.recognizers import Recognizer
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.loops import position
 
 log = logging.getLogger(__name__)
+
+MAX_AUTOMATIC_WORKERS = 4
 
 
 class SpeechDataModule(LightningDataModule):
@@ -35,7 +40,7 @@ class SpeechDataModule(LightningDataModule):
         batch_size: int = 8,
         batch_seconds: float | None = None,
         eval_batch_size: int = 16,
-        num_workers: int = 0,
+        num_workers: int | str = 0,
         speeds: Sequence[float] = (1.0,),
         timed_share: float = 0.0,
         joined_share: float = 0.0,
@@ -66,8 +71,9 @@ class SpeechDataModule(LightningDataModule):
             raise EartuneError(f"data.speeds={speeds} must be a list of factors from 0.5 to 2.")
         if not isinstance(cache_megabytes, int | float) or not 0 <= cache_megabytes < math.inf:
             raise EartuneError(f"data.cache_megabytes={cache_megabytes} must be 0 or more.")
-        # Workers decode while a step runs, and last only an epoch.
-        self.cache_megabytes = 0 if num_workers else cache_megabytes
+        if num_workers != "auto" and (not isinstance(num_workers, int) or num_workers < 0):
+            raise EartuneError(f"data.num_workers={num_workers} must be auto, or 0 or more.")
+        self.cache_megabytes = cache_megabytes
         self.batch_size = BatchSize(batch_size, batch_seconds)
         self.eval_batch_size = BatchSize(eval_batch_size)
         self.num_workers = num_workers
@@ -81,6 +87,7 @@ class SpeechDataModule(LightningDataModule):
         self.val_sets: list[ClipSet] = []
         self.guard_set: ClipSet | None = None  # ForgettingGuard's, validated last
         self.problems: list[Problem] = []
+        self.detector = LanguageDetector()
 
     def read(self, limits: ModelLimits) -> list[Corpus]:
         return [s.read(limits, self.max_bad_share, self.hold_out_seed) for s in self.sources]
@@ -96,7 +103,7 @@ class SpeechDataModule(LightningDataModule):
             for note in corpus.notes:
                 log.info(note)
             self.problems += [problem for split in corpus.splits for problem in split.problems]
-            labelled.append(source.label(corpus, recognizer, self.drop_tags))
+            labelled.append(source.label(corpus, recognizer, self.drop_tags, self.detector))
         self.train_sets = [sets["train"] for sets in labelled if "train" in sets]
         self.val_sets = [sets["val"] for sets in labelled if "val" in sets]
         self.final_split = "test" if "test" in labelled[0] else "val"
@@ -149,23 +156,38 @@ class SpeechDataModule(LightningDataModule):
             # Now, since workers start fetching before Lightning tells a sampler its epoch.
             start = position(self.trainer)
             mix.start_at(start.epoch, start.batch)
-        dataset = PlannedBatches(self.train_sets, self._limits, self.cache_megabytes)
-        return batch_loader(dataset, mix, self.num_workers)
+        workers = self._workers()
+        # A worker gets other clips each epoch, so its cache would mostly miss.
+        dataset = PlannedBatches(
+            self.train_sets, self._limits, 0 if workers else self.cache_megabytes
+        )
+        return batch_loader(dataset, mix, workers, persistent=True)
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:
-        return [
-            self.evaluation_loader(clips) for clips in (*self.val_sets, self.guard_set) if clips
-        ]
+        clip_sets = (*self.val_sets, self.guard_set)
+        return [self.evaluation_loader(clips, persistent=True) for clips in clip_sets if clips]
 
-    def evaluation_loader(self, clips: ClipSet) -> DataLoader[AudioBatch]:
+    def evaluation_loader(
+        self, clips: ClipSet, *, persistent: bool = False
+    ) -> DataLoader[AudioBatch]:
         batches = evaluation_batches(
             clips.durations_seconds, self.eval_batch_size, *self._rank_and_ranks()
         )
         plans = [BatchPlan(corpus=0, clips=batch) for batch in batches]
-        return batch_loader(PlannedBatches([clips]), plans, self.num_workers)
+        return batch_loader(PlannedBatches([clips]), plans, self._workers(), persistent=persistent)
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         return batch  # the recogniser moves audio as it pads it
+
+    def _workers(self) -> int:
+        """`auto` gives a GPU's spare cores to decoding audio; a CPU's steps need every core."""
+        if isinstance(self.num_workers, int):
+            return self.num_workers
+        if not self.trainer or self.trainer.strategy.root_device.type in ("cpu", "mps"):
+            return 0
+        own_cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
+        cores = own_cores or suggested_max_num_workers(self.trainer.num_devices) + 1
+        return min(max(cores - 1, 1), MAX_AUTOMATIC_WORKERS)
 
     def _rank_and_ranks(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -14,6 +14,8 @@ from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.loops.fit_loop import _FitLoop
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 
+from eartune.errors import EartuneError
+
 
 @dataclass(frozen=True)
 class Position:
@@ -208,8 +210,13 @@ class _TrainingLoop(_FitLoop):
 
 
 def _extended(trainer: Trainer) -> _EpochLoop:
+    fit_loop = trainer.fit_loop
+    for loop in (fit_loop, fit_loop.epoch_loop):
+        if type(loop) not in (_FitLoop, _TrainingEpochLoop, _TrainingLoop, _EpochLoop):
+            raise EartuneError(
+                f"The trainer has a loop of its own, {type(loop).__name__}, which eartune's would "
+                "replace. Move its changes into a callback or into the module."
+            )
     # The loops already hold the trainer's limits and data, so they change class in place.
-    if not isinstance(trainer.fit_loop, _TrainingLoop):
-        trainer.fit_loop.__class__ = _TrainingLoop
-        trainer.fit_loop.epoch_loop.__class__ = _EpochLoop
-    return cast(_EpochLoop, trainer.fit_loop.epoch_loop)
+    fit_loop.__class__, fit_loop.epoch_loop.__class__ = _TrainingLoop, _EpochLoop
+    return cast(_EpochLoop, fit_loop.epoch_loop)

@@ -1,14 +1,12 @@
 """The LightningModule: one for every recogniser and adapter."""
 
 import math
-import random
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
@@ -17,32 +15,57 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from eartune.adapters import (
     AdapterMethod,
+    MergedWeights,
+    hold_frozen_in,
     load_trainable_weights,
     set_adapter_dropout,
     trainable_weights,
+    widen_trainable,
 )
 from eartune.batching.augmentation import SpecAugment
 from eartune.batching.loading import AudioBatch
 from eartune.corpora import Problem
+from eartune.cpu import LargeBatchWatch
 from eartune.errors import EartuneError
-from eartune.recognizers import Recognizer
-from eartune.recognizers.cpu_memory import LargeBatchWatch
-from eartune.scoring import Normalizer
-from eartune.training.evaluation import (
+from eartune.evaluation import (
     Evaluation,
     evaluate_batch,
     gather_from_ranks,
     is_mostly_blank,
 )
+from eartune.gpu import HALF_TYPES
+from eartune.recognizers import Recognizer, TokenLoss
+from eartune.scoring import Normalizer
+from eartune.scoring.metrics import Direction, Metric
+from eartune.training.randomness import seed_generators
 from eartune.training.schedulers import make_scheduler
 
 # A step's true token count is known only after its last micro-batch, on all ranks. Until then the
 # loss is divided by this, which keeps half-precision gradients in range.
 NOMINAL_TOKENS = 128
 
+ScoringWeights = Callable[[], AbstractContextManager[None]]
+
 
 class SpeechModule(LightningModule):
-    """`lr_scale`, `adapter_dropout`, `label_smoothing` and `spec_augment` can change mid-run."""
+    """Takes the training steps and the validations. To change the loss, override `compute_loss`.
+
+    `lr_scale`, `adapter_dropout`, `label_smoothing` and `spec_augment` can be changed mid-run.
+
+    Args:
+        recognizer: The speech model.
+        adapter: Makes part of it trainable.
+        optimizer: Makes the optimiser from the trainable parameters.
+        scheduler: Makes the learning-rate schedule from the optimiser.
+        normalizer: What texts go through before they are scored.
+        monitor: The logged figure that a plateau scheduler follows.
+        monitored_set: The validation set that is logged as `val/`; by default, the first.
+        label_smoothing: The share of each label's probability that is spread over the rest.
+        spec_augment: Scales the width of SpecAugment's masks; 0 is off.
+        seed: With the epoch and the batch, decides everything random.
+        bf16_steps: Whether a CPU takes its steps in bfloat16. Validations stay in float32.
+        metrics: The user's own, computed at each validation.
+    """
 
     def __init__(
         self,
@@ -56,13 +79,15 @@ class SpeechModule(LightningModule):
         label_smoothing: float = 0.0,
         spec_augment: float = 0.0,
         seed: int = 0,
-        bf16_steps: bool = False,  # on a CPU, whose validations stay in float32
+        bf16_steps: bool = False,
+        metrics: Sequence[Metric] = (),
     ) -> None:
         super().__init__()
-        _seed_generators(seed)
+        seed_generators(seed)
         self.recognizer = recognizer
         self.model = adapter.attach(recognizer)
         self.normalizer = normalizer
+        self.metrics = metrics
         self.monitor = monitor
         self.monitored_set = monitored_set
         self.label_smoothing = label_smoothing
@@ -78,8 +103,10 @@ class SpeechModule(LightningModule):
         self._make_scheduler = scheduler
         self._adapter_dropout: float = getattr(adapter, "dropout", 0.0)
         self._large_batches = LargeBatchWatch()
-        self._step_sums: list[Tensor] = []
+        self._step_sums: list[Tensor] = []  # each micro-batch's loss, tokens and correct tokens
+        self._batch_tokens = NOMINAL_TOKENS
         self._validations: dict[str, Evaluation] = {}
+        self._validated_weights: ScoringWeights | None = None
 
     @property
     def adapter_dropout(self) -> float:
@@ -90,53 +117,99 @@ class SpeechModule(LightningModule):
         set_adapter_dropout(self.model, probability)
         self._adapter_dropout = probability
 
+    @property
+    def half_type(self) -> torch.dtype | None:
+        """The type that mixed precision computes in, if the recogniser takes weights of it."""
+        takes_half = getattr(self.recognizer, "takes_half_weights", False)
+        return HALF_TYPES.get(self.trainer.precision) if takes_half else None
+
+    def direction_of(self, logged_name: str) -> Direction:
+        """Whether a logged figure, such as `val/wer`, is better lower or higher."""
+        rising = ["token_accuracy", *(m.name for m in self.metrics if m.direction == "max")]
+        return "max" if logged_name.rpartition("/")[2] in rising else "min"
+
+    def scoring_weights(self) -> ScoringWeights:
+        """What to decode under: in mixed precision, the present weights merged in the half type."""
+        return MergedWeights(self.model, self.half_type).in_use if self.half_type else nullcontext
+
+    def setup(self, stage: str) -> None:
+        # Before the model moves. A whole model is saved with its frozen weights, so they stay.
+        has_adapter = self.model is not self.recognizer.model
+        if self.half_type and has_adapter and self.trainer.strategy.root_device.type != "cpu":
+            hold_frozen_in(self.model, self.half_type)
+
+    def on_train_epoch_start(self) -> None:
+        if self.half_type:
+            widen_trainable(self.model)
+
     def on_fit_start(self) -> None:
         self.train()  # pretrained models load in eval mode, and Lightning leaves them so
 
     def on_train_batch_start(self, batch: AudioBatch, batch_idx: int) -> None:
+        self.problems.update(dict.fromkeys(batch.problems))
         # Dropout and masks then depend on the position alone: not on validations or resumes.
-        _seed_generators(self.seed, self.current_epoch, batch_idx, self.global_rank)
+        seed_generators(self.seed, self.current_epoch, batch_idx, self.global_rank)
         if self.device.type == "cpu":
             self._large_batches.expect(batch.audio_seconds)
 
-    def training_step(self, batch: AudioBatch, batch_idx: int) -> dict[str, Any]:
-        self.problems.update(dict.fromkeys(batch.problems))
-        labels = [clip.label if len(clip.waveform) else None for clip in batch.clips]
-        with torch.autocast("cpu", torch.bfloat16) if self.bf16_steps else nullcontext():
-            encoded = self.recognizer.encode(
-                [clip.waveform for clip in batch.clips],
-                [clip.language for clip in batch.clips],
-                augment=SpecAugment(self.spec_augment) if self.spec_augment else None,
-            )
-            loss = self.recognizer.loss(encoded, labels, self.label_smoothing)
-        total = loss.total.detach()
-        self._step_sums.append(
-            torch.stack([total, total.new_tensor(loss.tokens), loss.correct_tokens])
+    def compute_loss(self, batch: AudioBatch) -> TokenLoss:
+        """The batch's loss, summed over its tokens.
+
+        Its `total` is what is logged and descended, once divided by all the tokens of the step.
+        """
+        encoded = self.recognizer.encode(
+            [clip.waveform for clip in batch.clips],
+            [clip.language for clip in batch.clips],
+            augment=SpecAugment(self.spec_augment) if self.spec_augment else None,
         )
-        return {"loss": loss.total / NOMINAL_TOKENS, "mean_loss": total / max(loss.tokens, 1)}
+        labels = [clip.label if len(clip.waveform) else None for clip in batch.clips]
+        return self.recognizer.loss(encoded, labels, self.label_smoothing)
+
+    def training_step(self, batch: AudioBatch, batch_idx: int) -> dict[str, Any]:
+        with torch.autocast("cpu", torch.bfloat16) if self.bf16_steps else nullcontext():
+            loss = self.compute_loss(batch)
+        if not isinstance(loss, TokenLoss):
+            raise EartuneError(
+                f"{type(self).__name__}.compute_loss returned a {type(loss).__name__}. Return a "
+                "TokenLoss, such as dataclasses.replace(loss, total=loss.total + your_term)."
+            )
+        total, self._batch_tokens = loss.total.detach(), max(loss.tokens, 1)
+        self._step_sums.append(
+            torch.stack([total, torch.full_like(total, loss.tokens), loss.correct_tokens])
+        )
+        return {"loss": loss.total / self._batch_tokens, "mean_loss": total / self._batch_tokens}
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Weigh each micro-batch's mean loss by its tokens."""
+        super().backward(loss * (self._batch_tokens / NOMINAL_TOKENS), *args, **kwargs)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Turn the gradient into that of the mean over all the step's tokens, before clipping."""
-        sums = self.trainer.strategy.reduce(torch.stack(self._step_sums).sum(0), reduce_op="sum")
-        self._step_sums.clear()
-        total, tokens, correct_tokens = sums.tolist()
-        tokens = max(tokens, 1)
-        already_divided_by = (
-            NOMINAL_TOKENS * self.trainer.accumulate_grad_batches * self.trainer.world_size
-        )
         gradients = [p.grad for p in self.parameters() if p.grad is not None]
-        torch._foreach_mul_(gradients, already_divided_by / tokens)
+        metrics = {}
+        if self._step_sums:  # else a subclass's own training_step has returned the loss it wants
+            sums = self.trainer.strategy.reduce(
+                torch.stack(self._step_sums).sum(0), reduce_op="sum"
+            )
+            self._step_sums.clear()
+            total, tokens, correct_tokens = sums.tolist()
+            tokens = max(tokens, 1)
+            batches = self.trainer.accumulate_grad_batches * self.trainer.world_size
+            torch._foreach_mul_(gradients, NOMINAL_TOKENS * batches / tokens)
+            metrics = {
+                "train/loss": total / tokens,
+                "train/token_accuracy": correct_tokens / tokens,
+            }
+        loss = metrics.get("train/loss", 0.0)
         gradient_norm = float(torch.nn.utils.get_total_norm(gradients))
         # A loss scaler expects overflowing gradients now and then, and skips those steps.
         has_scaler = getattr(self.trainer.precision_plugin, "scaler", None) is not None
-        if not math.isfinite(total) or not (has_scaler or math.isfinite(gradient_norm)):
+        if not math.isfinite(loss) or not (has_scaler or math.isfinite(gradient_norm)):
             raise EartuneError(
                 f"The loss or its gradient is not finite at step {self.global_step + 1} (loss "
-                f"{total / tokens}). Lower optimizer.lr, or set trainer.precision=32-true."
+                f"{loss}). Lower optimizer.lr, or set trainer.precision=32-true."
             )
-        metrics = {
-            "train/loss": total / tokens,
-            "train/token_accuracy": correct_tokens / tokens,
+        metrics |= {
             "train/gradient_norm": gradient_norm,
             "train/lr": optimizer.param_groups[0]["lr"],
         }
@@ -155,20 +228,24 @@ class SpeechModule(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self._validations = defaultdict(Evaluation)
+        self._validated_weights = None
 
     def validation_step(self, batch: AudioBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.problems.update(dict.fromkeys(batch.problems))
-        self._validations[batch.corpus_name].add(
-            evaluate_batch(
+        # Batch by batch, since a signal may have the model's own weights saved between two.
+        self._validated_weights = self._validated_weights or self.scoring_weights()
+        with self._validated_weights():
+            evaluation = evaluate_batch(
                 self.recognizer,
                 batch,
                 self.normalizer,
                 stock_window=batch.stock_window,
                 with_loss=True,
             )
-        )
+        self._validations[batch.corpus_name].add(evaluation)
 
     def on_validation_epoch_end(self) -> None:
+        self._validated_weights = None
         self.share_problems()
         monitored_set = self.monitored_set or next(iter(self._validations))
         logged = {}
@@ -178,7 +255,7 @@ class SpeechModule(LightningModule):
             if name == monitored_set:
                 self.last_validation = evaluation
                 prefixes.append("val")
-            metrics = evaluation.metrics()
+            metrics = evaluation.to_log(self.normalizer, self.metrics)
             if self.recognizer.new_modules:
                 metrics["blank"] = is_mostly_blank(evaluation.predictions)
             if name in self.base_rates:
@@ -204,6 +281,8 @@ class SpeechModule(LightningModule):
         )
         timing: dict[str, Any] = {"interval": "step"}
         if isinstance(scheduler, ReduceLROnPlateau):
+            if self.direction_of(self.monitor) == "max":
+                scheduler.mode, scheduler.best = "max", -math.inf
             # Stepped above, once per validation; Lightning's timing could feed it a stale rate.
             timing = {"interval": "epoch", "frequency": sys.maxsize, "monitor": self.monitor}
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **timing}}
@@ -224,10 +303,3 @@ class SpeechModule(LightningModule):
         dtype = torch.float32 if self.device.type == "mps" else torch.float64
         for name, value in {**metrics, "step": step}.items():
             self.log(name, torch.tensor(value, dtype=dtype, device=self.device), batch_size=1)
-
-
-def _seed_generators(*position: int) -> None:
-    seed = int(np.random.SeedSequence(position).generate_state(1)[0])
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)

@@ -9,16 +9,25 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
+from eartune.errors import EartuneError
+
 log = logging.getLogger(__name__)
 
 
 def make_scheduler(
     factory: Callable[..., LRScheduler], optimizer: Optimizer, total_steps: float
 ) -> LRScheduler:
-    """Any of torch's schedulers will do; one that takes `total_steps` is told it."""
-    if "total_steps" in inspect.signature(factory).parameters:
-        return factory(optimizer, total_steps=total_steps)
-    return factory(optimizer)
+    """Make a scheduler of torch's or transformers', telling it the run's length if it asks."""
+    parameters, told = inspect.signature(factory).parameters, {}
+    if "total_steps" in parameters:
+        told["total_steps"] = total_steps
+    if (steps := parameters.get("num_training_steps")) and steps.default in (steps.empty, None):
+        if math.isinf(total_steps):
+            raise EartuneError("This scheduler needs an end: set trainer.max_epochs or max_steps.")
+        told["num_training_steps"] = total_steps
+    if "optimizer" in parameters:  # transformers.get_scheduler takes it second
+        return factory(optimizer=optimizer, **told)
+    return factory(optimizer, **told)
 
 
 class WarmupConstant(LambdaLR):

@@ -1,113 +1,144 @@
-"""Telling the user's loggers about a run: its config, its history so far and its result."""
+"""A W&B logger that never costs a run."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.fabric.loggers.logger import rank_zero_experiment
+from lightning.pytorch.loggers import WandbLogger
 
 from eartune.errors import EartuneError
-from eartune.runs import RunFolder, Summary
-from eartune.runs.settings import flatten
 
 log = logging.getLogger(__name__)
 
-SAMPLE_TRANSCRIPTS = 50
 WANDB_MODES = ("offline", "online", "disabled")
+# Together they stay inside the two minutes that Slurm's launcher leaves for saving.
+TIME_LIMITS = {"init_timeout": 20, "finish_timeout": 30, "finish_timeout_raises": True}
+WHOLE_MODEL_UPLOAD_SECONDS = 600
 
 
 class WandbRunLogger(WandbLogger):
-    """Lightning's logger, less two arguments that make wandb warn, and unable to end a run."""
+    """Lightning's logger, which goes on offline if W&B can't be reached, and waits only so long.
 
-    def __init__(self, mode: str = "offline", **options: Any) -> None:
+    Args:
+        mode: `offline`, `online` or `disabled`.
+        upload_whole_model: Whether `adapter=full` uploads its model, as other runs do an adapter.
+        options: What Lightning's logger and `wandb.init` take.
+    """
+
+    def __init__(
+        self, mode: str = "offline", upload_whole_model: bool = False, **options: Any
+    ) -> None:
+        import wandb  # slow, so not for runs with other loggers
+
         if mode not in WANDB_MODES:
             raise EartuneError(f"logger.wandb.mode={mode} is not one of {', '.join(WANDB_MODES)}.")
-        super().__init__(mode=mode, **options)
-        del self._wandb_init["anonymous"]
-        if mode != "online":
-            del self._wandb_init["resume"]
+        try:
+            wandb.Settings(project=options.get("project"))
+        except wandb.Error as error:
+            raise EartuneError(
+                f"logger.wandb.project: {error}. A team's name goes in logger.wandb.entity."
+            ) from None
+        settings = {**TIME_LIMITS, **dict(options.pop("settings", None) or {})}
+        super().__init__(mode=mode, settings=settings, **options)
+        del self._wandb_init["anonymous"]  # it makes wandb warn
+        self.upload_whole_model = upload_whole_model
         self.is_lost = False
+        self.met_an_outage = False
+        self.siblings: Sequence[WandbRunLogger] = ()  # of one training, which waits out one outage
+
+    @property
+    @rank_zero_experiment
+    def experiment(self) -> Any:
+        if self._experiment is None and not self.is_lost:
+            with self.surviving():
+                self._experiment = self._start_online() or self._start_locally()
+                self._experiment.define_metric("trainer/global_step")
+                self._experiment.define_metric("*", "trainer/global_step", step_sync=True)
+        return self._experiment
+
+    def log_hyperparams(self, params: Any) -> None:
+        if self.experiment and not self.is_lost:
+            with self.surviving():
+                super().log_hyperparams(params)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if not self.is_lost:
+        if self.experiment and not self.is_lost:
             with self.surviving():
                 super().log_metrics(metrics, step)
 
+    def upload_model(self, folder: Path, *, is_whole: bool) -> None:
+        run = self.experiment
+        if run.offline or run.disabled or (is_whole and not self.upload_whole_model):
+            return
+        artifact = run.log_artifact(str(folder), name=f"adapter-{run.id}", type="model")
+        if is_whole:
+            artifact.wait(WHOLE_MODEL_UPLOAD_SECONDS)
+
     @contextmanager
     def surviving(self) -> Iterator[None]:
-        """Slurm's SIGTERM also ends W&B's helper process, just when the run has to save."""
+        """Turn any failure of W&B into a warning. Slurm's SIGTERM, for one, ends its helper."""
         try:
             yield
+        except TimeoutError:
+            self.is_lost = self.met_an_outage = True
+            log.warning(f"W&B did not take all of this run in time. {self._how_to_upload()}")
         except Exception as error:
             self.is_lost = True
             log.warning(f"W&B gets no more of this run ({error}). metrics.jsonl has all of it.")
+            self._reset()
+
+    def _start_online(self) -> Any:
+        """The online run, or None if none was asked for or there is no way to one."""
+        import wandb
+
+        if self._wandb_init["mode"] != "online":
+            return None
+        settings = self._wandb_init["settings"]
+        try:
+            if any(sibling.met_an_outage for sibling in self.siblings):
+                raise ConnectionError("it has just failed another cell")
+            # Left to `init`, a missing key would stop the run at a prompt.
+            if "api_key" not in settings and not wandb.login(
+                host=settings.get("base_url"), prompt=False, verify=False
+            ):
+                raise PermissionError("there is no key: run `wandb login`")
+            run = self._start()
+        except Exception as error:
+            self.met_an_outage = True
+            cause = str(error).partition("\n")[0].partition(". ")[0]
+            log.warning(f"W&B can't be used ({cause}), so it logs offline. {self._how_to_upload()}")
+            self._reset()
+            return None
+        log.info(f"W&B: {run.url}")
+        return run
+
+    def _start_locally(self) -> Any:
+        mode = "disabled" if self._wandb_init["mode"] == "disabled" else "offline"
+        return self._start(mode=mode, resume=None)
+
+    def _start(self, **changes: Any) -> Any:
+        import wandb
+
+        # Beside a run that the host program has open, never into it.
+        beside = {"reinit": "create_new"} if wandb.run else {}
+        options: dict[str, Any] = self._wandb_init | beside | changes
+        return wandb.init(**options)
+
+    def _reset(self) -> None:
+        """End W&B's helper, so that neither the next run nor the exit inherits its state."""
+        import wandb
+
+        if self._experiment is not None:
             with suppress(Exception):
-                import wandb  # slow, so not for runs with other loggers
+                self._experiment.finish(exit_code=1)  # even if it fails, it clears `wandb.run`
+        if wandb.run is None:
+            with suppress(Exception, SystemExit):
+                wandb.teardown(exit_code=1)
 
-                wandb.teardown(exit_code=1)  # or it would try again at exit, with a traceback
-
-
-class Tracking:
-    def __init__(
-        self, folder: RunFolder, loggers: Sequence[Logger], config: Mapping[str, Any]
-    ) -> None:
-        self.loggers = loggers
-        self._folder = folder
-        self._config = config
-        self._started = False
-
-    def start(self, summary: Summary) -> None:
-        if self._started:
-            return
-        self._started = True
-        history = self._folder.read_metrics()
-        for logger in self.loggers:
-            logger.log_hyperparams(
-                {**self._config, "effective": summary.schedule, "shared": summary.shared}
-            )
-            # Only a run resumed online still has its curves; any other log starts empty.
-            if isinstance(logger, WandbLogger) and logger.experiment.resumed:
-                continue
-            for line in history:
-                values = {k: v for k, v in line.items() if v is not None}
-                step = int(values.pop("step"))
-                logger.log_metrics(values, step)
-            logger.save()
-
-    def finish(self, summary: Summary) -> None:
-        if not self._started:
-            return
-        self._started = False
-        for logger in self.loggers:
-            if isinstance(logger, WandbRunLogger):
-                if not logger.is_lost:
-                    with logger.surviving():
-                        self._finish_wandb(logger, summary)
-            elif isinstance(logger, WandbLogger):
-                self._finish_wandb(logger, summary)
-            else:
-                logger.finalize("success" if summary.finished else "failed")
-
-    def _finish_wandb(self, logger: WandbLogger, summary: Summary) -> None:
-        run = logger.experiment
-        result = {k: v for k, v in flatten(asdict(summary)).items() if v is not None}
-        run.summary.update({key.replace(".", "/"): value for key, value in result.items()})
-        if summary.finished:
-            logger.log_table("transcripts", *self._sample_transcripts(), step=summary.steps)
-            if summary.adapter and not run.offline and not run.disabled:
-                adapter = os.fspath(self._folder.path / summary.adapter)
-                run.log_artifact(adapter, name=f"adapter-{run.id}", type="model")
-        # Without this a multirun's jobs merge into one run, and a crash looks finished.
-        run.finish(exit_code=0 if summary.finished else 1)
-
-    def _sample_transcripts(self) -> tuple[list[str], list[list[Any]]]:
-        before, after = (self._folder.read_predictions(name) for name in ("baseline", "final"))
-        pairs = list(zip(before, after, strict=True))
-        rows = [
-            [new.id, new.reference, old.hypothesis, new.hypothesis, new.word_errors]
-            for old, new in pairs[:: max(len(pairs) // SAMPLE_TRANSCRIPTS, 1)][:SAMPLE_TRANSCRIPTS]
-        ]
-        return ["id", "reference", "before", "after", "errors after"], rows
+    def _how_to_upload(self) -> str:
+        return (
+            f"Upload it later with `wandb sync {Path(self.save_dir or '.', 'wandb/latest-run')}`."
+        )

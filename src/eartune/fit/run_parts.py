@@ -1,60 +1,61 @@
 """What belongs to one run folder: its callbacks, loggers and records."""
 
-import os
 import secrets
 import time
 from dataclasses import replace
-from pathlib import Path
-
-from hydra.utils import get_object
-from lightning.pytorch.loggers import Logger, WandbLogger
 
 from eartune.callbacks import AdapterCheckpoint
-from eartune.callbacks.recorder import RunRecorder
-from eartune.callbacks.resume import ResumeCheckpoint
-from eartune.commands.assembly import Config, Trajectory, build_callbacks
-from eartune.config import RunRequest, build
+from eartune.config import RunRequest, Training
+from eartune.fit.build import Trajectory, build_callbacks, build_loggers
+from eartune.fit.interruption import SignalWatch
+from eartune.fit.metrics_file import MetricsFile
+from eartune.fit.recorder import RunRecorder
+from eartune.fit.reporting import Tracking
+from eartune.fit.resume import ResumeCheckpoint, ResumeSettings
+from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import Summary
 from eartune.runs.provenance import describe_environment
-from eartune.training.interruption import SignalWatch
-from eartune.training.metrics_file import MetricsFile
-from eartune.training.resume_settings import ResumeSettings
-from eartune.training.stopwatch import Stopwatch
-from eartune.training.tracking import Tracking
 
 
 class RunParts:
-    """Building these writes nothing, so a resume that is refused leaves the folder as it was."""
+    """A run's callbacks, loggers, recorder and checkpoint.
+
+    Making them writes nothing, so a resume that is refused leaves the folder as it was.
+    """
 
     def __init__(
         self,
         request: RunRequest,
         trajectory: Trajectory,
+        training: Training,
         signals: SignalWatch,
-        started_at: float,
-        shared: bool = False,
     ) -> None:
         self.request = request
         self._trajectory = trajectory
         folder, config, module = request.folder, request.config, trajectory.module
         self._run_id = (folder.read_provenance() or {}).get("id") or secrets.token_hex(6)
         self.callbacks = build_callbacks(config, module.monitor)
-        keeper = self._keeper_of_best()
-        stopwatch = Stopwatch(head_start_seconds=time.perf_counter() - started_at)
-        self.loggers = self._build_loggers()
+        best_checkpoint = self._best_checkpoint()
+        stopwatch = Stopwatch(head_start_seconds=time.perf_counter() - training.started_at)
+        self.loggers = build_loggers(request, self._run_id)
         self.metrics_file = MetricsFile(folder, module, stopwatch)
         self.recorder = RunRecorder(
             folder,
-            Summary(monitor="cer" if module.monitor == "val/cer" else "wer", shared=shared),
-            keeper,
+            Summary(
+                monitor=module.monitor.removeprefix("val/"),
+                direction=module.direction_of(module.monitor),
+                shared=training.is_shared,
+            ),
+            best_checkpoint,
             trajectory.scorer,
             Tracking(folder, self.loggers, config),
             stopwatch,
         )
-        settings = ResumeSettings(config, trajectory.resume_facts())
+        settings = ResumeSettings(folder, config, trajectory.resume_facts())
         self.resume = ResumeCheckpoint(folder, settings, signals, **config["resume"])
 
     def write_origins(self) -> None:
+        """Write the config, the overrides and the provenance of this start."""
         request, trajectory = self.request, self._trajectory
         recognizer = trajectory.module.recognizer
         # First, or a kill could leave an old finished summary beside a new config.
@@ -75,14 +76,15 @@ class RunParts:
                 "corpora": trajectory.data.fingerprints(),
                 "data": trajectory.data.sizes(),
                 "languages": trajectory.languages(),
+                "detected_languages": trajectory.data.detector.detected,
             }
         )
 
-    def _keeper_of_best(self) -> AdapterCheckpoint:
-        """Whatever `callbacks=` selects, something keeps `adapters/best` in the run folder."""
+    def _best_checkpoint(self) -> AdapterCheckpoint:
+        """The callback that keeps the run's `adapters/best`; added if the config has none."""
         savers = [c for c in self.callbacks if isinstance(c, AdapterCheckpoint)]
         own_folder = self.request.folder.adapters_path.resolve()
-        keeper = next(
+        best_checkpoint = next(
             (
                 s
                 for s in savers
@@ -90,35 +92,13 @@ class RunParts:
             ),
             None,
         )
-        if keeper is None:
-            keeper = AdapterCheckpoint(
+        if best_checkpoint is None:
+            best_checkpoint = AdapterCheckpoint(
                 monitor=self._trajectory.module.monitor,
                 every_epoch=False,
                 threshold=savers[0].threshold if savers else None,
             )
-            self.callbacks.append(keeper)
-        for saver in [*savers, keeper]:
+            self.callbacks.append(best_checkpoint)
+        for saver in [*savers, best_checkpoint]:
             saver.whole_model = self._trajectory.whole_model
-        return keeper
-
-    def _build_loggers(self) -> list[Logger]:
-        path = self.request.folder.path.resolve()
-        loggers = []
-        for name, node in (self.request.config.get("logger") or {}).items():
-            if node is None:
-                continue
-            defaults: dict[str, str | None] = {"save_dir": os.fspath(path)}
-            if _is_wandb(node):
-                defaults |= {"id": self._run_id, "name": path.name, "group": _sweep_name(path)}
-            unset = {key: value for key, value in defaults.items() if node.get(key) is None}
-            loggers.append(build(f"logger.{name}", node, **unset))
-        return loggers
-
-
-def _is_wandb(node: Config) -> bool:
-    target = get_object(node["_target_"])
-    return isinstance(target, type) and issubclass(target, WandbLogger)
-
-
-def _sweep_name(run_path: Path) -> str | None:
-    return run_path.parent.name if (run_path.parent / "multirun.yaml").exists() else None
+        return best_checkpoint

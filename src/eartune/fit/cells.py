@@ -7,39 +7,43 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
-from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 
+from eartune.callbacks import (
+    ForgettingGuard,
+    TerminalProgress,
+    TrainingEvents,
+    adaptive_schedule,
+    early_stopping,
+)
 from eartune.callbacks.monitoring import is_training_validation
-from eartune.callbacks.recorder import RunRecorder
-from eartune.callbacks.resume import ResumeCheckpoint
+from eartune.fit.resume import ResumeCheckpoint
+from eartune.fit.run_parts import RunParts
+from eartune.messages import at_level
 from eartune.training.loops import LoopCallback, is_last_step
+from eartune.training.tracking import WandbRunLogger
 
 log = logging.getLogger(__name__)
+
+# These act on the training itself, so it has one of each, whatever the number of cells.
+COMMON_CALLBACKS = (TerminalProgress, TrainingEvents, ForgettingGuard)
 
 
 class CellTrainer:
     """The trainer as one cell's callbacks see it: what they may change is the cell's own."""
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        own_callbacks: Sequence[Callback],
-        common_callbacks: Sequence[Callback],
-        recorder: RunRecorder,
-        resume: ResumeCheckpoint,
-        metrics_file: Logger,
-    ) -> None:
+    def __init__(self, trainer: Trainer, run: RunParts, common: Sequence[Callback]) -> None:
         self._trainer = trainer
-        self.name = recorder.folder.path.name
-        self.recorder = recorder
-        self.resume = resume
-        self.metrics_file = metrics_file
-        self.own_callbacks = [*own_callbacks, recorder]
-        self.callbacks = [*common_callbacks, *self.own_callbacks]
-        self.early_stopping_callbacks = [c for c in own_callbacks if isinstance(c, EarlyStopping)]
+        self.name = run.request.folder.path.name
+        self.recorder = run.recorder
+        self.resume = run.resume
+        self.metrics_file = run.metrics_file
+        own = [c for c in run.callbacks if not isinstance(c, COMMON_CALLBACKS)]
+        self.own_callbacks = [*own, run.recorder]
+        self.callbacks = [*common, *self.own_callbacks]
+        self.early_stopping_callbacks = [c for c in own if isinstance(c, EarlyStopping)]
         self.early_stopping_callback = next(iter(self.early_stopping_callbacks), None)
-        self.default_root_dir = str(recorder.folder.path)
+        self.default_root_dir = str(run.request.folder.path)
         self.should_stop = False
         self.check_val_every_n_epoch = trainer.check_val_every_n_epoch or 1
         self.log_every_n_steps = trainer.log_every_n_steps  # type: ignore[attr-defined]
@@ -57,9 +61,15 @@ class SharedCells(LoopCallback):
 
     validates_last_step = True
 
-    def __init__(self, cells: Sequence[CellTrainer], resume: ResumeCheckpoint) -> None:
+    def __init__(
+        self, trainer: Trainer, runs: Sequence[RunParts], resume: ResumeCheckpoint
+    ) -> None:
         self.logger = _CellLogger(self)
-        self._live = list(cells)
+        self.common_callbacks = [c for c in runs[0].callbacks if isinstance(c, COMMON_CALLBACKS)]
+        self._live = [CellTrainer(trainer, run, self.common_callbacks) for run in runs]
+        wandb_loggers = [x for run in runs for x in run.loggers if isinstance(x, WandbRunLogger)]
+        for logger in wandb_loggers:
+            logger.siblings = wandb_loggers
         self._resume = resume
         self._validating: list[CellTrainer] | None = None
 
@@ -67,6 +77,15 @@ class SharedCells(LoopCallback):
     def watching(self) -> list[CellTrainer]:
         """The cells in whose own runs the present moment would have happened."""
         return self._live if self._validating is None else self._validating
+
+    @contextmanager
+    def speaking_less(self) -> Iterator[None]:
+        """Hide each cell's line at each validation: the plan and each stop say it all."""
+        with (
+            at_level(early_stopping.__name__, logging.WARNING),
+            at_level(adaptive_schedule.__name__, logging.WARNING),
+        ):
+            yield
 
     def state_dict(self) -> dict[str, Any]:
         return {

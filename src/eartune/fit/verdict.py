@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 from lightning.pytorch import Trainer
 
+from eartune.evaluation import is_mostly_blank
 from eartune.runs import Summary
 from eartune.runs.summary import Status
 from eartune.scoring import ScoredClip, paired_difference
-from eartune.training.evaluation import is_mostly_blank
 from eartune.training.loops import position
 
 WINDOW_DISAGREEMENT = 0.03  # in the monitored rate
@@ -27,9 +27,11 @@ def why_training_ended(trainer: Trainer) -> tuple[Status, str]:
     return "early_stopped", "A callback stopped training."
 
 
-def judge(summary: Summary, baseline: Sequence[ScoredClip], final: Sequence[ScoredClip]) -> None:
+def add_verdict(
+    summary: Summary, baseline: Sequence[ScoredClip], final: Sequence[ScoredClip]
+) -> None:
     """Fill in the change and the warnings of a summary whose scores are in place."""
-    rate, name = summary.monitor, summary.monitor.upper()
+    rate, name = summary.error_rate, summary.error_rate.upper()
     change = paired_difference(baseline, final, rate)
     summary.change = asdict(change)
     summary.warnings = []

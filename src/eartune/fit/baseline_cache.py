@@ -12,10 +12,10 @@ from typing import Any
 import eartune
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora.cache import cache_folder, file_stamp
+from eartune.evaluation import Evaluation, Prediction
 from eartune.recognizers import Recognizer
 from eartune.runs.atomic import write_text
 from eartune.scoring import Normalizer
-from eartune.training.evaluation import Evaluation, Prediction
 
 CACHE_FORMAT = 1
 MIN_SECONDS_WORTH_KEEPING = 10
@@ -51,17 +51,17 @@ class BaselineCache:
     def read(self, normalizer: Normalizer) -> Evaluation | None:
         predictions = []
         try:
-            heard = json.loads(self._path.read_bytes())
-            for said in sorted(self._clips.utterances, key=lambda utterance: utterance.id):
-                text, runaway = heard[said.id]
-                predictions.append(Prediction.of(said, text, runaway, normalizer))
+            hypotheses = json.loads(self._path.read_bytes())
+            for clip in sorted(self._clips.utterances, key=lambda utterance: utterance.id):
+                text, runaway = hypotheses[clip.id]
+                predictions.append(Prediction.of(clip, text, runaway, normalizer))
         except (OSError, ValueError, LookupError, TypeError):
             return None
         return Evaluation(predictions)
 
     def write(self, evaluation: Evaluation, seconds: float) -> None:
-        heard = {p.id: (p.hypothesis, p.runaway) for p in evaluation.predictions}
-        has_each_clip = len(heard) == len(self._clips)
+        hypotheses = {p.id: (p.hypothesis, p.runaway) for p in evaluation.predictions}
+        has_each_clip = len(hypotheses) == len(self._clips)
         if self._is_sound and has_each_clip and seconds >= MIN_SECONDS_WORTH_KEEPING:
             with contextlib.suppress(OSError):
-                write_text(self._path, json.dumps(heard))
+                write_text(self._path, json.dumps(hypotheses))

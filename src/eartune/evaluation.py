@@ -1,7 +1,7 @@
 """Decoding and counting, batch by batch. Only texts and counts are kept."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, cast
 
 import torch
@@ -12,12 +12,20 @@ from eartune.corpora import Utterance
 from eartune.recognizers import Listener, Recognizer
 from eartune.scoring import (
     Normalizer,
+    Score,
     ScoredClip,
     has_case_or_punctuation,
     score_clip,
     total_score,
     unnormalized_wer,
 )
+from eartune.scoring.metrics import Metric
+
+# What a score or a validation holds already, so that no metric of the user's may be called.
+BUILT_IN_FIGURES = {field.name for field in fields(Score)} | {
+    *("runaways", "unnormalized_wer", "wer_low", "wer_high", "loss", "token_accuracy"),
+    *("blank", "forgetting", "step", "split"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,13 +36,15 @@ class Prediction(ScoredClip):
     duration: float
 
     @classmethod
-    def of(cls, said: Utterance, text: str, runaway: bool, normalizer: Normalizer) -> "Prediction":
+    def of(
+        cls, utterance: Utterance, text: str, runaway: bool, normalizer: Normalizer
+    ) -> "Prediction":
         return cls(
-            **asdict(score_clip(said.id, said.speaker, said.text, text, normalizer)),
+            **asdict(score_clip(utterance.id, utterance.speaker, utterance.text, text, normalizer)),
             runaway=runaway,
-            audio=said.audio,
-            start=said.start,
-            duration=said.duration,
+            audio=utterance.audio,
+            start=utterance.start,
+            duration=utterance.duration,
         )
 
 
@@ -58,16 +68,17 @@ class Evaluation:
         whole.predictions.sort(key=lambda prediction: prediction.id)
         return whole
 
-    def score(self, normalizer_name: str) -> dict[str, Any]:
-        score = total_score(self.predictions, normalizer_name).to_json()
+    def score(self, normalizer: Normalizer, metrics: Sequence[Metric] = ()) -> dict[str, Any]:
+        """The error rates with their counts, and the user's own metrics."""
+        score = total_score(self.predictions, normalizer.name).to_json()
         score["runaways"] = sum(prediction.runaway for prediction in self.predictions)
         if has_case_or_punctuation(prediction.reference for prediction in self.predictions):
             score["unnormalized_wer"] = unnormalized_wer(self.predictions)
-        return score
+        return score | {metric.name: metric(self.predictions, normalizer) for metric in metrics}
 
-    def metrics(self) -> dict[str, float]:
+    def to_log(self, normalizer: Normalizer, metrics: Sequence[Metric] = ()) -> dict[str, float]:
         """The score's numbers and the teacher-forced ones, as they are logged."""
-        score = self.score(normalizer_name="")
+        score = self.score(normalizer, metrics)
         score["wer_low"], score["wer_high"] = score.pop("wer_interval")
         for constant in ("normalizer", "utterances"):
             del score[constant]
@@ -78,7 +89,7 @@ class Evaluation:
 
 
 def is_mostly_blank(clips: Sequence[ScoredClip]) -> bool:
-    """Under half as much was written as was said: how a CTC model starts, and how it collapses."""
+    """Whether the hypotheses are under half as long as the references, as a new CTC head's are."""
     return 2 * sum(len(c.hypothesis) for c in clips) < sum(len(c.reference) for c in clips)
 
 
@@ -91,7 +102,7 @@ def evaluate_batch(
     stock_window: bool = False,
     with_loss: bool = False,
 ) -> Evaluation:
-    """No clip is dropped: a long one is decoded in pieces, an unreadable one counts as silence."""
+    """Decode and score a batch. A long clip is decoded in pieces; an unreadable one is silence."""
     piece_samples = int(recognizer.limits.max_seconds * SAMPLE_RATE_HZ)
     pieces = [
         (clip, clip.waveform[start : start + piece_samples])
@@ -107,9 +118,9 @@ def evaluate_batch(
 
     evaluation = Evaluation()
     for clip in batch.clips:
-        heard = [transcript for (owner, _), transcript in transcripts if owner is clip]
-        text = " ".join(transcript.text for transcript in heard)
-        runaway = any(transcript.runaway for transcript in heard)
+        own = [transcript for (owner, _), transcript in transcripts if owner is clip]
+        text = " ".join(transcript.text for transcript in own)
+        runaway = any(transcript.runaway for transcript in own)
         evaluation.predictions.append(Prediction.of(clip.utterance, text, runaway, normalizer))
     if with_loss and pieces:
         labels = [c.label if len(piece) == len(c.waveform) else None for c, piece in pieces]

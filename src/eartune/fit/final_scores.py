@@ -2,20 +2,18 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from eartune.adapters import borrowed_weights
-from eartune.batching.loading import AudioBatch
-from eartune.recognizers.cpu_memory import release_freed_memory
-from eartune.training.baseline_cache import BaselineCache
+from eartune.evaluation import Evaluation, gather_from_ranks
+from eartune.fit.baseline_cache import BaselineCache
 from eartune.training.datamodule import SpeechDataModule
-from eartune.training.evaluation import Evaluation, evaluate_batch, gather_from_ranks
-from eartune.training.loops import call_hook
 from eartune.training.module import SpeechModule
+from eartune.training.scoring_pass import score_batches
 
 log = logging.getLogger(__name__)
 
@@ -72,28 +70,3 @@ class FinalScorer:
         if self.module.trainer.is_global_zero and not self.module.problems:
             baselines.write(evaluation, time.perf_counter() - started)
         return evaluation
-
-
-def score_batches(
-    module: SpeechModule,
-    batches: Iterable[AudioBatch],
-    count: int,
-    title: str,
-    stock_window: bool = True,
-) -> Evaluation:
-    evaluation = Evaluation()
-    release_freed_memory()
-    module.eval()
-    call_hook(module.trainer, "on_scoring_progress", title, 0, count)
-    for done, batch in enumerate(batches, start=1):
-        module.problems.update(dict.fromkeys(batch.problems))
-        with module.trainer.precision_plugin.test_step_context():
-            evaluation.add(
-                evaluate_batch(
-                    module.recognizer, batch, module.normalizer, stock_window=stock_window
-                )
-            )
-        call_hook(module.trainer, "on_scoring_progress", title, done, count)
-    module.train()
-    module.share_problems()
-    return evaluation.over_all_ranks()

@@ -8,9 +8,9 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
+from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import FORMAT, RunFolder
 from eartune.training.loops import epoch_number
-from eartune.training.stopwatch import Stopwatch
 
 
 class MetricsFile(Logger):

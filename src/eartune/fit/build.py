@@ -1,5 +1,6 @@
 """The objects that a training config describes."""
 
+import inspect
 import logging
 import os
 import sys
@@ -10,25 +11,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger, WandbLogger
 
 from eartune.adapters import FullFineTuning, Lora
-from eartune.config import build, build_partial
+from eartune.config import RunRequest, build, build_partial, naming_mistakes
 from eartune.corpora import Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
+from eartune.evaluation import BUILT_IN_FIGURES
+from eartune.fit.baseline_cache import BaselineCache
+from eartune.fit.final_scores import FinalScorer
+from eartune.language_detection import LanguageDetector
 from eartune.recognizers.cpu_speed import gains_from_bf16
+from eartune.runs.settings import Config, own_metrics
 from eartune.scoring import lacks_spaces, make_normalizer
-from eartune.training.baseline_cache import BaselineCache
+from eartune.scoring.metrics import ERROR_RATES, Metric
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule
 from eartune.training.schedulers import make_scheduler
-from eartune.training.scoring_passes import FinalScorer
 
 log = logging.getLogger(__name__)
 
-Config = Mapping[str, Any]
 PROBLEMS_SHOWN = 10
 
 
@@ -58,27 +62,6 @@ class Trajectory:
         return [sorted(set(clips.languages.values())) for clips in self.data.train_sets]
 
 
-def build_trainer(config: Config, folder: Path) -> Trainer:
-    """It has no callbacks or loggers of ours yet: those need the model and the corpus."""
-    options = dict(config["trainer"])
-    if options.get("precision") == "auto":
-        options["precision"] = _best_precision(options.get("accelerator", "auto"))
-    try:
-        trainer: Trainer = build(
-            "trainer",
-            options,
-            default_root_dir=os.fspath(folder),
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,  # it duplicates validation clips
-        )
-    except MisconfigurationException as error:
-        raise EartuneError(f"trainer: {error}") from error
-    return trainer
-
-
 def build_callbacks(config: Config, monitor: str = "val/wer") -> list[Callback]:
     callbacks = []
     for name, node in (config.get("callbacks") or {}).items():
@@ -95,6 +78,23 @@ def build_callbacks(config: Config, monitor: str = "val/wer") -> list[Callback]:
     return callbacks
 
 
+def build_loggers(request: RunRequest, run_id: str) -> list[Logger]:
+    """Make the config's loggers, writing into the run's folder unless it says otherwise."""
+    path = request.folder.path.resolve()
+    sweep_name = path.parent.name if (path.parent / "multirun.yaml").exists() else None
+    loggers = []
+    for name, node in (request.config.get("logger") or {}).items():
+        if node is None:
+            continue
+        defaults: dict[str, str | None] = {"save_dir": os.fspath(path)}
+        kind = build_partial(f"logger.{name}", node).func
+        if isinstance(kind, type) and issubclass(kind, WandbLogger):
+            defaults |= {"id": run_id, "name": path.name, "group": sweep_name}
+        unset = {key: value for key, value in defaults.items() if node.get(key) is None}
+        loggers.append(build(f"logger.{name}", node, **unset))
+    return loggers
+
+
 def build_data(config: Config) -> SpeechDataModule:
     node = config["data"]
     if node.get("root") == os.fspath(DEMO_CORPUS) and node.get("train"):
@@ -105,7 +105,9 @@ def build_data(config: Config) -> SpeechDataModule:
     return data
 
 
-def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
+def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
+    """Load the model and the corpora, and make the LightningModule that trains one on the other."""
+    config = request.config
     seed = config["seed"]
     if not isinstance(seed, int) or not 0 <= seed <= sys.maxsize:
         raise EartuneError(f"seed={seed} must be a whole number, 0 or more.")
@@ -118,21 +120,33 @@ def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
     if isinstance(spec, Mapping):
         spec = (build_partial if spec.get("_partial_") else build)("scoring.normalizer", spec)
     normalizer = make_normalizer(spec, data.drop_tags)
+    metrics = _build_metrics(config)
+    module_class = build_partial("module", config["module"]).func
+    if not (isinstance(module_class, type) and issubclass(module_class, SpeechModule)):
+        raise EartuneError(
+            f"module._target_={config['module']['_target_']} must be a subclass of "
+            "eartune.training.module.SpeechModule."
+        )
 
     recognizer = build("model", config["model"])
     if start_from := getattr(adapter, "start_from", None):
         recognizer.load_vocabulary(Path(start_from).expanduser())
         log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
+    detected = (request.folder.read_provenance() or {}).get("detected_languages")
+    data.detector = LanguageDetector(trainer.strategy.root_device, detected)
     data.load(recognizer)
     _name_problems(data.problems)
     on_cpu = trainer.strategy.root_device.type == "cpu"
     may_choose_precision = config["trainer"].get("precision") == "auto"
-    module = SpeechModule(
-        recognizer,
-        adapter,
-        _fused(optimizer) if on_cpu and trainer.precision == "32-true" else optimizer,
-        build_partial("scheduler", config["scheduler"]),
-        normalizer,
+    module = build(
+        "module",
+        config["module"],
+        recognizer=recognizer,
+        adapter=adapter,
+        optimizer=_fused(optimizer) if on_cpu and trainer.precision == "32-true" else optimizer,
+        scheduler=build_partial("scheduler", config["scheduler"]),
+        normalizer=normalizer,
+        metrics=metrics,
         monitor=f"val/{_monitored_rate(config['scoring']['monitor'], data)}",
         monitored_set=data.monitored_name,
         seed=seed,
@@ -141,43 +155,56 @@ def build_trajectory(config: Config, trainer: Trainer) -> Trajectory:
     )
     whole_model = isinstance(adapter, FullFineTuning)
     baselines = None
-    if type(adapter) in (Lora, FullFineTuning) and not start_from and not recognizer.new_modules:
+    is_plain = type(module) is SpeechModule and type(adapter) in (Lora, FullFineTuning)
+    if is_plain and not (
+        start_from or recognizer.new_modules or getattr(adapter, "peft_options", None)
+    ):
         # Until its first step, such a model is the base model.
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
         baselines = BaselineCache(recognizer, data.final_set, settings)
     return Trajectory(trainer, module, data, FinalScorer(module, data, baselines), whole_model)
 
 
+def _build_metrics(config: Config) -> list[Metric]:
+    metrics = []
+    for name, node in own_metrics(config).items():
+        key, options = f"scoring.metrics.{name}", dict(node) if isinstance(node, Mapping) else {}
+        direction, normalized = options.pop("direction", None), options.pop("normalized", True)
+        if name in BUILT_IN_FIGURES or not str(name).isidentifier():
+            raise EartuneError(f"{key} needs another name: one word that no built-in figure has.")
+        if direction not in ("min", "max"):
+            raise EartuneError(
+                f"{key} must say whether higher or lower is better, as in "
+                f"+{key}={{_target_:package.function,direction:max}} (or min)."
+            )
+        function = build_partial(key, options)
+        with naming_mistakes(key, options):
+            inspect.signature(function).bind([], [])
+        metrics.append(Metric(name, function, direction, normalized))
+    choices = ["auto", *ERROR_RATES, *own_metrics(config)]
+    if (monitor := config["scoring"]["monitor"]) not in choices:
+        raise EartuneError(f"scoring.monitor={monitor} is not one of {', '.join(choices)}.")
+    return metrics
+
+
 def _try_out(make_optimizer: Any, config: Config) -> None:
-    """Lightning builds these only once training starts, and would show a traceback."""
-    try:
+    """Refuse a bad optimiser or scheduler now: Lightning makes them only once training starts."""
+    with naming_mistakes("optimizer", config["optimizer"]):
         optimizer = make_optimizer([torch.zeros(1, requires_grad=True)])
-    except (TypeError, ValueError) as error:
-        raise EartuneError(f"optimizer: {error}") from error
-    try:
+    with naming_mistakes("scheduler", config["scheduler"]):
         make_scheduler(build_partial("scheduler", config["scheduler"]), optimizer, total_steps=1)
-    except (TypeError, ValueError) as error:
-        raise EartuneError(f"scheduler: {error}") from error
 
 
 def _fused(make_optimizer: Any) -> Any:
-    """One call for all tensors. Not under mixed precision, where Lightning would refuse to clip."""
+    """Step all tensors in one call. Under mixed precision, Lightning would then refuse to clip."""
     is_adamw = make_optimizer.func is torch.optim.AdamW
     has_chosen = {"fused", "foreach"} & make_optimizer.keywords.keys()
     return partial(make_optimizer, fused=True) if is_adamw and not has_chosen else make_optimizer
 
 
-def _best_precision(accelerator: str) -> str:
-    if accelerator not in ("auto", "gpu", "cuda") or not torch.cuda.is_available():
-        return "32-true"
-    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-
-
 def _monitored_rate(choice: str, data: SpeechDataModule) -> str:
-    if choice in ("wer", "cer"):
-        return choice
     if choice != "auto":
-        raise EartuneError(f"scoring.monitor={choice} is not one of auto, wer, cer.")
+        return choice
     if lacks_spaces(utterance.text for utterance in data.monitored_set.utterances):
         log.info("This script has no spaces between words, so CER is monitored instead of WER.")
         return "cer"

@@ -9,31 +9,34 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from eartune.adapters import trainable_weights
+from eartune.adapters import trainable_weights, weights_left_unsaved
 from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.forgetting_guard import guards_of
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.corpora import Problem
+from eartune.evaluation import Evaluation
+from eartune.fit.final_scores import FinalScorer
+from eartune.fit.reporting import Tracking
+from eartune.fit.stopwatch import Stopwatch
+from eartune.fit.verdict import add_verdict, why_training_ended
 from eartune.runs import RunFolder, Summary
 from eartune.runs.summary import Status
-from eartune.training.evaluation import Evaluation
 from eartune.training.loops import LoopCallback, position
-from eartune.training.scoring_passes import FinalScorer
-from eartune.training.stopwatch import Stopwatch
-from eartune.training.tracking import Tracking
-from eartune.training.verdict import judge, why_training_ended
 
 log = logging.getLogger(__name__)
 
 
 class RunRecorder(LoopCallback):
-    """Must come after `keeper`, whose choice of best it records."""
+    """Scores the base model before training and the best adapter after it, and keeps the summary.
+
+    It must come after `best_checkpoint`, whose choice it records.
+    """
 
     def __init__(
         self,
         folder: RunFolder,
         summary: Summary,
-        keeper: AdapterCheckpoint,
+        best_checkpoint: AdapterCheckpoint,
         scorer: FinalScorer,
         tracking: Tracking,
         stopwatch: Stopwatch,
@@ -41,7 +44,7 @@ class RunRecorder(LoopCallback):
         self.folder = folder
         self.summary = summary
         self.stopwatch = stopwatch
-        self._keeper = keeper
+        self._best_checkpoint = best_checkpoint
         self._scorer = scorer
         self._tracking = tracking
         self._writes = False
@@ -95,9 +98,9 @@ class RunRecorder(LoopCallback):
         if not is_training_validation(trainer):
             return
         self.stopwatch.enter("train")
-        if self._keeper.best and self._keeper.best.step == trainer.global_step:
+        if self._best_checkpoint.best and self._best_checkpoint.best.step == trainer.global_step:
             module = self._scorer.module
-            score = module.last_validation.score(module.normalizer.name)
+            score = module.last_validation.score(module.normalizer, module.metrics)
             self.summary.best = {"step": trainer.global_step, **score}
             self._best_predictions = list(map(asdict, module.last_validation.predictions))
             self._write_best_predictions()
@@ -108,12 +111,12 @@ class RunRecorder(LoopCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.stopwatch.enter(None)
-        summary, best = self.summary, self._keeper.best
+        summary, best = self.summary, self._best_checkpoint.best
         name = "best" if best else "last"
         step = best.step if best else trainer.global_step
         weights = best.weights if best else trainable_weights(pl_module)
         if not best:
-            self._keeper.save(trainer, name, step)
+            self._best_checkpoint.save(trainer, name, step)
         summary.adapter = f"adapters/{name}"
         summary.forgetting = next((guard.report(step) for guard in guards_of(trainer)), None)
         title = f"the {name} adapter (step {step})"
@@ -122,13 +125,18 @@ class RunRecorder(LoopCallback):
             summary.final_at_fitted_window, _ = self._score(title, step, weights, keep_as=None)
         self._write_progress(trainer)
         if self._writes:
-            judge(summary, self.folder.read_predictions("baseline"), final.predictions)
+            add_verdict(summary, self.folder.read_predictions("baseline"), final.predictions)
+            if unsaved := weights_left_unsaved(self._scorer.module.model):
+                summary.warnings.append(
+                    f"The adapter folder lacks {len(unsaved)} weights that were trained and "
+                    f"scored, such as {unsaved[0]}. Unfreeze them with +adapter.modules_to_save."
+                )
         self.close(*why_training_ended(trainer))
 
-    def record_unfinished(self, trainer: Trainer, status: Status, reason: str) -> None:
-        """For an interruption or a failure. It never hides the error that is being reported."""
+    def record_unfinished(self, status: Status, reason: str) -> None:
+        """Close a run that was interrupted or has failed, without hiding that error by another."""
         if self._writes and not self.summary.finished:
-            self._note_position(trainer)
+            self._note_position(self._scorer.module.trainer)
             with contextlib.suppress(OSError):
                 self.close(status, reason)
 
@@ -139,17 +147,16 @@ class RunRecorder(LoopCallback):
         if not self._writes:
             return
         try:
+            self.folder.write_summary(summary)  # first, since a logger may keep the run waiting
+        except OSError:
+            summary.status = "running"
+            raise
+        try:
             if status != "interrupted":
                 self._tracking.start(summary)
             self._tracking.finish(summary)
         except Exception as error:  # the result is in the folder whatever a logger does
             log.warning(f"A logger failed to record the result: {error}")
-        # Last, since a finished summary tells a rerun that nothing is left to do.
-        try:
-            self.folder.write_summary(summary)
-        except OSError:
-            summary.status = "running"
-            raise
 
     def _score(
         self, subject: str, step: int, weights: Mapping[str, Tensor] | None, keep_as: str | None
@@ -162,7 +169,8 @@ class RunRecorder(LoopCallback):
         self.stopwatch.add(total=scored.seconds)
         if keep_as and self._writes:
             self.folder.write_predictions(keep_as, map(asdict, scored.evaluation.predictions))
-        score = scored.evaluation.score(self._scorer.module.normalizer.name)
+        module = self._scorer.module
+        score = scored.evaluation.score(module.normalizer, module.metrics)
         return {**score, "split": split}, scored.evaluation
 
     def _note_position(self, trainer: Trainer) -> None:

@@ -1,8 +1,9 @@
-"""Write `resume.ckpt` whenever the run is between two steps and has reason to."""
+"""Checking `resume.ckpt` before a run goes on from it, and writing it between two steps."""
 
 import logging
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -10,18 +11,82 @@ from lightning.pytorch import LightningModule, Trainer
 
 from eartune.adapters import check_trainable_weights
 from eartune.callbacks.monitoring import is_training_validation
+from eartune.errors import EartuneError
+from eartune.fit.interruption import RunInterrupted, SignalWatch
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
+from eartune.runs.roles import Role, role_of, settings_of
+from eartune.runs.settings import Config, differing_keys, flatten, is_under
+from eartune.scoring import Normalizer, score_clip
 from eartune.training import loops
-from eartune.training.interruption import RunInterrupted, SignalWatch
 from eartune.training.module import SpeechModule
-from eartune.training.resume_settings import ResumeSettings
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class ResumeSettings:
+    """Decides whether a run may go on from a checkpoint.
+
+    `facts` are what the config's keys led to, such as a corpus's fingerprint.
+    """
+
+    folder: RunFolder
+    config: Config
+    facts: Mapping[str, Any]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "fixed": {**settings_of(self.config, Role.FIXED), **self.facts},
+            "stopping": settings_of(self.config, Role.ADJUSTABLE, Role.STOPPING),
+        }
+
+    def check_against(self, checkpoint: Mapping[str, Any]) -> None:
+        """Refuse a change that the checkpoint would undo, or that would make it meaningless."""
+        changes, flat = self._changes(checkpoint), flatten(self.config)
+        for key, (old, new) in changes.items():
+            if key in self.facts or role_of(key, flat) is Role.FIXED:
+                old, new = ("unset" if value is None else value for value in (old, new))
+                raise EartuneError(
+                    f"{self.folder.path} can't be resumed, because {key} has changed from {old} to "
+                    f"{new}. Change it back, or set hydra.run.dir to a new folder."
+                )
+
+    def check_normalizer(self, normalizer: Normalizer) -> None:
+        """Refuse the user's own normaliser if it no longer gives the baseline's counts."""
+        is_built_in = isinstance(self.config["scoring"]["normalizer"], str)
+        if is_built_in or not self.folder.predictions_path("baseline").exists():
+            return
+        for clip in self.folder.read_predictions("baseline"):
+            if (
+                score_clip(clip.id, clip.speaker, clip.reference, clip.hypothesis, normalizer)
+                != clip
+            ):
+                raise EartuneError(
+                    f"{self.folder.path} can't be resumed, because scoring.normalizer now "
+                    f"scores the clip {clip.id} differently. Restore its code, or set "
+                    "hydra.run.dir to a new folder."
+                )
+
+    def keeps_stop_of(self, checkpoint: Mapping[str, Any]) -> bool:
+        """A stopped run stays stopped until a callback or a limit changes."""
+        changes = self._changes(checkpoint)
+        unchanged = not any(is_under(key, ["callbacks", "trainer"]) for key in changes)
+        return bool(checkpoint["stopped"]) and unchanged
+
+    def _changes(self, checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+        # Only the folder's config shows that a key has been added: a checkpoint holds a selection.
+        then = {**flatten(self.folder.read_config() or self.config), **self.facts}
+        then |= checkpoint["settings"]["fixed"] | checkpoint["settings"]["stopping"]
+        now = {**flatten(self.config), **self.facts}
+        return {key: (then.get(key), now.get(key)) for key in differing_keys([then, now])}
+
+
 class ResumeCheckpoint(loops.LoopCallback):
-    """Must be the last callback, so that it saves the others' state once they have acted."""
+    """Saves into `folder` at each epoch's end, `every_minutes`, and when a signal has come.
+
+    It must be the last callback, so that it saves the others' state once they have acted.
+    """
 
     def __init__(
         self,
@@ -44,10 +109,10 @@ class ResumeCheckpoint(loops.LoopCallback):
         if not path.exists():
             return None
         checkpoint = read_checkpoint(path)
-        self.settings.check_against(checkpoint, self.folder)
+        self.settings.check_against(checkpoint)
         check_trainable_weights(module, checkpoint["state_dict"])
-        self.settings.check_normalizer(module.normalizer, self.folder)
-        self._stays_stopped = self.settings.keeps_stop_of(checkpoint, self.folder)
+        self.settings.check_normalizer(module.normalizer)
+        self._stays_stopped = self.settings.keeps_stop_of(checkpoint)
         loops.resume_at(trainer, loops.Position(**checkpoint["position"]))
         return str(path)
 
@@ -75,14 +140,14 @@ class ResumeCheckpoint(loops.LoopCallback):
 
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.ckpt_path:
-            self._settle(trainer, must_save=True)  # so that the baseline is never scored twice
+            self._save_if_due(trainer, must_save=True)  # so that the baseline is never scored twice
 
     def on_step_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not loops.epoch_is_complete(trainer):
-            self._settle(trainer, must_save=False)
+            self._save_if_due(trainer, must_save=False)
 
     def on_epoch_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._settle(trainer, must_save=True)
+        self._save_if_due(trainer, must_save=True)
 
     on_train_settled = on_epoch_settled
 
@@ -98,7 +163,7 @@ class ResumeCheckpoint(loops.LoopCallback):
         if signal_number:
             raise RunInterrupted(signal_number)  # scoring starts from a saved state
 
-    def _settle(self, trainer: Trainer, *, must_save: bool) -> None:
+    def _save_if_due(self, trainer: Trainer, *, must_save: bool) -> None:
         signal_number, save_is_due = self._agree(trainer)
         if must_save or save_is_due or signal_number:
             self.save(trainer)
@@ -106,7 +171,7 @@ class ResumeCheckpoint(loops.LoopCallback):
             raise RunInterrupted(signal_number)
 
     def _agree(self, trainer: Trainer) -> tuple[int, bool]:
-        """A signal may reach one rank only, and clocks differ; all must act at the same step."""
+        """Any rank's signal, and whether any rank's clock says to save: all must act together."""
         save_is_due = time.monotonic() - self._saved_at >= 60 * self.every_minutes
         if trainer.world_size == 1:
             return self.signals.received, save_is_due

@@ -1,0 +1,85 @@
+"""Telling the user's loggers about a run: its config, its history so far and its result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from lightning.pytorch.loggers import Logger, WandbLogger
+
+from eartune.adapters import is_adapter
+from eartune.runs import RunFolder, Summary
+from eartune.runs.settings import Config, flatten
+from eartune.training.tracking import WandbRunLogger
+
+SAMPLE_TRANSCRIPTS = 50
+
+
+class Tracking:
+    def __init__(self, folder: RunFolder, loggers: Sequence[Logger], config: Config) -> None:
+        self.loggers = loggers
+        self._folder = folder
+        self._config = config
+        self._started = False
+
+    def start(self, summary: Summary) -> None:
+        """Give each logger the config, and as much of the run's history as it lacks."""
+        if self._started:
+            return
+        self._started = True
+        history = self._folder.read_metrics()
+        for logger in self.loggers:
+            logger.log_hyperparams(
+                {**self._config, "effective": summary.schedule, "shared": summary.shared}
+            )
+            last_step = _last_step_in(logger)
+            for line in history:
+                values = {k: v for k, v in line.items() if v is not None}
+                if (step := int(values.pop("step"))) > last_step:
+                    logger.log_metrics(values, step)
+            logger.save()
+
+    def finish(self, summary: Summary) -> None:
+        if not self._started:
+            return
+        self._started = False
+        for logger in self.loggers:
+            if isinstance(logger, WandbRunLogger):
+                if not logger.is_lost:
+                    with logger.surviving():
+                        self._finish_wandb(logger, summary)
+            elif isinstance(logger, WandbLogger):
+                self._finish_wandb(logger, summary)
+            else:
+                logger.finalize("success" if summary.finished else "failed")
+
+    def _finish_wandb(self, logger: WandbLogger, summary: Summary) -> None:
+        run = logger.experiment
+        result = {k: v for k, v in flatten(asdict(summary)).items() if v is not None}
+        run.summary.update({key.replace(".", "/"): value for key, value in result.items()})
+        if summary.finished:
+            logger.log_table("transcripts", *self._sample_transcripts(), step=summary.steps)
+            adapter = self._folder.path / str(summary.adapter)
+            if isinstance(logger, WandbRunLogger):
+                logger.upload_model(adapter, is_whole=not is_adapter(adapter))
+            elif is_adapter(adapter) and not run.offline and not run.disabled:
+                run.log_artifact(str(adapter), name=f"adapter-{run.id}", type="model")
+        # Without this a multirun's jobs merge into one run, and a crash looks finished.
+        run.finish(exit_code=0 if summary.finished else 1)
+
+    def _sample_transcripts(self) -> tuple[list[str], list[list[Any]]]:
+        before, after = (self._folder.read_predictions(name) for name in ("baseline", "final"))
+        pairs = list(zip(before, after, strict=True))
+        rows = [
+            [new.id, new.reference, old.hypothesis, new.hypothesis, new.word_errors]
+            for old, new in pairs[:: max(len(pairs) // SAMPLE_TRANSCRIPTS, 1)][:SAMPLE_TRANSCRIPTS]
+        ]
+        return ["id", "reference", "before", "after", "errors after"], rows
+
+
+def _last_step_in(logger: Logger) -> float:
+    """Only a run resumed online still has curves, and not those of an attempt that went offline."""
+    run = logger.experiment if isinstance(logger, WandbLogger) else None
+    if run is None or not run.resumed:
+        return -math.inf
+    return float(run.summary.get("trainer/global_step", math.inf if run.step else -math.inf))

@@ -1,0 +1,227 @@
+"""What `import eartune` offers. Each result's `to_json()` is what its command's `--json` prints.
+
+A mistake raises `EartuneError`. Logging, warning filters, signal handlers and random generators
+are left as they were found.
+"""
+
+import logging
+import os
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eartune import messages
+from eartune.corpora import Corpus, Problem, ReadOptions, check_corpus, prepare_evaluation
+from eartune.corpora.model_limits import read_model_limits
+from eartune.corpora.overview import totals
+from eartune.errors import EartuneError
+from eartune.report.comparison import Comparison, compare_runs
+from eartune.runs import Summary
+from eartune.runs.atomic import write_lines, write_text
+from eartune.terminal import ShowProgress
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+
+    from eartune.inference.corpus_scoring import CorpusScore
+    from eartune.inference.export import ExportCheck
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    path: Path  # its folder, which the other functions take as a model
+    summary: Summary
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.summary)
+
+
+@dataclass(frozen=True)
+class CheckedCorpus:
+    corpus: Corpus
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for split in self.corpus.splits for problem in split.problems]
+
+    def to_json(self) -> dict[str, Any]:
+        splits = self.corpus.splits
+        return {
+            **totals([clip for split in splits for clip in split.utterances])._asdict(),
+            "problems": [asdict(problem) for problem in self.problems],
+            "splits": {split.name: totals(split.utterances)._asdict() for split in splits},
+            "notes": list(self.corpus.notes),
+        }
+
+
+def train(
+    overrides: Sequence[str] = (),
+    *,
+    folder: PathLike | None = None,
+    callbacks: Sequence["Callback"] = (),
+) -> TrainedRun:
+    """Train one run, or go on with the one in `folder`.
+
+    Args:
+        overrides: What would follow `python train.py`, such as `["data=corpus", "seed=1"]`.
+        folder: The run folder. By default, a new one under `outputs/`.
+        callbacks: Lightning callbacks, added after the config's. Give them again on a resume.
+
+    Ctrl-C saves and then raises `KeyboardInterrupt`. Other signals save and raise `SystemExit`.
+    """
+    with messages.showing_messages_unless_logging_is_set_up(), messages.quiet_training():
+        from eartune.config import compose_training
+        from eartune.fit.interruption import RunInterrupted
+        from eartune.fit.run import run
+        from eartune.training.randomness import restoring_generators
+
+        training = compose_training(overrides, folder)
+        try:
+            with restoring_generators():
+                (summary,) = run(training, callbacks)
+        except RunInterrupted as interruption:
+            log.info(
+                f"Interrupted. To go on, train again with folder={str(training.folder.path)!r}."
+            )
+            if interruption.signal == signal.SIGINT:
+                raise KeyboardInterrupt from None
+            raise
+    return TrainedRun(training.folder.path, summary)
+
+
+def evaluate(
+    model: PathLike,
+    corpus: PathLike,
+    *,
+    split: str | None = None,
+    base: str | None = None,
+    language: str | None = None,
+    beams: int = 1,
+    device: str = "auto",
+    precision: str | None = None,
+    normalizer: str | Callable[[str], str] | None = None,
+    drop_tags: bool = False,
+    batch_size: int = 16,
+    predictions: PathLike | None = None,
+    progress: ShowProgress = lambda *_: None,
+    **reading: Any,
+) -> "CorpusScore":
+    """Score a model on one split of a corpus, at the stock window.
+
+    Args:
+        model: A run folder, an adapter folder, an exported folder or a hub name.
+        corpus: A folder, or one manifest.
+        split: `train`, `val` or `test`. By default, the last of these that the corpus has.
+        base: Where an adapter's base model is, if it has moved.
+        language: By default each clip's own, else the one that the model was trained on.
+        beams: 1 decodes greedily.
+        device: Such as `cpu` or `cuda:1`.
+        precision: `32-true`, `bf16-mixed` or `16-mixed`. By default, the run's.
+        normalizer: A built-in one's name, or a function from text to text. By default, the run's.
+        drop_tags: Whether to ignore `[noise]`, `<unk>` and the like.
+        batch_size: Clips decoded at a time.
+        predictions: A file to write a JSON line for each clip to.
+        progress: Is told what is being done, how much of it, and of how much.
+        reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
+    """
+    if batch_size < 1:
+        raise EartuneError(f"--batch-size {batch_size} must be 1 or more.")
+    clips = prepare_evaluation(os.fspath(corpus), split, ReadOptions(**reading))
+    if unusable := sum(not problem.usable for problem in clips.problems):
+        log.warning(f"{unusable} of the split's entries are unusable; `eartune check` lists them.")
+    with messages.quiet_models():
+        from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
+        from eartune.inference.opening import ModelSource
+
+        source = ModelSource.find(model)
+        normalize = choose_normalizer(normalizer, drop_tags, source.run)
+        precision = source.choose_precision(precision)
+        listener = source.listen(base, beams, device, precision)
+        labelled = label_split(clips, listener, language, source.language)
+        score = score_split(listener, labelled, normalize, batch_size, precision, progress)
+    if predictions:
+        lines = map(asdict, score.predictions)
+        _write("--predictions", predictions, lambda path: write_lines(path, lines))
+    return score
+
+
+def compare(*folders: PathLike | Sequence[PathLike], html: PathLike | None = None) -> Comparison:
+    """Rank runs by their best validation.
+
+    Args:
+        folders: Run folders and sweep folders, finished or not; or one list of them.
+        html: A file to write a self-contained web page to.
+    """
+    paths = [p for f in folders for p in ([f] if isinstance(f, str | os.PathLike) else f)]
+    if not paths:
+        raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
+    comparison = compare_runs(map(Path, paths))
+    if html:
+        from eartune.report.page import render_page
+
+        page = render_page(comparison)
+        _write("--html", html, lambda path: write_text(path, page))
+    return comparison
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    *,
+    format: str = "hf",
+    quantization: str | None = None,
+    base: str | None = None,
+    check_audio: Sequence[PathLike] = (),
+) -> "ExportCheck":
+    """Merge an adapter into its model for other tools, and check that they transcribe alike.
+
+    Args:
+        model: A run folder, an adapter folder, an exported folder or a hub name.
+        out: A new folder, which appears only if the check passes.
+        format: `hf` for transformers, or `ct2` for faster-whisper.
+        quantization: For `ct2`, such as `int8`.
+        base: Where an adapter's base model is, if it has moved.
+        check_audio: Clips to check on. By default, some of the run's.
+    """
+    with messages.quiet_models():
+        from eartune.inference.export import export_model
+
+        clips = [Path(clip) for clip in check_audio]
+        try:
+            return export_model(os.fspath(model), Path(out), format, quantization, base, clips)
+        except OSError as error:
+            raise EartuneError(f"{out} can't be written ({error}).") from error
+
+
+def check(
+    corpus: PathLike,
+    *,
+    model: PathLike | None = None,
+    progress: ShowProgress = lambda *_: None,
+    **reading: Any,
+) -> CheckedCorpus:
+    """Read every clip of a corpus, and list what is wrong with it.
+
+    Args:
+        corpus: A folder, or one manifest.
+        model: A hub name or a folder, whose limits on a clip are applied too.
+        progress: Is told what is being done, how much of it, and of how much.
+        reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
+    """
+    limits = read_model_limits(os.fspath(model)) if model else None
+    return CheckedCorpus(check_corpus(os.fspath(corpus), ReadOptions(**reading), limits, progress))
+
+
+def _write(option: str, path: PathLike, write: Callable[[Path], None]) -> None:
+    try:
+        write(Path(path))
+    except OSError as error:
+        raise EartuneError(
+            f"{option} {path} can't be written ({error.strerror}). Give another file."
+        ) from error

@@ -1,0 +1,60 @@
+"""The user's own metrics, and which way any metric is better."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from eartune.errors import EartuneError
+from eartune.scoring.edits import ScoredClip
+from eartune.scoring.normalizers import Normalizer
+
+Direction = Literal["min", "max"]
+ERROR_RATES = ("wer", "cer")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure for a whole set of transcripts.
+
+    Args:
+        name: What it is called in logs and summaries.
+        function: Takes a list of references and a list of hypotheses, and returns a number.
+        direction: `max` if higher is better, `min` if lower is.
+        normalized: Whether the texts first go through the run's normaliser, as for WER.
+    """
+
+    name: str
+    function: Callable[[list[str], list[str]], float]
+    direction: Direction
+    normalized: bool = True
+
+    def __call__(self, clips: Sequence[ScoredClip], normalizer: Normalizer) -> float:
+        prepare = normalizer if self.normalized else str
+        references = [prepare(clip.reference) for clip in clips]
+        value = self.function(references, [prepare(clip.hypothesis) for clip in clips])
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise EartuneError(
+                f"scoring.metrics.{self.name} returned {value!r:.60}. Make it return one finite "
+                "number for any transcripts, empty ones too."
+            )
+        return number
+
+
+def loss_sign(direction: str) -> int:
+    """What to multiply a metric by for lower to be better."""
+    return -1 if direction == "max" else 1
+
+
+def format_metric(name: str, value: float, decimals: int = 1) -> str:
+    """An error rate as a percentage, and anything else as a plain number."""
+    is_rate = name.rpartition("/")[2].lower() in ERROR_RATES
+    return f"{value:.{decimals}%}" if is_rate else f"{value:.4g}"
+
+
+def metric_title(name: str) -> str:
+    return name.upper() if name in ERROR_RATES else name

@@ -1,0 +1,79 @@
+"""Trains on the simulated device with no network: `python -m ... FOLDER OVERRIDES...`.
+
+It makes a whole run, and one that is interrupted and resumed. `work.json` then holds what each
+step and each decoded token cost.
+"""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch import Callback
+
+from eartune.fit.interruption import RunInterrupted
+from eartune.recognizers import WhisperRecognizer
+from tests.support import faults, second_device
+from tests.support.runs import train_into
+from tests.support.second_device import COUNTS
+
+WORK = {"steps": [], "tokens": [], "detections": [], "connections": []}
+
+
+class Meter(Callback):
+    def on_fit_start(self, trainer, module):
+        model = module.recognizer.model
+        assert not getattr(model, "use_kernels", False), "hub kernels are on"
+        frozen = [p for p in model.parameters() if not p.requires_grad and p.dim() == 2]
+        WORK["largest frozen type"] = str(max(frozen, key=torch.numel).dtype)
+        encoder_layer = model.base_model.encoder.layers[0]
+        encoder_layer.register_forward_pre_hook(lambda *_: COUNTS.update(["passes"]))
+        if isinstance(module.recognizer, WhisperRecognizer):
+            layer = model.model.decoder.layers[0]
+            layer.register_forward_pre_hook(self.note_start)
+            layer.register_forward_hook(self.note_token)
+
+    def note_start(self, *_):
+        self.before = COUNTS.copy()
+
+    def note_token(self, layer, inputs, _):
+        if inputs[0].shape[1] == 1 and not layer.training:
+            WORK["tokens"].append(COUNTS - self.before)
+
+    def on_train_batch_start(self, *_):
+        COUNTS.clear()
+
+    def on_train_batch_end(self, *_):
+        WORK["steps"].append(COUNTS.copy())
+
+
+def refuse_the_network(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        WORK["connections"].append(repr(arguments))
+        raise OSError("the network is unreachable")
+
+
+def main(folder, overrides):
+    patch, detect = pytest.MonkeyPatch(), WhisperRecognizer.detect_language
+
+    def watched(self, waveforms):
+        WORK["detections"].append(self.model.device.type)
+        return detect(self, waveforms)
+
+    patch.setattr(WhisperRecognizer, "detect_language", watched)
+    sys.addaudithook(refuse_the_network)
+    overrides = [*overrides, "+callbacks.meter._target_=__main__.Meter"]
+    with second_device.switched_on():
+        train_into(folder / "whole", *overrides)
+        step = "eartune.training.module.SpeechModule.training_step"
+        faults.signal_at(step, 3, "SIGTERM", patch)
+        with suppress(RunInterrupted):
+            train_into(folder / "resumed", *overrides)
+        train_into(folder / "resumed", *overrides)
+    (folder / "work.json").write_text(json.dumps(WORK))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
