@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow test-gpu lint
 
 setup: $(INSTALLED)
 
@@ -19,6 +19,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+test-gpu: setup
+	$(BIN)/pytest -m gpu -rsP tests/gpu
 
 lint: setup
 	$(BIN)/ruff check .

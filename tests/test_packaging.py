@@ -1,25 +1,39 @@
 """The package, as someone outside the checkout gets it."""
 
+import re
 import site
 import subprocess
 import sys
 import sysconfig
 import tomllib
 import venv
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from eartune.runs import RunFolder
 from tests.support.runs import PROJECT
 
 
-def test_the_ranges_admit_the_oldest_supported_versions():
+def test_whatever_the_package_imports_is_declared():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
-    ranges = {r.name: r.specifier for r in map(Requirement, project["dependencies"])}
-    assert "2.11.0" in ranges["torch"]
-    assert "5.17.0" in ranges["transformers"]
+    extras = [
+        r for name, rs in project["optional-dependencies"].items() if name != "dev" for r in rs
+    ]
+    declared = {canonicalize_name(Requirement(r).name) for r in project["dependencies"] + extras}
+    source = "\n".join(file.read_text() for file in (PROJECT / "src").rglob("*.py"))
+    imported = set(re.findall(r"^\s*(?:from (?=\S+ import )|import )(\w+)", source, re.MULTILINE))
+    providers = packages_distributions()
+    undeclared = {
+        module
+        for module in imported - sys.stdlib_module_names - {"eartune", "hydra_plugins"}
+        if not declared & set(map(canonicalize_name, providers.get(module, [])))
+    }
+    assert {"torch", "soxr"} <= imported
+    assert not undeclared
 
 
 @pytest.mark.slow

@@ -76,11 +76,16 @@ def train(
     Ctrl-C saves and then raises `KeyboardInterrupt`. Other signals save and raise `SystemExit`.
     """
     with messages.showing_messages_unless_logging_is_set_up(), messages.quiet_training():
+        from lightning.pytorch import Callback
+
         from eartune.config import compose_training
         from eartune.fit.interruption import RunInterrupted
         from eartune.fit.run import run
         from eartune.training.randomness import restoring_generators
 
+        for callback in callbacks:
+            if not isinstance(callback, Callback):
+                raise EartuneError(f"callbacks= has {callback!r}, which is no Lightning callback.")
         training = compose_training(overrides, folder)
         try:
             with restoring_generators():

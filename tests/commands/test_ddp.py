@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from eartune.runs import RunFolder
-from tests.support.faults import FAULT_CALLBACK
+from tests.support.faults import fault
 from tests.support.runs import NOISY, command, finish, history, outcome
 
 DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
@@ -50,17 +50,16 @@ def test_seven_clips_get_the_same_counts_on_any_number_of_ranks(
 
 @pytest.mark.slow
 def test_two_ranks_stop_early_and_resume_after_one_of_them_gets_sigterm(tiny_overrides, tmp_path):
-    arguments = [*tiny_overrides, *DDP, *NOISY, FAULT_CALLBACK, "+callbacks.fault.step=5"]
+    arguments = [*tiny_overrides, *DDP, *NOISY, fault("SIGTERM", rank=1, step=5)]
     arguments += ["trainer.max_epochs=60", "data.num_workers=1", "scheduler=plateau"]
     arguments += ["callbacks.adaptive_schedule.decay=-0.4"]  # 2 batches on each rank: interval 2
     whole, cut = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "cut")
-    finish(command(*arguments, f"hydra.run.dir={whole.path}"))
+    finish(command(*arguments, f"hydra.run.dir={whole.path}", SPARE="1"))
     assert whole.read_summary().status == "early_stopped"
     assert whole.read_summary().schedule == {"validation_interval": 2, "patience": 3}
 
-    (trigger := tmp_path / "trigger").touch()
     arguments.append(f"hydra.run.dir={cut.path}")
-    finish(command(*arguments, FAULT_FILE=str(trigger)), exit_code=128 + signal.SIGTERM)
+    finish(command(*arguments), exit_code=128 + signal.SIGTERM)
     assert (cut.read_summary().status, cut.read_summary().steps) == ("interrupted", 5)
     finish(command(*arguments))
     assert outcome(cut) == outcome(whole)

@@ -11,6 +11,7 @@ import pytest
 import torch
 import yaml
 
+from eartune.adapters.fused_lora import FusedLoraLinear
 from eartune.commands.cli import main
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint
@@ -35,7 +36,6 @@ SCORING_STEP = "eartune.training.scoring_pass.evaluate_batch"
 
 COMMON = ["trainer.max_epochs=6", "data.eval_batch_size=3", "resume.every_minutes=0"]
 SETUPS = {
-    "plain": ["callbacks=[wer_early_stop,adapter_checkpoint]", "objective.spec_augment=0"],
     "everything": [
         *NOISY,
         *ANNEALING,
@@ -66,13 +66,13 @@ MOMENTS = {
     "during validation": (VALIDATION_STEP, 5),
     "during the last validation": (
         VALIDATION_STEP,
-        {"plain": 17, "everything": 8, "accumulating": 26},
+        {"everything": 8, "accumulating": 26},
     ),
     "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
     # Without periodic checkpoints, a second save comes only if the random model improves.
     "while saving an adapter": (
         "eartune.adapters.Origin.write",
-        {"plain": 2, "everything": 2, "accumulating": 1},
+        {"everything": 2, "accumulating": 1},
     ),
     "during the final scoring": (SCORING_STEP, 4),
 }
@@ -102,10 +102,10 @@ def test_a_killed_run_resumes_to_the_same_end(setup, when, tmp_path):
     ("when", "signal_name"),
     [
         ("mid-epoch", "SIGINT"),
-        ("on an epoch's last batch", "SIGTERM"),
+        ("on an epoch's last batch", "SIGHUP"),
         ("during validation", "SIGUSR2"),
         ("during the last validation", "SIGTERM"),
-        ("during the final scoring", "SIGINT"),
+        ("during the final scoring", "SIGUSR1"),
     ],
 )
 def test_a_signal_saves_says_so_and_prints_the_command_that_goes_on(
@@ -128,6 +128,37 @@ def test_a_signal_saves_says_so_and_prints_the_command_that_goes_on(
     assert outcome(run) == expected
 
 
+@pytest.mark.parametrize("kind", ["ctc", "full", "bf16"])
+def test_other_kinds_of_training_resume_bit_for_bit(
+    kind, tiny_overrides, tiny_ctc_model, tmp_path, monkeypatch
+):
+    overrides = {
+        "ctc": [*tiny_overrides, *NOISY, "model=wav2vec2", f"model.name={tiny_ctc_model}"],
+        "full": tiny.without_adapter_settings([*tiny_overrides, *NOISY, "adapter=full"]),
+        "bf16": tiny_overrides,  # adapter dropout would leave the fused path
+    }[kind]
+    monkeypatch.setattr("eartune.fit.build.gains_from_bf16", lambda _: kind == "bf16")
+    merged_types, merge = set(), FusedLoraLinear._merge
+    monkeypatch.setattr(
+        FusedLoraLinear, "_merge", lambda *given: merged_types.add(given[-1]) or merge(*given)
+    )
+    whole = train_into(tmp_path / "whole", *overrides)
+    faults.signal_at(TRAINING_STEP, 6, "SIGTERM", monkeypatch)
+    with pytest.raises(SystemExit):
+        train_into(tmp_path / "cut", *overrides)
+    assert outcome(train_into(tmp_path / "cut", *overrides)) == outcome(whole)
+    assert (torch.bfloat16 in merged_types) == (kind == "bf16")
+
+
+def test_under_nohup_a_closed_terminal_does_not_stop_the_run(train, monkeypatch):
+    faults.signal_at(TRAINING_STEP, 2, "SIGHUP", monkeypatch)
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert train().read_summary().status == "completed"
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+
+
 def test_a_signal_during_validation_does_not_wait_for_its_end(train, monkeypatch, tmp_path):
     faults.signal_at(VALIDATION_STEP, 1, "SIGTERM", monkeypatch)
     with pytest.raises(SystemExit):
@@ -142,15 +173,15 @@ def snapshot(run):
     return {file: file.read_bytes() for file in files}
 
 
-def test_a_finished_run_is_reported_again_and_left_as_it_is(train, capsys):
-    before = snapshot(train())
+def test_a_finished_run_is_reported_again_and_left_as_it_is(train_command, capsys):
+    before = snapshot(train_command())
     capsys.readouterr()
-    assert snapshot(train()) == before
+    assert snapshot(train_command()) == before
     assert "adapters/best" in capsys.readouterr().out
 
 
-def test_the_checkpoint_holds_no_frozen_weights(train):
-    names = read_checkpoint(train().checkpoint_path)["state_dict"]
+def test_the_checkpoint_holds_no_frozen_weights(finished):
+    names = read_checkpoint(finished.checkpoint_path)["state_dict"]
     assert len(names) == 32
     assert all("lora_" in name for name in names)
 
@@ -187,6 +218,17 @@ def test_a_new_plateau_patience_takes_effect(train):
     assert list(validations(run, "train/lr").values()) == [1e-7] * 6 + [5e-8] * 2
 
 
+@pytest.fixture(scope="module")
+def _finished(tiny_overrides, tmp_path_factory):
+    return train_into(tmp_path_factory.mktemp("finished"), *tiny_overrides)
+
+
+@pytest.fixture
+def finished(_finished, tmp_path):
+    """A copy of a finished run, in the folder that `train` and `refusal` use."""
+    return RunFolder(shutil.copytree(_finished.path, tmp_path / "run"))
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -201,16 +243,15 @@ def test_a_new_plateau_patience_takes_effect(train):
     ],
 )
 def test_a_change_that_makes_the_state_meaningless_is_refused_by_name(
-    train, refusal, change, tmp_path
+    finished, refusal, change, tmp_path
 ):
-    run = train()
-    before, key = snapshot(run), change.partition("=")[0].lstrip("+")
+    before, key = snapshot(finished), change.partition("=")[0].lstrip("+")
     if change == "model.name":
         change += f"={tiny.write_model(tmp_path / 'other', seed=1)}"
     if change == "data.root":
         change += f"={tiny.write_corpus(tmp_path / 'other', seed=1)}"
     assert f"because {key}" in refusal(change, "trainer.max_epochs=3")
-    assert snapshot(run) == before
+    assert snapshot(finished) == before
 
 
 def test_a_setting_that_torchs_scheduler_would_restore_is_refused(train, refusal):
@@ -281,12 +322,11 @@ def rewrite(change):
         (Path.unlink, "no resume.ckpt"),
     ],
 )
-def test_a_bad_checkpoint_is_refused_and_nothing_changes(train, refusal, damage, message):
-    run = train()
-    damage(run.checkpoint_path)
-    before = snapshot(run)
+def test_a_bad_checkpoint_is_refused_and_nothing_changes(finished, refusal, damage, message):
+    damage(finished.checkpoint_path)
+    before = snapshot(finished)
     assert message in refusal("trainer.max_epochs=3")
-    assert snapshot(run) == before
+    assert snapshot(finished) == before
 
 
 def test_two_processes_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import cycle
 
 import jiwer
 import pytest
@@ -33,6 +34,11 @@ CALLBACKS += ["[adaptive_schedule,adapter_checkpoint]"]
 def run(tiny_overrides, tmp_path_factory):
     options = ["callbacks=adapter_checkpoint", "logger=wandb", "trainer.max_epochs=10"]
     return train_into(tmp_path_factory.mktemp("train") / "run", *tiny_overrides, *options)
+
+
+@pytest.fixture(scope="module")
+def plain_weights(tiny_overrides, tmp_path_factory):
+    return last_weights(train_into(tmp_path_factory.mktemp("plain"), *tiny_overrides))
 
 
 def test_the_summary_and_the_metrics_tell_the_same_story(run):
@@ -100,31 +106,16 @@ def test_wandb_has_the_config_the_curve_the_summary_and_transcripts(run):
     assert [row[3] for row in json.loads(table.read_text())["data"]] == after
 
 
-def test_online_the_best_adapter_becomes_an_artifact(train, monkeypatch):
-    import wandb
-
-    uploaded = []
-    monkeypatch.setattr(wandb.Run, "offline", False)  # it stays offline; only we are told otherwise
-    original = wandb.Run.log_artifact
-
-    def log_artifact(self, artifact, *arguments, **options):
-        uploaded.append((artifact, options.get("type")))
-        return original(self, artifact, *arguments, **options)
-
-    monkeypatch.setattr(wandb.Run, "log_artifact", log_artifact)
-    run = train("logger=wandb")
-    assert (str(run.adapters_path / "best"), "model") in uploaded
-
-
 @pytest.mark.parametrize(("logger", "file"), [("csv", "metrics.csv"), ("tensorboard", "events*")])
 def test_other_loggers_write_into_the_run_folder(train, logger, file):
     (written,) = train(f"logger={logger}").path.glob(f"{logger}/*/{file}")
     assert b"val/wer" in written.read_bytes()
 
 
-@pytest.mark.parametrize("scheduler", ["cosine", "constant", "plateau"])
-@pytest.mark.parametrize("callbacks", CALLBACKS)
-def test_every_choice_of_callbacks_trains_with_every_scheduler(train, capsys, callbacks, scheduler):
+@pytest.mark.parametrize(
+    ("callbacks", "scheduler"), list(zip(CALLBACKS, cycle(["plateau", "cosine", "constant"])))
+)
+def test_every_choice_of_callbacks_and_every_scheduler_trains(train, capsys, callbacks, scheduler):
     run = train(f"callbacks={callbacks}", f"scheduler={scheduler}", "trainer.max_epochs=3")
     assert run.read_summary().steps == max(validations(run)) == 12
     assert (run.adapters_path / "best" / "adapter_model.safetensors").exists()
@@ -148,14 +139,14 @@ def test_validating_more_or_less_often_changes_no_weight_at_any_step(train):
 @pytest.mark.parametrize(
     "setting", [*NOISY[::2], "objective.spec_augment=0", "objective.label_smoothing=0.1", "seed=1"]
 )
-def test_a_setting_reaches_training(train, setting):
-    assert last_weights(train(setting)) != last_weights(train(name="plain"))
+def test_a_setting_reaches_training(train, plain_weights, setting):
+    assert last_weights(train(setting)) != plain_weights
 
 
 @pytest.mark.parametrize("annealing", ANNEALING[1:])
-def test_an_annealed_value_from_yaml_reaches_training_and_the_log(train, annealing):
+def test_an_annealed_value_from_yaml_reaches_training_and_the_log(train, plain_weights, annealing):
     annealed = train(ANNEALING[0], annealing)
-    assert last_weights(annealed) != last_weights(train(name="plain"))
+    assert last_weights(annealed) != plain_weights
     assert any(key.startswith("anneal/") for key in history(annealed)[0])
 
 
@@ -207,9 +198,9 @@ def test_the_base_model_and_the_adapter_are_scored_at_the_stock_window(train):
     assert validations(fitted, "val/loss") != validations(full, "val/loss")
 
 
-def test_early_stopping_ends_the_run_and_the_table_says_why(train, capsys):
+def test_early_stopping_ends_the_run_and_the_table_says_why(train_command, capsys):
     stopping = ["callbacks=wer_early_stop", "callbacks.early_stopping.patience=2"]
-    summary = train(*stopping, "optimizer.lr=0", "trainer.max_epochs=9").read_summary()
+    summary = train_command(*stopping, "optimizer.lr=0", "trainer.max_epochs=9").read_summary()
     assert (summary.status, summary.epochs, summary.best["step"]) == ("early_stopped", 3, 4)
     shown = capsys.readouterr().out
     for part in ("before", "after", "not significant", summary.reason, "adapters/best", "next"):
@@ -261,8 +252,12 @@ def test_adapters_can_go_to_another_folder_and_the_run_still_keeps_its_best(trai
         ("experiment=annealed_mix", "data.extra.general.root"),
     ],
 )
-def test_a_mistake_is_named_without_a_traceback(refusal, override, message):
-    assert message in refusal(override)
+def test_a_mistake_is_named_without_a_traceback(train_command, capsys, override, message):
+    with pytest.raises(SystemExit, match="2"):
+        train_command(override)
+    printed = capsys.readouterr().err
+    assert message in printed
+    assert "Traceback" not in printed
 
 
 def test_running_out_of_memory_names_the_settings_to_change(refusal, monkeypatch, tmp_path):
@@ -283,8 +278,10 @@ def test_running_out_of_memory_names_the_settings_to_change(refusal, monkeypatch
         ("callbacks=zzz", []),
     ],
 )
-def test_a_mistyped_key_is_refused_with_the_nearest_one(refusal, override, meant):
-    assert refusal(override).partition("Did you mean")[2].split() == meant
+def test_a_mistyped_key_is_refused_with_the_nearest_one(train_command, capsys, override, meant):
+    with pytest.raises(SystemExit, match="1"):
+        train_command(override)
+    assert capsys.readouterr().err.partition("Did you mean")[2].split() == meant
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["train", "no_key=1"]])

@@ -112,15 +112,15 @@ def test_merged_weights_compute_the_adapter_and_leave_the_model_as_it_was(traine
     model = Lora(rank=2, use_dora=use_dora).attach(whisper).eval()
 
     @torch.no_grad()
-    def loss():
-        return whisper.loss(whisper.encode([tiny.tones("a b c")], ["en"]), ["c a"]).total.item()
+    def logits():
+        return whisper.loss(whisper.encode([tiny.tones("a b c")], ["en"]), ["c a"]).logits
 
-    base = loss()
+    base = logits()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter) * parameter.requires_grad
-    adapted, parameters = loss(), dict(model.named_parameters())
+    adapted, parameters = logits(), dict(model.named_parameters())
     with MergedWeights(model, torch.bfloat16).in_use():
         assert {parameter.dtype for parameter in model.parameters()} == {torch.bfloat16}
-        assert abs(loss() - adapted) < 0.1 * abs(base - adapted)
-    assert loss() == adapted
+        assert logits().dist(adapted) < 0.1 * base.dist(adapted)
+    assert logits().equal(adapted)
     assert all(parameters[name] is parameter for name, parameter in model.named_parameters())

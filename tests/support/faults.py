@@ -6,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+import torch
 from lightning.pytorch import Callback
 
 from eartune.commands.cli import main
@@ -13,11 +14,11 @@ from eartune.commands.cli import main
 # Children fork from a server that has done the imports, so each starts in a moment.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["eartune.fit.run", "eartune.sweeps.grid", __name__])
-FAULT_CALLBACK = f"+callbacks.fault._target_={__name__}.Fault"
+ERRORS = {"memory": torch.OutOfMemoryError("CUDA out of memory"), "bug": KeyError("planted")}
 
 
-def start(arguments, fault=None):
-    process = _PROCESSES.Process(target=_train, args=(arguments, fault, dict(os.environ)))
+def start(arguments, fault=None, **environment):
+    process = _PROCESSES.Process(target=_train, args=(arguments, fault, os.environ | environment))
     process.start()
     return process
 
@@ -57,19 +58,29 @@ def signal_at(dotted_name, call_number, signal_name, monkeypatch=None):
     (monkeypatch.setattr if monkeypatch else setattr)(owner, name, signalling)
 
 
-class Fault(Callback):
-    """For runs that aren't our own children. While a file named by $FAULT_FILE exists, the last
-    rank removes it at `step` and sends itself SIGTERM."""
+def fault(what, rank=0, step=3):
+    """An override that makes a rank meet a signal, or one of `ERRORS`."""
+    return f"+callbacks.fault={{_target_:{__name__}.Fault,what:{what},rank:{rank},step:{step}}}"
 
-    def __init__(self, step=6):
-        self.step = step
+
+class Fault(Callback):
+    """For runs that aren't our own children. It strikes once in a folder, and never if $SPARE is
+    set, so that the same config also gives the resumed run and the undisturbed one."""
+
+    def __init__(self, what, rank, step):
+        self.what, self.rank, self.step = what, rank, step
 
     def on_train_batch_end(self, trainer, *_):
-        trigger = Path(os.environ.get("FAULT_FILE", "/nonexistent"))
-        is_last_rank = trainer.global_rank == trainer.world_size - 1
-        if is_last_rank and trainer.global_step == self.step and trigger.exists():
-            trigger.unlink()
-            os.kill(os.getpid(), signal.SIGTERM)
+        struck = Path(trainer.default_root_dir, "struck")
+        if trainer.global_step != self.step or "SPARE" in os.environ:
+            return
+        if trainer.global_rank == self.rank and not struck.exists():
+            struck.touch()
+            if self.what in ERRORS:
+                raise ERRORS[self.what]
+            os.kill(os.getpid(), signal.Signals[self.what])
+        elif self.what in (*ERRORS, "SIGKILL"):
+            time.sleep(600)  # as in an NCCL collective, which never hears that its peer has gone
 
 
 class StandStill(Callback):

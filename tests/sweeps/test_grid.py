@@ -2,6 +2,7 @@ import re
 import shlex
 
 import pytest
+import torch
 
 from eartune.commands.cli import main
 from eartune.sweeps.cells import cell_name
@@ -14,6 +15,7 @@ from tests.support.runs import (
     outcome,
     read_wandb,
     sweep_into,
+    train_into,
 )
 
 PATIENCE = "callbacks.early_stopping.patience"
@@ -55,6 +57,8 @@ def test_the_plan_gives_the_values_in_effect_and_the_duplicates(plan):
         (["seed=0,1,2"], 3),
         (["scheduler=cosine,plateau"], 3),
         (["trainer.val_check_interval=2"], 2),
+        (["module._target_=mine.ReactsToValidation"], 2),
+        (["+unknown.key=1,2"], 2),
         (["+callbacks.mine._target_=lightning.pytorch.Callback"], 2),
         ([ANNEALING[0], "+callbacks.events.anneal.on_wer={epochs:1,hook:{_target_:my.Rule}}"], 2),
     ],
@@ -134,12 +138,16 @@ def test_local_jobs_get_a_gpu_each_or_a_share_of_the_cores():
 
 @pytest.mark.slow
 def test_the_local_launcher_runs_cells_side_by_side(tiny_overrides, tmp_path):
+    """Each cell equals the same run made here, on as many threads as the launcher gave it."""
     arguments = [*tiny_overrides, "adapter.rank=0,2,4", f"hydra.sweep.dir={tmp_path / 'local'}"]
     output = finish(command("-m", *arguments, "hydra/launcher=local", "hydra.launcher.n_jobs=2"), 1)
     assert output.index("Started rank=2") < output.index("rank=0 failed")
     cells = cells_of(tmp_path / "local")
     assert cells["rank=0"].read_summary().status == "failed"
-    if cells["rank=4"].read_provenance()["hardware"]["threads"] == 1:
-        (basic,) = sweep_into(tmp_path / "basic", *tiny_overrides).values()
-        assert outcome(cells["rank=4"]) == outcome(basic)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(cells["rank=4"].read_provenance()["hardware"]["threads"])
+    try:
+        assert outcome(cells["rank=4"]) == outcome(train_into(tmp_path / "here", *tiny_overrides))
+    finally:
+        torch.set_num_threads(threads)
     assert cells["rank=2"].read_summary().finished

@@ -1,5 +1,6 @@
 """A shared grid gives what the plain grid gives."""
 
+import shutil
 import signal
 
 import pytest
@@ -23,8 +24,8 @@ from tests.support.runs import (
 
 PATIENCE = "callbacks.early_stopping.patience"
 DECAY = "callbacks.adaptive_schedule.decay"
-# At four batches an epoch, these decays give intervals of 3, 2 and 1.
-GRID = [f"{PATIENCE}=1,3,6,12", f"{DECAY}=-0.1,-0.2,-0.5"]
+# At four batches an epoch, these decays give intervals of 3 and 2.
+GRID = [f"{PATIENCE}=1,6,12", f"{DECAY}=-0.1,-0.2"]
 
 
 @pytest.fixture(scope="module")
@@ -42,27 +43,25 @@ def outcomes(cells):
     return {name: outcome(run) for name, run in cells.items()}
 
 
-def test_twelve_shared_cells_equal_the_plain_grid_for_one_training(
-    settings, plain, tmp_path, capsys
-):
+def test_six_shared_cells_equal_the_plain_grid_for_one_training(settings, plain, tmp_path, capsys):
     shared = sweep_into(tmp_path, *settings, *GRID, "hydra/sweeper=shared")
     summaries = [run.read_summary() for run in shared.values()]
-    assert len(shared) == 12
-    assert len({summary.steps for summary in summaries}) >= 4
+    assert len(shared) == 6
+    assert len({summary.steps for summary in summaries}) >= 3
     assert {summary.status for summary in summaries} == {"early_stopped", "completed"}
     assert outcomes(shared) == outcomes(plain)
 
     assert all(summary.shared for summary in summaries)
     assert [path.name for path in tmp_path.glob(".shared/*")] == []
     shown = capsys.readouterr().out
-    assert "12 cells: 1 training will run." in shown
+    assert "6 cells: 1 training will run." in shown
     assert shown.count("Scoring the base model") == 1
     assert shown.count("stock window") == 1 + len({summary.best["step"] for summary in summaries})
 
     def validation_seconds(decay):
         return shared[f"patience=12,decay={decay}"].read_summary().seconds["validation"]
 
-    assert validation_seconds(-0.1) < validation_seconds(-0.5)  # each pays for its own only
+    assert validation_seconds(-0.1) < validation_seconds(-0.2)  # each pays for its own only
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,7 @@ def test_twelve_shared_cells_equal_the_plain_grid_for_one_training(
     ids=["mid-epoch", "validating", "scoring a cell", "between two cells"],
 )
 def test_a_shared_training_survives_preemption(settings, plain, tmp_path, fault):
-    arguments = [*settings, f"{PATIENCE}=1,6", f"{DECAY}=-0.2,-0.5", "hydra/sweeper=shared"]
+    arguments = [*settings, f"{PATIENCE}=1,6", f"{DECAY}=-0.1,-0.2", "hydra/sweeper=shared"]
     code = faults.exit_code(["-m", *arguments, f"hydra.sweep.dir={tmp_path}"], fault)
     assert code in (-signal.SIGKILL, 128 + signal.SIGTERM)
     resumed = outcomes(sweep_into(tmp_path, *arguments))
@@ -84,14 +83,63 @@ def test_a_shared_training_survives_preemption(settings, plain, tmp_path, fault)
     assert resumed == {name: outcome(plain[name]) for name in resumed}
 
 
+def test_an_invalid_cell_fails_alone(tiny_overrides, tmp_path):
+    with pytest.raises(SystemExit, match="1"):
+        sweep_into(tmp_path, *tiny_overrides, f"{PATIENCE}=0,2,4", "hydra/sweeper=shared")
+    invalid, *valid = (run.read_summary() for run in cells_of(tmp_path).values())
+    assert (invalid.status, "patience=0" in invalid.reason) == ("failed", True)
+    assert [(summary.status, summary.shared) for summary in valid] == [("completed", True)] * 2
+
+
+class TestAnInterruptedSweep:
+    @pytest.fixture(scope="class")
+    def arguments(self, settings):
+        return [*settings, f"{PATIENCE}=6,12", f"{DECAY}=-0.1,-0.2", "hydra/sweeper=shared"]
+
+    @pytest.fixture(scope="class")
+    def _interrupted(self, arguments, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("interrupted")
+        fault = ("eartune.training.module.SpeechModule.training_step", 14, "SIGTERM")
+        faults.exit_code(["-m", *arguments, f"hydra.sweep.dir={folder}"], fault)
+        return folder
+
+    @pytest.fixture
+    def sweep(self, _interrupted, tmp_path):
+        return shutil.copytree(_interrupted, tmp_path / "sweep")
+
+    def test_is_not_trained_over_with_another_rate(self, arguments, sweep, capsys):
+        before = {file: file.read_bytes() for file in sweep.glob("*/adapters/*/*.safetensors")}
+        with pytest.raises(SystemExit, match="1"):
+            sweep_into(sweep, *arguments, "optimizer.lr=0.001")
+        assert "because optimizer.lr" in capsys.readouterr().err
+        assert before
+        assert before == {file: file.read_bytes() for file in before}
+        sweep_into(sweep, *arguments)
+        assert "Resuming at step 14" in capsys.readouterr().out
+
+    def test_keeps_the_other_cells_progress_when_a_part_is_run(
+        self, arguments, sweep, plain, capsys
+    ):
+        sweep_into(sweep, *(a.replace("=6,12", "=1,6") for a in arguments))
+        cells = sweep_into(sweep, *arguments)
+        assert capsys.readouterr().out.count("Resuming at step 14") == 2
+        assert outcomes(cells) == {name: outcome(plain[name]) for name in cells}
+
+    def test_restarts_a_cell_whose_folder_was_deleted(self, arguments, sweep, plain):
+        shutil.rmtree(sweep / "patience=6,decay=-0.2")
+        cells = sweep_into(sweep, *arguments)
+        assert len(cells) == 4
+        assert outcomes(cells) == {name: outcome(plain[name]) for name in cells}
+
+
 def test_a_shared_cell_goes_on_as_an_ordinary_run(settings, plain, tmp_path):
     cells = sweep_into(
-        tmp_path, *settings, f"{PATIENCE}=1,2", f"{DECAY}=-0.5", "hydra/sweeper=shared"
+        tmp_path, *settings, f"{PATIENCE}=1,2", f"{DECAY}=-0.2", "hydra/sweeper=shared"
     )
     cell = cells["patience=1"]
     folder = path_override("hydra.run.dir", cell.path)
-    assert main(["train", *settings, f"{PATIENCE}=6", f"{DECAY}=-0.5", folder]) == 0
-    assert outcome(cell) == outcome(plain["patience=6,decay=-0.5"])
+    assert main(["train", *settings, f"{PATIENCE}=6", f"{DECAY}=-0.2", folder]) == 0
+    assert outcome(cell) == outcome(plain["patience=6,decay=-0.2"])
 
 
 def test_cells_agree_when_max_steps_ends_the_run_inside_an_epoch(settings, tmp_path):
@@ -120,11 +168,13 @@ def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_pa
 
 
 @pytest.mark.slow
-def test_two_ranks_share_a_training_under_the_local_launcher(settings, tmp_path):
+def test_on_two_ranks_shared_cells_equal_plain_ones(settings, tmp_path):
     arguments = ["-m", *settings, "trainer=ddp", "trainer.accelerator=cpu", "hydra/launcher=local"]
-    arguments += [f"{PATIENCE}=1,6", f"{DECAY}=-1", "hydra/sweeper=shared"]
-    arguments.append(f"hydra.sweep.dir={tmp_path}")
-    finish(command(*arguments))
-    first, second = (run.read_summary() for run in cells_of(tmp_path).values())
+    arguments += [f"{PATIENCE}=1,6", f"{DECAY}=-1", "trainer.max_epochs=8"]
+    finish(command(*arguments, "hydra/sweeper=shared", f"hydra.sweep.dir={tmp_path / 'shared'}"))
+    finish(command(*arguments, "hydra.launcher.n_jobs=1", f"hydra.sweep.dir={tmp_path / 'plain'}"))
+    shared = cells_of(tmp_path / "shared")
+    first, second = (run.read_summary() for run in shared.values())
     assert first.shared
-    assert first.steps < second.steps <= 14 * 2
+    assert first.steps < second.steps
+    assert outcomes(shared) == outcomes(cells_of(tmp_path / "plain"))

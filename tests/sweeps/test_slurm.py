@@ -1,10 +1,13 @@
 """Against a real Slurm, which `.ci/with-slurm` starts. The sweeps run side by side."""
 
 import os
+import re
 import subprocess
+from datetime import datetime
 
 import pytest
 
+from tests.support.faults import fault
 from tests.support.runs import (
     NOISY,
     cells_of,
@@ -27,28 +30,39 @@ pytestmark = [
 SLURM = ["-m", "hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]
 SETTINGS = [*NOISY, "trainer.max_epochs=4", "callbacks=wer_early_stop", "logger=wandb"]
 WAIT = ["+callbacks.wait._target_=tests.support.faults.AwaitPreemption"]
+DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
 SWEEPS = {
     # The warning comes 45 s before the limit, or up to half a minute sooner.
     "limit": [*WAIT, "hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=45"],
     "requeue": WAIT,
     "array": ["seed=0,1", "callbacks.early_stopping.patience=1,5", "hydra/sweeper=shared"],
-    "ddp": ["trainer=ddp", "trainer.accelerator=cpu"],
+    "ddp": DDP,
+    "memory": [*DDP, fault("memory", rank=1)],
+    "bug": [*DDP, fault("bug", rank=0)],
 }
+FAILURES = {"memory": "Rank 1: Out of memory", "bug": "KeyError: 'planted'"}
 
 
 @pytest.fixture(scope="module")
 def sweeps(tiny_overrides, tmp_path_factory):
     root = tmp_path_factory.mktemp("slurm")
-    started = {
-        name: command(*SLURM, *tiny_overrides, *SETTINGS, *own, f"hydra.sweep.dir={root / name}")
-        for name, own in SWEEPS.items()
-    }
+
+    def start(name):
+        folder = f"hydra.sweep.dir={root / name}"
+        return command(*SLURM, *tiny_overrides, *SETTINGS, *SWEEPS[name], folder)
+
+    started = {name: start(name) for name in SWEEPS}
     try:
         marker = root / "requeue" / "run" / "waiting"
         job_id = wait_for(lambda: marker.exists() and marker.read_text(), timeout_seconds=300)
+        # As on a file system without locks.
+        (marker.parent / ".lock").unlink()
+        started["again"] = again = start("requeue")
+        plan = next(line for line in again.stdout if "will run" in line)
+        (root / "requeue" / "second plan").write_text(plan)
         subprocess.run(["scontrol", "requeue", job_id], check=True)
-        for process in started.values():
-            finish(process, timeout_seconds=400)
+        for name, process in started.items():
+            finish(process, exit_code=int(name in FAILURES), timeout_seconds=400)
     finally:
         for process in started.values():
             process.kill()
@@ -81,3 +95,23 @@ def test_a_preempted_job_goes_on_once_in_its_folder_under_its_wandb_id(
 def test_a_two_task_ddp_job_runs(sweeps):
     summary = sweeps["ddp"]["run"].read_summary()
     assert (summary.status, summary.steps, summary.best["utterances"]) == ("completed", 8, 7)
+
+
+def test_a_sweep_that_slurm_still_has_is_not_submitted_again(sweeps):
+    folder = sweeps["requeue"]["run"].path.parent
+    assert "1 of them already with Slurm: 0 trainings" in (folder / "second plan").read_text()
+    assert len(list(folder.glob(".submitit/*/*_submission.sh"))) == 1
+
+
+@pytest.mark.parametrize(("name", "cause"), FAILURES.items())
+def test_one_tasks_failure_ends_the_job_within_a_minute(sweeps, name, cause):
+    run = sweeps[name]["run"]
+    assert run.read_summary().status == "failed"
+    assert cause in run.read_summary().reason
+    assert cause in (run.path / "train.log").read_text()
+    job = subprocess.check_output(
+        ["scontrol", "show", "job", (run.path / ".slurm-job").read_text()]
+    )
+    assert b"JobState=FAILED" in job
+    ended = datetime.fromisoformat(re.search(r"EndTime=(\S+)", job.decode())[1]).timestamp()
+    assert ended - (run.path / "struck").stat().st_mtime < 60

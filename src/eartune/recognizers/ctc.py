@@ -163,7 +163,7 @@ class CtcRecognizer:
             heard = self.vocabulary.collapse(frame_ids)
             tokens += len(targets)
             correct += max(len(targets) - Levenshtein.distance(targets, heard), 0)
-        return TokenLoss(total, tokens, torch.full_like(total, correct))
+        return TokenLoss(total, tokens, torch.full_like(total, correct), torch.cat(encoded))
 
     def transcribe(self, encoded: list[Tensor]) -> list[Transcript]:
         texts = (" ".join(word.text for word in self._words(ids)) for ids in _likeliest(encoded))

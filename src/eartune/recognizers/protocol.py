@@ -35,6 +35,7 @@ class TokenLoss:
     total: Tensor
     tokens: int
     correct_tokens: Tensor
+    logits: Tensor | None = None  # a row for each token or frame, for a loss term of the user's
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,7 @@ class WhisperRecognizer:
         total = functional.cross_entropy(
             logits, expected, reduction="sum", label_smoothing=label_smoothing
         )
-        return TokenLoss(total, len(target_ids), (logits.argmax(dim=-1) == expected).sum())
+        return TokenLoss(total, len(target_ids), (logits.argmax(dim=-1) == expected).sum(), logits)
 
     @torch.no_grad()
     def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:

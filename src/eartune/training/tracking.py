@@ -86,9 +86,10 @@ class WandbRunLogger(WandbLogger):
             self.is_lost = self.met_an_outage = True
             log.warning(f"W&B did not take all of this run in time. {self._how_to_upload()}")
         except Exception as error:
-            self.is_lost = True
-            log.warning(f"W&B gets no more of this run ({error}). metrics.jsonl has all of it.")
-            self._reset()
+            if not self.is_lost:
+                self.is_lost, cause = True, str(error).partition("\n")[0]
+                log.warning(f"W&B gets no more of this run ({cause}). metrics.jsonl has all of it.")
+                self._reset()
 
     def _start_online(self) -> Any:
         """The online run, or None if none was asked for or there is no way to one."""
