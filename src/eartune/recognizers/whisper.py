@@ -127,7 +127,7 @@ class WhisperRecognizer:
             features = self._features(waveforms, self.window.max_samples)
             states = run_encoder(self.model.model.encoder, features)
             logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
-        return str(codes[int(logits[:, token_ids].softmax(dim=-1).sum(dim=0).argmax())])
+        return str(codes[int(logits[:, list(token_ids)].softmax(dim=-1).sum(dim=0).argmax())])
 
     def encode(
         self,
