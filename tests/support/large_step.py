@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from eartune.adapters import Lora, hold_frozen_in
 from eartune.recognizers import whisper
+from eartune.recognizers.pretrained import fetch_model
 from scripts.benchmark.random_model import SHAPES, reshaped
 from tests.support import second_device
 
@@ -20,7 +21,7 @@ TEXT = "a b c d e f " * 4
 
 def load_large(tiny_model):
     """The recogniser with an adapter, and with no memory behind its weights."""
-    small, processor = whisper._load(tiny_model, "tiny")
+    small, processor = whisper._load(fetch_model(tiny_model, None).folder, "tiny")
     with torch.device("meta"):
         model = type(small)(reshaped(small.config, SHAPES["large-v3"]))
     model.generation_config = small.generation_config

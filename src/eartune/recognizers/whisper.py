@@ -109,10 +109,10 @@ class WhisperRecognizer:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
 
     def meet_labels(self, texts: Iterable[str]) -> None:
-        """Its tokens are made of bytes, and spell anything."""
+        """Do nothing: Whisper's byte-level vocabulary can already write any text."""
 
     def load_vocabulary(self, adapter_folder: Path) -> None:
-        """No adapter changes it."""
+        """Do nothing: no adapter changes Whisper's vocabulary."""
 
     def resolve_language(self, language: str) -> str:
         return self.tokens.resolve_language(language)
