@@ -5,6 +5,7 @@ defaults:
   - optimizer: adamw
   - adapter: lora # after optimizer, whose rate it may set
   - scheduler: cosine
+  - averaging: ema
   - trainer: default
   - callbacks: default
   - logger: wandb

@@ -4,5 +4,5 @@ forgetting_guard:
   root: ???
   max_loss: 0.03 # how far the error rate on it may rise above the base model's
   action: refuse # an adapter past that: refuse it as best; stop training too; or only warn
-  max_clips: 100 # they are decoded at each validation, at the stock window
+  max_clips: 100 # they are decoded at each validation
   language: null # default: the corpus's own, else detected

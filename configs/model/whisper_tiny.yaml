@@ -1,7 +1,7 @@
 _target_: eartune.recognizers.WhisperRecognizer
 name: openai/whisper-tiny # a hub name or a folder
 revision: null
-window: fitted # fitted: the clip and a short tail; full: the stock 30 s
-tail_seconds: 0.5
+window: cached # cached, fitted, or full for the stock 30 s: docs/training.md
+tail_seconds: null # silence after each clip; default: 0.5 at the fitted window, else none
 bucket_seconds: 0.5
 gradient_checkpointing: false

@@ -74,4 +74,7 @@ class Meter:
         self._count(inputs[0].numel() * self._config.vocab_size, 0)
 
     def _count(self, weights: int, attention_pairs: int) -> None:
-        self._flop += FLOP_PER_WEIGHT * weights + FLOP_PER_ATTENTION_PAIR * attention_pairs
+        if (
+            torch.is_grad_enabled()
+        ):  # recording the cached window's padding takes time, but is no step
+            self._flop += FLOP_PER_WEIGHT * weights + FLOP_PER_ATTENTION_PAIR * attention_pairs

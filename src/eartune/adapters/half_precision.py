@@ -63,7 +63,9 @@ class MergedWeights:
     def _swaps_in(self, module: nn.Module) -> Iterator[Swap]:
         for name, parameter in module.named_parameters(recurse=False):
             if parameter not in self._converted:
-                self._converted[parameter] = _frozen(parameter.detach().to(self._dtype))
+                self._converted[parameter] = _frozen(
+                    parameter.detach().to(self._dtype, copy=parameter.requires_grad)
+                )
             yield module, name, self._converted[parameter]
         for name, child in module.named_children():
             if isinstance(child, LoraLayer):
@@ -76,7 +78,7 @@ class MergedWeights:
         # From the rounded base weight, which is all that a GPU holds and all that training saw.
         base = layer.get_base_layer()
         copies: list[Swap] = [
-            (base, name, _frozen(parameter.to(self._dtype).float()))
+            (base, name, _frozen(parameter.to(self._dtype, copy=True).float()))
             for name, parameter in base.named_parameters()
         ]
         originals = _swap(copies)

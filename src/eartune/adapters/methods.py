@@ -16,6 +16,7 @@ from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
 
 TARGET_SCOPES = {"all": ".*", "encoder": r".*\.encoder\..*", "decoder": r".*\.decoder\..*"}
+DECODER_LAYERS = r"decoder\..*"  # as a key of PEFT's alpha_pattern
 OWN_NAMES = {
     "r": "rank",
     "lora_alpha": "alpha",
@@ -41,6 +42,7 @@ class Lora:
         use_dora: Whether to train each weight's length apart from its direction.
         use_rslora: Whether to divide `alpha` by the root of the rank, not by the rank.
         start_from: An earlier adapter's folder, made with the same settings.
+        decoder_scale: Multiplies `alpha` in the decoder, where much of the forgetting happens.
         peft_options: Any other argument of PEFT's `LoraConfig`, such as `init_lora_weights`.
     """
 
@@ -53,13 +55,20 @@ class Lora:
         use_dora: bool = False,
         use_rslora: bool = False,
         start_from: str | None = None,
+        decoder_scale: float = 1.0,
         **peft_options: Any,
     ) -> None:
         if not isinstance(rank, int) or rank < 1:
             raise EartuneError(f"adapter.rank={rank} must be a whole number, 1 or more.")
         if not 0 <= dropout < 1:
             raise EartuneError(f"adapter.dropout={dropout} must be from 0 to below 1.")
+        if not isinstance(decoder_scale, int | float) or not decoder_scale > 0:
+            raise EartuneError(
+                f"adapter.decoder_scale={decoder_scale} must be above 0. To leave the decoder as "
+                "it is, set adapter.targets=encoder."
+            )
         _check_peft_options(peft_options)
+        self.decoder_scale = decoder_scale
         self.rank, self.alpha, self.dropout, self.targets = rank, alpha, dropout, targets
         self.use_dora, self.use_rslora = use_dora, use_rslora
         self.start_from, self.peft_options = start_from, peft_options
@@ -75,10 +84,15 @@ class Lora:
             "use_rslora": self.use_rslora,
             **self.peft_options,
         }
+        has_decoder = recognizer.model.config.is_encoder_decoder
+        if self.decoder_scale != 1 and has_decoder and self.targets != "encoder":
+            in_decoder = {DECODER_LAYERS: options["lora_alpha"] * self.decoder_scale}
+            options["alpha_pattern"] = {**options.get("alpha_pattern", {}), **in_decoder}
         earlier = StoredAdapter(Path(self.start_from).expanduser()) if self.start_from else None
         if earlier:
             earlier.check_base(recognizer)
             _check_same_settings(earlier, options)
+            options["alpha_pattern"] = earlier.config.alpha_pattern  # or it would act otherwise
         if recognizer.new_modules:
             options["modules_to_save"] = [
                 *recognizer.new_modules,

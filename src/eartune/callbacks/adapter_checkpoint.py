@@ -1,6 +1,7 @@
 """Save adapters: periodic ones, the best one, and optionally the top few."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -117,19 +118,19 @@ class AdapterCheckpoint(LoopCallback):
             return
         rate, step = monitored_value(trainer, self.monitor, self), trainer.global_step
         sign = loss_sign(monitored_direction(pl_module, self.monitor, self.mode))
-        if not sign * rate < (
-            math.inf if self.threshold is None else sign * self.threshold
-        ):  # NaN too
+        limit = math.inf if self.threshold is None else sign * self.threshold
+        if not sign * rate < limit:  # NaN too
             return
         if any(guard.refuses_as_best(trainer) for guard in guards_of(trainer)):
             return
-        if self.best is None or sign * rate < sign * self.best.rate:
-            self.save(trainer, "best", step)
-            self.best = Best(step, rate, trainable_weights(pl_module))
         ranked = sorted({*self._top, (rate, step)}, key=lambda top: (sign * top[0], top[1]))
         self._top = ranked[: self.keep_top]
-        if (rate, step) in self._top:
-            self.save(trainer, self._top_name(rate, step), step)
+        with _averaged(pl_module):
+            if self.best is None or sign * rate < sign * self.best.rate:
+                self.save(trainer, "best", step)
+                self.best = Best(step, rate, trainable_weights(pl_module))
+            if (rate, step) in self._top:
+                self.save(trainer, self._top_name(rate, step), step)
         for dropped in ranked[self.keep_top :]:
             self._remove(trainer, self._top_name(*dropped))
 
@@ -152,7 +153,8 @@ class AdapterCheckpoint(LoopCallback):
         step = trainer.global_step
         if step in self._periodic_steps:
             return
-        self.save(trainer, f"checkpoint-{step}", step)
+        with _averaged(trainer.lightning_module):
+            self.save(trainer, f"checkpoint-{step}", step)
         self._periodic_steps.append(step)
         while self.keep_last and len(self._periodic_steps) > self.keep_last:
             self._remove(trainer, f"checkpoint-{self._periodic_steps.pop(0)}")
@@ -166,3 +168,7 @@ class AdapterCheckpoint(LoopCallback):
 
     def _top_name(self, rate: float, step: int) -> str:
         return f"top-{step}-{str(self.monitor).rpartition('/')[2]}{rate:.4f}"
+
+
+def _averaged(module: LightningModule) -> AbstractContextManager[None]:
+    return module.averaged() if isinstance(module, SpeechModule) else nullcontext()

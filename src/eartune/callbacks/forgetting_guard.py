@@ -31,7 +31,7 @@ SET_NAME = "guard"  # its metrics are val/guard/wer, val/guard/forgetting and so
 
 
 class ForgettingGuard(LoopCallback):
-    """Adds general speech to each validation, at the stock window. It needs eartune's module.
+    """Adds general speech to each validation. It needs eartune's module.
 
     An adapter whose error rate there is over the base model's by more than `max_loss` can't be
     best; `action="stop"` also ends training, and `"warn"` does neither.
@@ -79,7 +79,9 @@ class ForgettingGuard(LoopCallback):
         clips = self.source.label(corpus, recognizer, data.drop_tags, data.detector)["val"]
         spread = np.linspace(0, len(clips) - 1, min(len(clips), self.max_clips), dtype=int)
         utterances = [clips.utterances[index] for index in spread]
-        data.guard_set = replace(clips, utterances=utterances, stock_window=True)
+        # The fitted window would add errors of its own, above all to the base model's.
+        stock_window = not pl_module.caches_padding
+        data.guard_set = replace(clips, utterances=utterances, stock_window=stock_window)
         self._rate = "cer" if lacks_spaces(clip.text for clip in utterances) else "wer"
         self._fingerprint = fingerprint(utterances)
         self._base_weights = trainable_weights(pl_module)  # no checkpoint is loaded yet
@@ -98,7 +100,8 @@ class ForgettingGuard(LoopCallback):
         self._rates[trainer.global_step] = rate
         if self._is_over(rate) and trainer.is_global_zero:
             verdict = "" if self.action == "warn" else " This adapter can't be best."
-            log.warning(f"{self._finding(rate)}{verdict}")
+            remedy = "`eartune rescale` can trade some of an adapter's gain for what it forgot."
+            log.warning(f"{self._finding(rate)}{verdict} {remedy}")
         self._stop_if_over(trainer)
 
     def refuses_as_best(self, trainer: Trainer) -> bool:
@@ -124,9 +127,12 @@ class ForgettingGuard(LoopCallback):
         loader = self._data.evaluation_loader(self._data.guard_set)
         # As many as validation takes, which limit_val_batches may lower.
         batches = int((trainer.num_val_batches or [0])[-1])
-        title = "the base model on general speech, stock window"
+        title = "the base model on general speech"
+        stock_window = self._data.guard_set.stock_window
         with borrowed_weights(self._module, self._base_weights):
-            evaluation = score_batches(self._module, islice(loader, batches), batches, title)
+            evaluation = score_batches(
+                self._module, islice(loader, batches), batches, title, stock_window
+            )
         return float(evaluation.score(self._module.normalizer)[self._rate])
 
     def _stop_if_over(self, trainer: Trainer) -> None:

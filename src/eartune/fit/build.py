@@ -114,6 +114,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     # What is quick to refuse comes before the model is loaded.
     data = build_data(config)
     adapter = build("adapter", config["adapter"])
+    averaging = build("averaging", config["averaging"]) if config.get("averaging") else None
     optimizer = build_partial("optimizer", config["optimizer"])
     _try_out(optimizer, config)
     spec = config["scoring"]["normalizer"]
@@ -151,6 +152,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         monitored_set=data.monitored_name,
         seed=seed,
         bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
+        averaging=averaging,
         **config["objective"],
     )
     whole_model = isinstance(adapter, FullFineTuning)

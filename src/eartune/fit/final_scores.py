@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 
 from torch import Tensor
 
@@ -34,6 +35,7 @@ class FinalScorer:
         self.module = module
         self.data = data
         self._passes: dict[tuple[int, bool], ScoringPass] = {}
+        self._base_validation: ScoringPass | None = None
 
     def score(
         self,
@@ -54,6 +56,18 @@ class FinalScorer:
             seconds = time.perf_counter() - started
             self._passes[step, stock_window] = ScoringPass(evaluation, seconds)
         return self._passes[step, stock_window]
+
+    def validate_base_model(self) -> ScoringPass:
+        """Before the first step: what an adapter's validation has to beat to be a gain."""
+        if self._base_validation is None:
+            started, clips = time.perf_counter(), self.data.monitored_set
+            # As many as validation takes, which limit_val_batches may lower.
+            count = int(self.module.trainer.num_val_batches[self.data.val_sets.index(clips)])
+            batches = islice(self.data.evaluation_loader(clips), count)
+            title = "the base model on val, cached window"
+            evaluation = score_batches(self.module, batches, count, title, stock_window=False)
+            self._base_validation = ScoringPass(evaluation, time.perf_counter() - started)
+        return self._base_validation
 
     def _decode(self, title: str, stock_window: bool) -> Evaluation:
         loader = self.data.evaluation_loader(self.data.final_set)

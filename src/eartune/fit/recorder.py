@@ -58,6 +58,7 @@ class RunRecorder(LoopCallback):
             "metrics_bytes": self.folder.settle_metrics() if self._writes else 0,
             "seconds": self.stopwatch.seconds(),
             "baseline": self.summary.baseline,
+            "baseline_validation": self.summary.baseline_validation,
             "best": self.summary.best,
             "best_predictions": self._best_predictions,
             "problems": [asdict(problem) for problem in self._problems],
@@ -68,6 +69,7 @@ class RunRecorder(LoopCallback):
         self._metrics_bytes = state_dict["metrics_bytes"]
         self.stopwatch.add(**state_dict["seconds"])
         self.summary.baseline, self.summary.best = state_dict["baseline"], state_dict["best"]
+        self.summary.baseline_validation = state_dict.get("baseline_validation")
         self._best_predictions = state_dict["best_predictions"]
         self._problems.update((Problem(**problem), None) for problem in state_dict["problems"])
 
@@ -87,6 +89,8 @@ class RunRecorder(LoopCallback):
                 self._tracking.start(self.summary)
         if not self._resumed:
             self.summary.baseline, _ = self._score("the base model", 0, None, keep_as="baseline")
+            if self._scorer.module.caches_padding and trainer.enable_validation:
+                self.summary.baseline_validation = self._validate_base_model()
             self._write_progress(trainer)
         self.stopwatch.enter("train")
 
@@ -114,9 +118,12 @@ class RunRecorder(LoopCallback):
         summary, best = self.summary, self._best_checkpoint.best
         name = "best" if best else "last"
         step = best.step if best else trainer.global_step
-        weights = best.weights if best else trainable_weights(pl_module)
-        if not best:
-            self._best_checkpoint.save(trainer, name, step)
+        if best:
+            weights = best.weights
+        else:
+            with self._scorer.module.averaged():
+                weights = trainable_weights(pl_module)
+                self._best_checkpoint.save(trainer, name, step)
         summary.adapter = f"adapters/{name}"
         summary.forgetting = next((guard.report(step) for guard in guards_of(trainer)), None)
         title = f"the {name} adapter (step {step})"
@@ -163,7 +170,8 @@ class RunRecorder(LoopCallback):
     ) -> tuple[dict[str, Any], Evaluation]:
         """What is kept is scored at the stock window, since that is what other tools run."""
         split, stock = self._scorer.data.final_split, keep_as is not None
-        title = f"{subject} on {split}, {'stock' if stock else 'fitted'} window"
+        own_window = "cached" if self._scorer.module.caches_padding else "fitted"
+        title = f"{subject} on {split}, {'stock' if stock else own_window} window"
         with self.stopwatch.paused():  # the pass may be another run's, remembered
             scored = self._scorer.score(title, step, weights, stock_window=stock)
         self.stopwatch.add(total=scored.seconds)
@@ -172,6 +180,12 @@ class RunRecorder(LoopCallback):
         module = self._scorer.module
         score = scored.evaluation.score(module.normalizer, module.metrics)
         return {**score, "split": split}, scored.evaluation
+
+    def _validate_base_model(self) -> dict[str, Any]:
+        with self.stopwatch.paused():
+            scored, module = self._scorer.validate_base_model(), self._scorer.module
+        self.stopwatch.add(total=scored.seconds)
+        return scored.evaluation.score(module.normalizer, module.metrics)
 
     def _note_position(self, trainer: Trainer) -> None:
         here = position(trainer)

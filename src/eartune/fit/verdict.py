@@ -9,6 +9,7 @@ from eartune.evaluation import is_mostly_blank
 from eartune.runs import Summary
 from eartune.runs.summary import Status
 from eartune.scoring import ScoredClip, paired_difference
+from eartune.scoring.metrics import format_metric, loss_sign, metric_title
 from eartune.training.loops import position
 
 WINDOW_DISAGREEMENT = 0.03  # in the monitored rate
@@ -37,6 +38,14 @@ def add_verdict(
     summary.warnings = []
     if summary.best is None:
         summary.warnings.append("No validation qualified as best, so the last adapter was scored.")
+    if summary.best and (untrained := summary.baseline_validation):
+        figure, before, after = summary.monitor, untrained[summary.monitor], summary.best_rate or 0
+        if loss_sign(summary.direction) * (after - before) >= 0:
+            summary.warnings.append(
+                f"Training was no gain: its best validation {metric_title(figure)} is "
+                f"{format_metric(figure, after)}, and the base model's is "
+                f"{format_metric(figure, before)}. Use the base model, or try another optimizer.lr."
+            )
     if is_mostly_blank(final):
         summary.warnings.append(
             "The model has collapsed to blanks: it writes under half of what is said. A new "
@@ -44,8 +53,8 @@ def add_verdict(
         )
     if (lost := summary.forgetting) and lost["delta"] > lost["max_loss"]:
         summary.warnings.append(
-            "The adapter has forgotten more than the guard allows. Lower optimizer.lr, or train "
-            "for fewer steps."
+            "The adapter has forgotten more than the guard allows. `eartune rescale` scales it "
+            "back until it doesn't."
         )
     if change.delta > 0:
         summary.warnings.append(
@@ -57,6 +66,6 @@ def add_verdict(
         if abs(stock - fitted) > WINDOW_DISAGREEMENT:
             summary.warnings.append(
                 f"The windows disagree on this adapter: {name} {stock:.1%} at the stock window, "
-                f"{fitted:.1%} at the fitted one that validation used. Train for longer, or with "
+                f"{fitted:.1%} at the shorter one that validation used. Train again with "
                 "model.window=full."
             )

@@ -1,4 +1,4 @@
-"""Whisper, with an encoder window fitted to each clip."""
+"""Whisper, with an encoder window that can be as short as each clip."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,16 +38,17 @@ from eartune.recognizers.whisper_decoding import (
     decode_with_beams,
 )
 from eartune.recognizers.whisper_encoder import (
-    FRAMES_PER_POSITION,
     cast_norm_outputs_once,
     log_mel,
     run_encoder,
 )
+from eartune.recognizers.whisper_padding import PROBE_SHARE, Padding, PaddingStore, probe
 from eartune.recognizers.whisper_pauses import Pause, attention_to_audio, cut_at_pauses, find_pauses
 from eartune.recognizers.whisper_tokens import WhisperTokens
-from eartune.recognizers.window import FittedWindow
+from eartune.recognizers.window import SAMPLES_PER_POSITION, FittedWindow
 
-WINDOWS = ("fitted", "full")
+WINDOWS = ("cached", "fitted", "full")
+FITTED_TAIL_SECONDS = 0.5
 WINDOWS_PER_PASSAGE = 10
 # More audio at once takes memory and saves no time.
 CPU_DECODING_GROUP_SAMPLES = 60 * SAMPLE_RATE_HZ
@@ -63,9 +64,23 @@ class WindowGroup:
     positions: list[int]  # of each clip's own window
     prompts: list[list[int]]
     clip_seconds: list[float]
+    store: PaddingStore | None = None  # at the cached window
+    padding: Padding | None = None
 
 
 class WhisperRecognizer:
+    """Whisper behind the `Recognizer` protocol.
+
+    Args:
+        name: A hub name or a folder.
+        revision: The hub's branch, tag or commit.
+        window: `cached`, `fitted` or `full`: see docs/training.md. At the cached one, set
+            `padding_store` from `record_padding` after changing the weights.
+        tail_seconds: Silence encoded after each clip. None is 0.5 at the fitted window, else 0.
+        bucket_seconds: A window's length is rounded up to a multiple of this.
+        gradient_checkpointing: Whether to compute activations again rather than keep them.
+    """
+
     projections: Sequence[str] = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
     new_modules: Sequence[str] = ()
     prefers_sentence_case = True
@@ -78,7 +93,7 @@ class WhisperRecognizer:
         name: str,
         revision: str | None = None,
         window: str = "fitted",
-        tail_seconds: float = 0.5,
+        tail_seconds: float | None = None,
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
     ) -> None:
@@ -95,8 +110,13 @@ class WhisperRecognizer:
         self.fingerprint = weights_fingerprint(self.model)
         self._extractor = self._processor.feature_extractor
         self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
-        self.window = FittedWindow(tail_seconds, bucket_seconds, self._extractor.n_samples)
-        self.fits_window = window == "fitted"
+        self.fits_window, self.caches_padding = window != "full", window == "cached"
+        self.padding_store: PaddingStore | None = None  # recorded when first needed
+        if tail_seconds is None:
+            tail_seconds = FITTED_TAIL_SECONDS if window == "fitted" else 0.0
+        stock_samples = self._extractor.n_samples
+        shortest = round(PROBE_SHARE * stock_samples) if self.caches_padding else 1
+        self.window = FittedWindow(tail_seconds, bucket_seconds, stock_samples, shortest)
         self.bucket_seconds = bucket_seconds
         self.limits = ModelLimits(
             max_seconds=self._extractor.n_samples / SAMPLE_RATE_HZ,
@@ -129,6 +149,22 @@ class WhisperRecognizer:
             logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
         return str(codes[int(logits[:, list(token_ids)].softmax(dim=-1).sum(dim=0).argmax())])
 
+    @torch.no_grad()
+    def record_padding(self) -> PaddingStore:
+        """Run the probe through the stock window, with the present weights and no dropout."""
+        recording: list[tuple[Tensor, Tensor]] = []
+        training = [module for module in self.model.modules() if module.training]
+        self.model.eval()
+        features = self._features([probe()[: self.window.min_samples]], self.window.max_samples)
+        start = torch.full((1, 1), self.tokens.start, device=self.model.device)
+        with self._precision():
+            states = run_encoder(self.model.model.encoder, features, recording=recording)
+            self._decoder_states(start, states, recording=recording)
+        for module in training:
+            module.training = True
+        keys, values = (torch.stack(tensors) for tensors in zip(*recording, strict=True))
+        return PaddingStore.of(keys, values, self.window.min_samples // SAMPLES_PER_POSITION)
+
     def encode(
         self,
         waveforms: Sequence[Waveform],
@@ -137,15 +173,14 @@ class WhisperRecognizer:
         stock_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[WindowGroup]:
-        fitted = self.fits_window and not stock_window
-        windows = (
-            (rows, self._features([waveforms[row] for row in rows], samples, augment))
-            for samples, rows in self._group_rows(waveforms, fitted)
-        )
+        store = None
+        if self.caches_padding and not stock_window:
+            store = self.padding_store = self.padding_store or self.record_padding()
+        windows = list(self._group_rows(waveforms, self.fits_window and not stock_window))
         # Padding costs a CPU its arithmetic, while a GPU pays more for each further pass.
-        if self.model.device.type == "cpu" or not waveforms:
-            return [self._encode_together([window], waveforms, languages) for window in windows]
-        return [self._encode_together(list(windows), waveforms, languages)]
+        one_by_one = self.model.device.type == "cpu" or not windows
+        passes = [[window] for window in windows] if one_by_one else [windows]
+        return [self._encode_together(p, waveforms, languages, augment, store) for p in passes]
 
     def loss(
         self,
@@ -166,7 +201,9 @@ class WhisperRecognizer:
             padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
             inputs = upload(torch.tensor(padded), self.model.device)
             with self._precision():
-                states = self._decoder_states(inputs, group.encoder_states, group.audio_mask)
+                states = self._decoder_states(
+                    inputs, group.encoder_states, audio_mask=group.audio_mask, padding=group.padding
+                )
             for row_states, prompt, target in zip(states, prompts, targets, strict=True):
                 first = len(prompt) - 1
                 supervised_states.append(row_states[first : first + len(target)])
@@ -200,8 +237,8 @@ class WhisperRecognizer:
         device_type = self.model.device.type
         with torch.autocast(device_type, enabled=False) if is_all_half else self._precision():
             if self.beams > 1:
-                return decode_with_beams(*given, self.beams)
-            return decode_greedily(*given)
+                return decode_with_beams(*given, self.beams, encoded[0].store)
+            return decode_greedily(*given, encoded[0].store)
 
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
@@ -237,22 +274,39 @@ class WhisperRecognizer:
 
     def _encode_together(
         self,
-        windows: Sequence[tuple[list[int], Tensor]],
+        windows: Sequence[tuple[int, list[int]]],
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
+        augment: FeatureAugmentation | None,
+        store: PaddingStore | None,
     ) -> WindowGroup:
-        """One pass over rows and their features, in which each clip sees only its own window."""
-        rows = [row for window_rows, _ in windows for row in window_rows]
-        positions = [f.shape[-1] // FRAMES_PER_POSITION for own, f in windows for _ in own]
-        frames = FRAMES_PER_POSITION * max(positions)
+        """One pass over the rows of these windows, in which each clip sees only its own window."""
+        rows = [row for _, own in windows for row in own]
+        positions = [samples // SAMPLES_PER_POSITION for samples, own in windows for _ in own]
+        # A position more, so that the convolutions meet silence there as at the stock window.
+        margin = SAMPLES_PER_POSITION if store else 0
+        features = [
+            self._features(
+                [waveforms[row] for row in own],
+                min(samples + margin, self.window.max_samples),
+                augment,
+            )
+            for samples, own in windows
+        ]
+        frames = max(each.shape[-1] for each in features)
         # Zeros are what the first convolution finds past the end of a lone window, too.
-        features = torch.cat([functional.pad(f, (0, frames - f.shape[-1])) for _, f in windows])
-        mask = mask_of(positions, features.device)
+        padded = torch.cat(
+            [functional.pad(each, (0, frames - each.shape[-1])) for each in features]
+        )
+        padding = store and store.after(positions)
+        mask = None if padding else mask_of(positions, padded.device)
         with self._precision():
-            states = run_encoder(self.model.model.encoder, features, mask)
+            states = run_encoder(
+                self.model.model.encoder, padded, mask, max(positions), padding=padding
+            )
         prompts = [self.tokens.prompt(languages[row]) for row in rows]
         seconds = [len(waveforms[row]) / SAMPLE_RATE_HZ for row in rows]
-        return WindowGroup(rows, states, mask, positions, prompts, seconds)
+        return WindowGroup(rows, states, mask, positions, prompts, seconds, store, padding)
 
     def _precision(self) -> AbstractContextManager[Any]:
         return computing_like(self.model.proj_out.weight)
@@ -294,10 +348,10 @@ class WhisperRecognizer:
         return augment(features, frames) if augment else features
 
     def _decoder_states(
-        self, token_ids: Tensor, encoder_states: Tensor, audio_mask: Tensor | None = None
+        self, token_ids: Tensor, encoder_states: Tensor, **attention: Any
     ) -> Tensor:
         output = self.model.model.decoder(
-            token_ids, None, encoder_states, use_cache=False, audio_mask=audio_mask
+            token_ids, None, encoder_states, use_cache=False, **attention
         )
         states: Tensor = output.last_hidden_state
         return states

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 from transformers import GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 
 from eartune.gpu import upload
 from eartune.recognizers.protocol import Segment, Transcript
 from eartune.recognizers.whisper_attention import pad_windows
+from eartune.recognizers.whisper_padding import PaddingStore
 from eartune.recognizers.whisper_tokens import WhisperTokens
 
 # The cap is in characters, since a second of speech is 4 tokens in English and 40 in Malayalam,
@@ -32,9 +34,11 @@ def decode_greedily(
     windows: Sequence[Tensor],
     prompts: Sequence[Sequence[int]],
     clip_seconds: Sequence[float],
+    store: PaddingStore | None = None,
 ) -> list[Transcript]:
     """Picks the tokens that `generate` would, but a finished or looping row leaves the batch."""
     encoder_states, audio_mask = pad_windows(windows)
+    padding = store and store.after([len(states) for states in windows])
     device = encoder_states.device
     caps = [_cap_characters(seconds) for seconds in clip_seconds]
     decoded: list[list[int]] = [[] for _ in prompts]
@@ -46,12 +50,22 @@ def decode_greedily(
     for position in range(model.config.max_target_positions - inputs.shape[1]):
         # By position: transformers renamed the cache argument within the versions we admit.
         hidden, cache = model.model.decoder(
-            inputs, None, encoder_states, cache, use_cache=True, audio_mask=audio_mask
+            inputs,
+            None,
+            encoder_states,
+            cache,
+            use_cache=True,
+            audio_mask=audio_mask,
+            padding=padding,
         )[:2]
         logits = model.proj_out(hidden[:, -1])
         logits[:, never_decoded] = -torch.inf
         if position == 0:
             logits[:, tokens.never_first] = -torch.inf
+            if padding:  # once, into the cache, rather than at each token
+                cached = cache.cross_attention_cache.layers
+                for index, layer in enumerate(cached, start=-len(cached)):
+                    layer.keys, layer.values = padding.appended_to(index, layer.keys, layer.values)
         inputs = logits.argmax(dim=-1, keepdim=True)
 
         staying = []
@@ -67,6 +81,7 @@ def decode_greedily(
             cache.batch_select_indices(slots)
             inputs, encoder_states = inputs[slots], encoder_states[slots]
             audio_mask = None if audio_mask is None else audio_mask[slots]
+            padding = padding and padding.of_clips(slots)
             live_rows = [live_rows[slot] for slot in staying]
     return [
         Transcript(tokens.text(token_ids), runaway=not has_ended)
@@ -81,6 +96,7 @@ def decode_with_beams(
     prompts: Sequence[Sequence[int]],
     clip_seconds: Sequence[float],
     beams: int,
+    store: PaddingStore | None = None,
 ) -> list[Transcript]:
     """Clip by clip, so that each has its own cap."""
     transcripts = []
@@ -90,14 +106,15 @@ def decode_with_beams(
             return rows.new_tensor([len(tokens.text(row)) > cap for row in rows.tolist()]).bool()
 
         # Not Whisper's own `generate`, which hides whether a transcript ended.
-        (decoded,) = GenerationMixin.generate(
-            model,
-            encoder_outputs=BaseModelOutput(states[None]),
-            decoder_input_ids=torch.tensor([prompt], device=states.device),
-            num_beams=beams,
-            max_length=model.config.max_target_positions,
-            stopping_criteria=[is_over_cap],
-        ).tolist()
+        with _given(model.model.decoder, padding=store and store.after([len(states)])):
+            (decoded,) = GenerationMixin.generate(
+                model,
+                encoder_outputs=BaseModelOutput(states[None]),
+                decoder_input_ids=torch.tensor([prompt], device=states.device),
+                num_beams=beams,
+                max_length=model.config.max_target_positions,
+                stopping_criteria=[is_over_cap],
+            ).tolist()
         transcripts.append(Transcript(tokens.text(decoded), runaway=tokens.end not in decoded))
     return transcripts
 
@@ -123,6 +140,13 @@ def decode_long_form(
         for found in output["segments"][0]
         if (text := tokens.text(found["tokens"].tolist()))
     ]
+
+
+def _given(module: nn.Module, **extra: Any) -> RemovableHandle:
+    """A context in which each call of `module` gets arguments that `generate` would refuse."""
+    return module.register_forward_pre_hook(
+        lambda _, arguments, named: (arguments, named | extra), with_kwargs=True
+    )
 
 
 def _cap_characters(clip_seconds: float) -> float:

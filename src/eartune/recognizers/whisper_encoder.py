@@ -38,14 +38,23 @@ def log_mel(
         return (torch.maximum(decades, floor) + 4.0) / 4.0
 
 
-def run_encoder(encoder: Any, features: Tensor, audio_mask: Tensor | None = None) -> Tensor:
-    """The stock encoder insists on 30 s; this uses as many position embeddings as frames."""
+def run_encoder(
+    encoder: Any,
+    features: Tensor,
+    audio_mask: Tensor | None = None,
+    positions: int | None = None,
+    **attention: Any,
+) -> Tensor:
+    """Encode a window of any length, where the stock encoder insists on 30 s.
+
+    Only the first `positions` go past the convolutions. `attention` reaches `whisper_attention`.
+    """
     hidden = functional.gelu(encoder.conv1(features.to(encoder.layer_norm.weight.dtype)))
-    hidden = functional.gelu(encoder.conv2(hidden)).transpose(1, 2).contiguous()
+    hidden = functional.gelu(encoder.conv2(hidden))[..., :positions].transpose(1, 2).contiguous()
     hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
     hidden = functional.dropout(hidden, encoder.dropout, encoder.training)
     for layer in encoder.layers:
-        hidden = layer(hidden, audio_mask)
+        hidden = layer(hidden, audio_mask, **attention)
     states: Tensor = encoder.layer_norm(hidden)
     return states
 

@@ -16,6 +16,7 @@ class FittedWindow:
     tail_seconds: float
     bucket_seconds: float
     max_samples: int
+    min_samples: int = 1
 
     def __post_init__(self) -> None:
         if self.tail_seconds < 0 or self.bucket_seconds <= 0:
@@ -25,7 +26,7 @@ class FittedWindow:
             )
 
     def samples(self, clip_samples: int) -> int:
-        wanted = max(clip_samples + round(self.tail_seconds * SAMPLE_RATE_HZ), 1)
+        wanted = max(clip_samples + round(self.tail_seconds * SAMPLE_RATE_HZ), self.min_samples)
         bucketed = _round_up(wanted, math.ceil(self.bucket_seconds * SAMPLE_RATE_HZ))
         return min(_round_up(bucketed, SAMPLES_PER_POSITION), self.max_samples)
 

@@ -34,6 +34,7 @@ class Summary:
     shared: bool = False
     warnings: list[str] = field(default_factory=list)
     direction: Direction = "min"
+    baseline_validation: dict[str, Any] | None = None
 
     @property
     def finished(self) -> bool:

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from eartune.adapters import (
     AdapterMethod,
-    MergedWeights,
     hold_frozen_in,
     load_trainable_weights,
     set_adapter_dropout,
@@ -35,16 +35,20 @@ from eartune.evaluation import (
 )
 from eartune.gpu import HALF_TYPES
 from eartune.recognizers import Recognizer, TokenLoss
+from eartune.recognizers.whisper_padding import PaddingStore
 from eartune.scoring import Normalizer
 from eartune.scoring.metrics import Direction, Metric
+from eartune.training.averaging import MovingAverage
 from eartune.training.randomness import seed_generators
 from eartune.training.schedulers import make_scheduler
+from eartune.training.scoring_weights import ScoringWeights
 
 # A step's true token count is known only after its last micro-batch, on all ranks. Until then the
 # loss is divided by this, which keeps half-precision gradients in range.
 NOMINAL_TOKENS = 128
 
-ScoringWeights = Callable[[], AbstractContextManager[None]]
+# The cached window's padding is recorded again this often, and once early, when it moves fastest.
+PADDING_STEPS, EARLY_PADDING_STEP = 20, 10
 
 
 class SpeechModule(LightningModule):
@@ -65,6 +69,7 @@ class SpeechModule(LightningModule):
         seed: With the epoch and the batch, decides everything random.
         bf16_steps: Whether a CPU takes its steps in bfloat16. Validations stay in float32.
         metrics: The user's own, computed at each validation.
+        averaging: Keeps the weights that are validated and saved. With None, those are the latest.
     """
 
     def __init__(
@@ -81,6 +86,7 @@ class SpeechModule(LightningModule):
         seed: int = 0,
         bf16_steps: bool = False,
         metrics: Sequence[Metric] = (),
+        averaging: MovingAverage | None = None,
     ) -> None:
         super().__init__()
         seed_generators(seed)
@@ -88,6 +94,7 @@ class SpeechModule(LightningModule):
         self.model = adapter.attach(recognizer)
         self.normalizer = normalizer
         self.metrics = metrics
+        self.averaging = averaging
         self.monitor = monitor
         self.monitored_set = monitored_set
         self.label_smoothing = label_smoothing
@@ -107,6 +114,7 @@ class SpeechModule(LightningModule):
         self._batch_tokens = NOMINAL_TOKENS
         self._validations: dict[str, Evaluation] = {}
         self._validated_weights: ScoringWeights | None = None
+        self._restored: dict[str, Any] = {}  # from a checkpoint, until the model has moved
 
     @property
     def adapter_dropout(self) -> float:
@@ -128,11 +136,24 @@ class SpeechModule(LightningModule):
         rising = ["token_accuracy", *(m.name for m in self.metrics if m.direction == "max")]
         return "max" if logged_name.rpartition("/")[2] in rising else "min"
 
+    @property
+    def caches_padding(self) -> bool:
+        return bool(getattr(self.recognizer, "caches_padding", False))
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """A context in which the model has the weights that are validated and saved."""
+        return self.averaging.swapped_into(self) if self.averaging else nullcontext()
+
     def scoring_weights(self) -> ScoringWeights:
-        """What to decode under: in mixed precision, the present weights merged in the half type."""
-        return MergedWeights(self.model, self.half_type).in_use if self.half_type else nullcontext
+        return ScoringWeights(self.recognizer, self.model, self.half_type)
 
     def setup(self, stage: str) -> None:
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, WeightAveraging | StochasticWeightAveraging):
+                raise EartuneError(
+                    f"With Lightning's {type(callback).__name__}, the adapter that is saved would "
+                    "not be the one that was validated. Remove it, and use averaging=ema."
+                )
         # Before the model moves. A whole model is saved with its frozen weights, so they stay.
         has_adapter = self.model is not self.recognizer.model
         if self.half_type and has_adapter and self.trainer.strategy.root_device.type != "cpu":
@@ -144,6 +165,10 @@ class SpeechModule(LightningModule):
 
     def on_fit_start(self) -> None:
         self.train()  # pretrained models load in eval mode, and Lightning leaves them so
+        if self.averaging:
+            self.averaging.restore(self._restored.pop("average", {}), self.device)
+        if store := self._restored.pop("padding", None):
+            self.recognizer.padding_store = PaddingStore(**store).to(self.device)  # type: ignore[attr-defined]
 
     def on_train_batch_start(self, batch: AudioBatch, batch_idx: int) -> None:
         self.problems.update(dict.fromkeys(batch.problems))
@@ -225,16 +250,22 @@ class SpeechModule(LightningModule):
         optimizer.step(closure=optimizer_closure)
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
+        if self.averaging:
+            self.averaging.update(self, self.global_step)
+        is_due = self.global_step % PADDING_STEPS == 0 or self.global_step == EARLY_PADDING_STEP
+        if self.caches_padding and is_due:
+            self.recognizer.padding_store = None  # type: ignore[attr-defined]  # so the next step records it
 
     def on_validation_epoch_start(self) -> None:
         self._validations = defaultdict(Evaluation)
-        self._validated_weights = None
+        with self.averaged():
+            self._validated_weights = self.scoring_weights()
 
     def validation_step(self, batch: AudioBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.problems.update(dict.fromkeys(batch.problems))
         # Batch by batch, since a signal may have the model's own weights saved between two.
-        self._validated_weights = self._validated_weights or self.scoring_weights()
-        with self._validated_weights():
+        assert self._validated_weights
+        with self._validated_weights.in_use():
             evaluation = evaluate_batch(
                 self.recognizer,
                 batch,
@@ -293,9 +324,14 @@ class SpeechModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = trainable_weights(self)
+        if self.averaging:
+            checkpoint["average"] = {name: w.cpu() for name, w in self.averaging.weights.items()}
+        if store := getattr(self.recognizer, "padding_store", None):
+            checkpoint["padding"] = vars(store.to("cpu"))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         load_trainable_weights(self, checkpoint["state_dict"])
+        self._restored = {key: checkpoint.get(key, {}) for key in ("average", "padding")}
         checkpoint["state_dict"] = self.state_dict()  # whole, for Lightning's strict load
 
     def _log_exactly(self, metrics: Mapping[str, float], step: int) -> None:

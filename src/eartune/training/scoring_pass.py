@@ -23,7 +23,7 @@ def score_batches(
     call_hook(module.trainer, "on_scoring_progress", title, 0, count)
     for done, batch in enumerate(batches, start=1):
         module.problems.update(dict.fromkeys(batch.problems))
-        with scoring_weights(), module.trainer.precision_plugin.test_step_context():
+        with scoring_weights.in_use(), module.trainer.precision_plugin.test_step_context():
             evaluation.add(
                 evaluate_batch(
                     module.recognizer, batch, module.normalizer, stock_window=stock_window
