@@ -8,6 +8,7 @@ test: null
 name: null # default: the folder's
 language: null # default: the corpus's own, else detected
 layout: null # default: detected
+encoding: null # of text files that are not Unicode, such as windows-1250
 audio_root: null
 columns: { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null }
 allow_commands: false

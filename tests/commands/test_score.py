@@ -44,6 +44,17 @@ def test_encodings_line_ends_and_padding_do_not_count(run):
     assert (json.loads(output)["wer"], json.loads(output)["utterances"]) == (0, 1)
 
 
+@pytest.mark.parametrize("flags", [[], ["--ids"]])
+def test_an_assumed_encoding_is_named_until_the_option_settles_it(run, flags):
+    files = "a děkuji\n".encode("cp1250"), "a děkuji\n"
+    _, output, errors = run(*files, "--json", *flags)
+    assert json.loads(output)["substitutions"] == 1
+    assert "ref.txt:1: not Unicode, so windows-1252 was assumed, which gives 'dìkuji'" in errors
+    assert "hyp.txt" not in errors
+    _, output, errors = run(*files, "--json", "--encoding", "cp1250", *flags)
+    assert (json.loads(output)["wer"], errors) == (0, "")
+
+
 def test_ids_match_in_any_order_and_a_missing_hypothesis_is_all_deleted(run):
     _, output, errors = run("a one\nb two\nc six ten\n", "b two\na one\nz x\n", "--ids", "--json")
     assert (json.loads(output)["deletions"], json.loads(output)["wer"]) == (2, 0.5)
@@ -84,6 +95,7 @@ def test_a_script_without_spaces_is_pointed_to_cer(run):
         ("a x\n", "b x\n", ["--ids"], "No id of ref.txt"),
         ("a\n", "a\n", ["--normalizer", "basic"], "default, english, none"),
         ("a\n", "a\n", ["--normalizer", "no_such.thing"], "Cannot import"),
+        ("a\n", "a\n", ["--encoding", "czech"], "ref.txt: there is no encoding 'czech'"),
         pytest.param("x" * (MAX_TEXT_CHARACTERS + 1), "x", [], "over the limit", id="too long"),
     ],
 )

@@ -54,6 +54,20 @@ def test_clips_over_the_models_limits_are_named_first_skipped_in_training_and_st
     assert run.read_summary().best["utterances"] == 12
 
 
+def test_a_run_lists_an_assumed_encoding_and_each_corpus_may_name_its_own(train, corpus, tmp_path):
+    extra = tiny.write_corpus(tmp_path / "extra", train=4, val=4)
+    for manifest in (corpus / "train.jsonl", extra / "train.jsonl"):
+        marked = manifest.read_text().replace("{", '{"note": "děkuji", ')
+        manifest.write_bytes(marked.encode("cp1250"))
+    options = [f"data.root={corpus}", f"+data.extra.more.root={extra}", "trainer.max_epochs=1"]
+    run = train(*options, "+data.extra.more.encoding=1250")
+    (problem,) = run.read_problems()
+    assert (problem["where"], problem["usable"]) == (f"{corpus}/train.jsonl:1", True)
+    assert "windows-1252 was assumed, which gives 'dìkuji'" in problem["problem"]
+    run = train(*options, "data.encoding=cp1250", name="other")
+    assert [problem["where"] for problem in run.read_problems()] == [f"{extra}/train.jsonl:1"]
+
+
 def test_a_clip_that_breaks_during_the_run_is_listed_and_not_fatal(train, corpus, monkeypatch):
     from eartune.training.module import SpeechModule
 

@@ -12,7 +12,7 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-32": CLEAN.encode("utf-32"),
     "gzipped": gzip.compress(CLEAN.encode(), mtime=0),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "old mac line ends": CLEAN.replace("\n", "\r"),
@@ -46,9 +46,8 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(make, how):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("path,text\nwavs/a.wav,привет всем".encode("cp1251"), r"csv:2: .*save it as UTF-8"),
+        ("path,text\nwavs/a.wav,žluťoučký".encode("cp1250"), r"csv:2: .*save it as UTF-8"),
         (CLEAN.encode() + "wavs/a.wav,1.5,été".encode("cp1252"), r"csv:4: .*save it as UTF-8"),
-        (CLEAN.encode("mac-roman"), r"csv:2: .*save it as UTF-8"),
         (b"path,text\nwavs/a.wav,one\0\n", "csv:2: a zero byte"),
         ("wavs/a.wav,one\n", "add a header line"),
         (b"PK\x03\x04 a workbook", "spreadsheet"),

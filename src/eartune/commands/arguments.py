@@ -44,6 +44,13 @@ def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run the shell commands in a wav.scp; only for a corpus that you trust",
     )
+    add_encoding_argument(parser)
+
+
+def add_encoding_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="of the files that are not Unicode, such as windows-1250"
+    )
 
 
 def read_options(given: argparse.Namespace) -> ReadOptions:
@@ -51,7 +58,9 @@ def read_options(given: argparse.Namespace) -> ReadOptions:
         if "=" not in pair:
             raise EartuneError(f"--column takes FIELD=NAME, such as text=sentence, not {pair!r}.")
     columns = dict(pair.split("=", 1) for pair in given.column)
-    return ReadOptions(given.layout, given.audio_root, columns, given.allow_commands)
+    return ReadOptions(
+        given.layout, given.audio_root, columns, given.allow_commands, given.encoding
+    )
 
 
 def normalizer_spec(name: str) -> str | Callable[[str], str]:

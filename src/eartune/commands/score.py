@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from eartune.commands.arguments import normalizer_spec
+from eartune.commands.arguments import add_encoding_argument, normalizer_spec
+from eartune.corpora import Problem
 from eartune.corpora.text_files import keyed_lines, read_lines
 from eartune.errors import EartuneError
 from eartune.scoring import (
@@ -33,10 +34,10 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("--utt2spk needs --ids")
     normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
     read_pair = _read_by_id if given.ids else _read_by_line
-    references, hypotheses = read_pair(given.reference, given.hypothesis)
+    references, hypotheses = read_pair(given.reference, given.hypothesis, given.encoding)
     if not references:
         raise EartuneError(f"{given.reference} is empty, so there is nothing to score.")
-    speakers = _keyed_texts(given.utt2spk) if given.utt2spk else {}
+    speakers = _keyed_texts(given.utt2spk, given.encoding) if given.utt2spk else {}
     clips = [
         score_clip(key, speakers.get(key), text, hypotheses.get(key, ""), normalizer)
         for key, text in references.items()
@@ -77,14 +78,15 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         help="`id speaker` lines, so that the interval is resampled by speaker",
     )
+    add_encoding_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
 
 
-def _read_by_line(reference: Path, hypothesis: Path) -> tuple[Texts, Texts]:
+def _read_by_line(reference: Path, hypothesis: Path, encoding: str | None) -> tuple[Texts, Texts]:
     """A blank line is a clip with no words, except where it only pads the end of one file."""
     wanted, heard = (
-        [_within_limit(line, path, number) for number, line in read_lines(path)]
+        [_within_limit(line, path, number) for number, line in read_lines(path, encoding, _warn_of)]
         for path in (reference, hypothesis)
     )
     count = min(len(wanted), len(heard))
@@ -97,8 +99,8 @@ def _read_by_line(reference: Path, hypothesis: Path) -> tuple[Texts, Texts]:
     return dict(zip(keys, wanted, strict=False)), dict(zip(keys, heard, strict=False))
 
 
-def _read_by_id(reference: Path, hypothesis: Path) -> tuple[Texts, Texts]:
-    wanted, heard = _keyed_texts(reference), _keyed_texts(hypothesis)
+def _read_by_id(reference: Path, hypothesis: Path, encoding: str | None) -> tuple[Texts, Texts]:
+    wanted, heard = _keyed_texts(reference, encoding), _keyed_texts(hypothesis, encoding)
     if wanted and wanted.keys().isdisjoint(heard):
         raise EartuneError(
             f"No id of {reference}, such as {next(iter(wanted))!r}, is in {hypothesis}. "
@@ -111,9 +113,9 @@ def _read_by_id(reference: Path, hypothesis: Path) -> tuple[Texts, Texts]:
     return wanted, heard
 
 
-def _keyed_texts(path: Path) -> Texts:
+def _keyed_texts(path: Path, encoding: str | None) -> Texts:
     texts: Texts = {}
-    for number, key, text in keyed_lines(path):
+    for number, key, text in keyed_lines(path, encoding, _warn_of):
         if key in texts:
             raise EartuneError(f"{path}:{number}: duplicate id {key!r}. Give each clip its own.")
         texts[key] = _within_limit(text, path, number)
@@ -135,6 +137,10 @@ def _some(ids: Sequence[str]) -> str:
 
 def _warn(message: str) -> None:
     print(f"note: {printable(message)}", file=sys.stderr)
+
+
+def _warn_of(problem: Problem) -> None:
+    _warn(f"{problem.where}: {problem.problem}.")
 
 
 def _describe(score: Score, raw_wer: float | None) -> str:

@@ -114,7 +114,7 @@ def _layout_by_content(path: Path, options: ReadOptions) -> str | None:
     with contextlib.suppress(OSError), path.open("rb") as file:
         if file.read(len(parquet.MAGIC)) == parquet.MAGIC:
             return "parquet"
-    lines = [line for line in peek_lines(path) if line.strip()]
+    lines = [line for line in peek_lines(path, options.encoding) if line.strip()]
     if any(line.lstrip("[ \t").startswith("{") for line in lines[:5]):
         keys = dict.fromkeys(_JSON_KEY.findall("\n".join(lines)))
         if "supervisions" in keys:

@@ -14,6 +14,7 @@ from eartune.corpora.detection import (
 from eartune.corpora.layouts import READERS, TREE_LAYOUTS
 from eartune.corpora.records import ReadOptions
 from eartune.corpora.split_names import is_plain_name, split_of
+from eartune.corpora.text_files import check_encoding_name
 from eartune.errors import EartuneError
 from eartune.terminal import printable_errors
 
@@ -58,6 +59,7 @@ def _manifests_at(root: Path, options: ReadOptions) -> list[Manifest]:
             f"There is no layout {options.layout!r}. "
             f"Set data.layout (--layout) to one of {', '.join(READERS)}."
         )
+    check_encoding_name(options.encoding, root)
     # os.path, because Path raises for a name that is too long or a folder that is closed to us.
     if os.path.isfile(root):  # noqa: PTH113
         return [manifest_of_file(root, options)]

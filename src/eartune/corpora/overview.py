@@ -15,8 +15,8 @@ HISTOGRAM_WIDTH = 40
 PROBLEMS_SHOWN_PER_KIND = 5
 MAX_PROBLEMS_SHOWN = 30
 
-# What differs between two problems of one kind: paths, ids and numbers.
-_PARTICULARS = re.compile(r"\S*[\d/]\S*")
+# What differs between two problems of one kind: paths, ids, numbers, and all from a quotation on.
+_PARTICULARS = re.compile(r"\S*[\d/]\S*| '.*")
 
 
 class Totals(NamedTuple):

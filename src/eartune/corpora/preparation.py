@@ -16,6 +16,7 @@ from eartune.corpora.hold_out import hold_out
 from eartune.corpora.layouts import READERS
 from eartune.corpora.manifest_checks import check_ids, check_lengths, check_overlaps
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
+from eartune.corpora.text_files import ASSUMPTION, log_problem
 from eartune.errors import EartuneError
 from eartune.terminal import printable, printable_errors
 
@@ -85,6 +86,9 @@ def prepare_evaluation(
     if name not in found:
         raise EartuneError(f"{path} has no {name} split. It has: {', '.join(found)}.")
     draft = _checked(name, found[name], options, None)
+    # An evaluation lists no problems, but misread references would spoil its score unnoticed.
+    if assumed := next((p for p in draft.problems if p.problem.startswith(ASSUMPTION)), None):
+        log_problem(assumed)
     return _accepted(draft, found[name], for_training=False, max_bad_share=math.nextafter(1, 0))
 
 
@@ -156,7 +160,7 @@ def _checked(
     for manifest in manifests:
         for item in _read(manifest, options):
             draft.add(item)
-    if not draft.clips and not draft.problems:
+    if not draft.clips and not draft.lost_rows:
         raise EartuneError(f"{manifests[0].path} lists no clips.")
     check_audio(draft, every_clip, progress)
     check_ids(draft)

@@ -57,6 +57,7 @@ class ReadOptions:
     audio_root: str | None = None
     columns: Mapping[str, str] | None = None  # from a field, such as "text", to its column
     allow_commands: bool = False
+    encoding: str | None = None  # of the text files that are not Unicode
 
 
 @dataclass(frozen=True)

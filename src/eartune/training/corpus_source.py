@@ -28,15 +28,19 @@ class CorpusSource:
     audio_root: str | None = None
     columns: Mapping[str, str] | None = None
     allow_commands: bool = False
+    encoding: str | None = None
 
     def read(self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int) -> Corpus:
         """Only the splits that the run will use are returned."""
         if not isinstance(self.weight, int | float) or self.weight < 0:
             raise EartuneError(f"The weight of {self.name} is {self.weight}; give 0 or more.")
         trains = self.weight > 0
+        encoding = None if self.encoding is None else str(self.encoding)  # YAML's 1250 is a number
         corpus = prepare_corpus(
             *(None if p is None else str(p) for p in (self.root, self.train, self.val, self.test)),
-            options=ReadOptions(self.layout, self.audio_root, self.columns, self.allow_commands),
+            options=ReadOptions(
+                self.layout, self.audio_root, self.columns, self.allow_commands, encoding
+            ),
             limits=limits,
             max_bad_share=max_bad_share,
             hold_out_seed=hold_out_seed if trains and self.validate else None,

@@ -19,10 +19,11 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     locator = AudioLocator(path.parent, options.audio_root)
     matched: dict[tuple[str, ...], tuple[dict[str, str], str | None]] = {}
-    for where, row in json_objects(path):
-        if isinstance(row, str):
-            yield Problem(where, row, usable=False)
+    for item in json_objects(path, options.encoding):
+        if isinstance(item, Problem):
+            yield item
             continue
+        where, row = item
         keys = tuple(row)
         if keys not in matched:
             columns = match_columns(keys, options.columns)
@@ -34,22 +35,29 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             yield utterance_from_row(row, columns, where, locator.locate)
 
 
-def json_objects(path: Path) -> Iterator[tuple[str, dict[str, Any] | str]]:
-    """Each object with its file and line; in place of a bad one, what is wrong with it."""
-    first_line = next((line.strip() for line in peek_lines(path) if line.strip()), "")
-    is_document = first_line.startswith("[") or first_line == "{"
-    name = str(path)
-    for number, value in _document_values(path) if is_document else _line_values(path):
+def json_objects(
+    path: Path, encoding: str | None
+) -> Iterator[tuple[str, dict[str, Any]] | Problem]:
+    """Each object with its file and line, or a Problem in place of a bad one."""
+    first_line = next((line.strip() for line in peek_lines(path, encoding) if line.strip()), "")
+    assumed: list[Problem] = []
+    if first_line.startswith("[") or first_line == "{":
+        values = _document_values(read_text(path, encoding, assumed.append), path)
+    else:
+        values = _line_values(read_lines(path, encoding, assumed.append))
+    for number, value in values:
+        where = f"{path}:{number}"
         if isinstance(value, dict):
-            yield f"{name}:{number}", value
+            yield where, value
         elif isinstance(value, Exception):
-            yield f"{name}:{number}", f"not valid JSON ({_describe(value)})"
+            yield Problem(where, f"not valid JSON ({_describe(value)})", usable=False)
         else:
-            yield f"{name}:{number}", "not a JSON object such as {...}"
+            yield Problem(where, "not a JSON object such as {...}", usable=False)
+    yield from assumed
 
 
-def _line_values(path: Path) -> Iterator[tuple[int, object]]:
-    for number, line in read_lines(path):
+def _line_values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, object]]:
+    for number, line in lines:
         if line := line.strip().removesuffix(","):
             try:
                 yield number, _DECODER.decode(line)
@@ -57,8 +65,8 @@ def _line_values(path: Path) -> Iterator[tuple[int, object]]:
                 yield number, error
 
 
-def _document_values(path: Path) -> Iterator[tuple[int, object]]:
-    text = read_text(path)
+def _document_values(text: str, path: Path) -> Iterator[tuple[int, object]]:
+    """The values of a JSON array, each with the line it starts on, which json.loads loses."""
     number, counted_to, end = 1, 0, 0
     while (gap := _BETWEEN_OBJECTS.match(text, end)) and (start := gap.end()) < len(text):
         number += text.count("\n", counted_to, start)

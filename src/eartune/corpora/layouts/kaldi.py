@@ -7,7 +7,7 @@ from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, clip_span, parse_seconds
 from eartune.corpora.layouts.pipes import Recording, recording_from_command
 from eartune.corpora.records import Problem, ReadOptions, Unavailable, Utterance
-from eartune.corpora.text_files import keyed_lines
+from eartune.corpora.text_files import Report, keyed_lines
 from eartune.errors import EartuneError
 
 _NO_LINE = 0
@@ -19,10 +19,10 @@ class _Table:
     Kaldi sorts all its files alike, so next to nothing is held. Any other order works too.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None, report: Report) -> None:
         self.name = str(path)
         self.exists = path.is_file()
-        self._lines = keyed_lines(path) if self.exists else iter(())
+        self._lines = keyed_lines(path, encoding, report) if self.exists else iter(())
         self._held: dict[str, tuple[int, str]] = {}
         self._repeats: list[tuple[int, str]] = []
 
@@ -60,14 +60,16 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     for name in ("wav.scp", "text"):
         if not (folder / name).is_file():
             raise EartuneError(f"{folder} has no file named {name}, which a Kaldi folder needs.")
+    assumed: list[Problem] = []
     scp, segments, speakers, durations, languages = (
-        _Table(folder / name) for name in ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
+        _Table(folder / name, options.encoding, assumed.append)
+        for name in ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
     )
     listing = segments if segments.exists else scp
     locator = AudioLocator(folder, options.audio_root)
     text_path = folder / "text"
     transcribed: set[str] = set()
-    for text_line, key, text in keyed_lines(text_path):
+    for text_line, key, text in keyed_lines(text_path, options.encoding, assumed.append):
         if key in transcribed:
             yield Problem(f"{text_path}:{text_line}", _repeated(key), usable=False)
             continue
@@ -108,6 +110,7 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     for table in (scp, segments):
         for line, key in table.repeats(transcribed if table is listing else set()):
             yield Problem(f"{table.name}:{line}", _repeated(key), usable=False)
+    yield from assumed
 
 
 def _repeated(key: str) -> str:

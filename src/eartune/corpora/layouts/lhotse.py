@@ -13,10 +13,11 @@ from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Unav
 
 def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     locator = AudioLocator(path.parent, options.audio_root)
-    for where, cut in json_objects(path):
-        if isinstance(cut, str):
-            yield Problem(where, cut, usable=False)
+    for item in json_objects(path, options.encoding):
+        if isinstance(item, Problem):
+            yield item
             continue
+        where, cut = item
         try:
             yield from list(_clips(cut, where, locator, options))
         except BadValueError as error:

@@ -14,8 +14,9 @@ TRANSCRIPTS_SUFFIX = ".trans.txt"
 def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     untranscribed = {file.stem: file for file in audio_files_in(folder)}
     audio_of = dict(untranscribed)
+    assumed: list[Problem] = []
     for path in sorted(folder.glob(f"[!.]*{TRANSCRIPTS_SUFFIX}")):
-        for number, key, text in keyed_lines(path):
+        for number, key, text in keyed_lines(path, options.encoding, assumed.append):
             untranscribed.pop(key, None)
             yield Utterance(
                 id=key,
@@ -25,5 +26,6 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
                 speaker=clean_label(key.partition("-")[0]),
                 where=f"{path}:{number}",
             )
+    yield from assumed
     for file in untranscribed.values():
         yield Problem(str(file), f"has no line in a {TRANSCRIPTS_SUFFIX} file", usable=False)

@@ -19,7 +19,8 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             f"not {chosen!r}."
         )
     locator = AudioLocator(path.parent, options.audio_root)
-    for number, line in read_lines(path):
+    assumed: list[Problem] = []
+    for number, line in read_lines(path, options.encoding, assumed.append):
         where = f"{path}:{number}"
         cells = [cell.strip() for cell in line.split("|")]
         while len(cells) > 2 and not cells[-1]:
@@ -32,3 +33,4 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         audio = locator.locate(cells[0])
         text = cells[1] if chosen == "2" else cells[-1]
         yield Utterance(id_from_file(audio), audio, clean_text(text), UNKNOWN_DURATION, where=where)
+    yield from assumed

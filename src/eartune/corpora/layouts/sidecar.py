@@ -19,10 +19,13 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         if path is None:
             yield Problem(str(audio), "has no .txt or .lab transcript beside it", usable=False)
             continue
+        assumed: list[Problem] = []
         try:
-            text = clean_text(" ".join(line for _, line in read_lines(path)))
+            lines = read_lines(path, options.encoding, assumed.append)
+            text = clean_text(" ".join(line for _, line in lines))
         except EartuneError as error:
             yield Problem(str(audio), f"its transcript cannot be read: {error}", usable=False)
         else:
             absolute = str(audio.absolute())
             yield Utterance(audio.stem, absolute, text, UNKNOWN_DURATION, where=f"{path}:1")
+            yield from assumed

@@ -47,11 +47,12 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         if subtitles is None:
             yield Problem(str(audio), "has no .srt or .vtt of the same name", usable=False)
         else:
-            yield from _clips(subtitles, str(audio.absolute()))
+            yield from _clips(subtitles, str(audio.absolute()), options.encoding)
 
 
-def _clips(path: Path, audio: str) -> Iterator[Utterance | Problem]:
-    for number, lines in _blocks(path):
+def _clips(path: Path, audio: str, encoding: str | None) -> Iterator[Utterance | Problem]:
+    assumed: list[Problem] = []
+    for number, lines in _blocks(read_lines(path, encoding, assumed.append)):
         where = f"{path}:{number}"
         try:
             timing = _TIMING.fullmatch(lines[0])
@@ -77,11 +78,15 @@ def _clips(path: Path, audio: str) -> Iterator[Utterance | Problem]:
             where=where,
             is_segment=True,
         )
+    yield from assumed
 
 
-def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each cue from its line of times on. Blank lines may be missing, or doubled."""
-    lines = [(number, line.strip()) for number, line in read_lines(path)]
+def _blocks(numbered_lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
+    """Each cue from its line of times on. Blank lines may be missing, or doubled.
+
+    pysubs2 would add cue names, notes and mistimed cues to the text of the cue before them.
+    """
+    lines = [(number, line.strip()) for number, line in numbered_lines]
     start, block, in_comment = 0, list[str](), False
     for index, (number, line) in enumerate(lines):
         if not line:

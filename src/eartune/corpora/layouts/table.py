@@ -62,7 +62,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
 
 def read_common_voice(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     """Its quotes are part of the sentence, and often unbalanced: one line is one clip."""
-    seconds_of = _common_voice_durations(path.with_name("clip_durations.tsv"))
+    seconds_of = _common_voice_durations(path.with_name("clip_durations.tsv"), options.encoding)
     for item in _read(path, options, literal_quotes=True):
         if seconds_of and isinstance(item, Utterance) and not item.duration:
             yield replace(item, duration=seconds_of.get(item.audio.rpartition("/")[2], 0.0))
@@ -71,7 +71,8 @@ def read_common_voice(path: Path, options: ReadOptions) -> Iterator[Utterance | 
 
 
 def _read(path: Path, options: ReadOptions, literal_quotes: bool) -> Iterator[Utterance | Problem]:
-    lines = read_lines(path)
+    assumed: list[Problem] = []
+    lines = read_lines(path, options.encoding, assumed.append)
     head = list(islice(lines, MAX_LINES_ABOVE_HEADER))
     header = find_header((line for _, line in head), options)
     if header is None:
@@ -98,6 +99,7 @@ def _read(path: Path, options: ReadOptions, literal_quotes: bool) -> Iterator[Ut
         else:
             row = dict(zip(header.names, cells, strict=False))
             yield utterance_from_row(row, header.columns, where, locator.locate)
+    yield from assumed
 
 
 def _rows(
@@ -144,7 +146,9 @@ def _quoted_cells(text: str, delimiter: str) -> list[str] | None:
         return None
 
 
-def _common_voice_durations(path: Path) -> dict[str, float]:
+def _common_voice_durations(path: Path, encoding: str | None) -> dict[str, float]:
     """Recent releases list them in milliseconds, which saves opening a million MP3s."""
-    rows = (line.partition("\t") for _, line in read_lines(path)) if path.is_file() else ()
+    rows = (
+        (line.partition("\t") for _, line in read_lines(path, encoding)) if path.is_file() else ()
+    )
     return {name: int(ms) / 1000 for name, _, ms in rows if ms.isdecimal() and len(ms) < 10}
