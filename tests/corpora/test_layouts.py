@@ -223,6 +223,15 @@ def test_parquet_shards_hold_their_audio(make):
         np.testing.assert_array_equal(load_clip(clip), load_audio(file))
 
 
+def test_a_parquet_shard_that_is_written_again_gives_its_new_audio(make):
+    for seconds in (1, 2):
+        file = make.audio("../original.flac", seconds)
+        table = pyarrow.Table.from_pylist([{"audio": {"bytes": file.read_bytes()}, "text": "hi"}])
+        pyarrow.parquet.write_table(table, make.path("train.parquet"))
+        (clip,) = read(make.root).utterances
+        np.testing.assert_array_equal(load_clip(clip), load_audio(file))
+
+
 @pytest.mark.parametrize("audio", ["a.wav", {"bytes": None, "path": "a.wav"}])
 def test_parquet_may_hold_paths_instead(make, audio):
     make.audio("a.wav")

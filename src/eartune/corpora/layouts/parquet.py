@@ -1,12 +1,13 @@
 """Parquet shards with the audio embedded, as the Hugging Face hub stores speech, or with paths."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from eartune.audio import AudioBytes, AudioError
 from eartune.corpora.audio_paths import AudioLocator
@@ -24,7 +25,6 @@ MAGIC = b"PAR1"
 KEPT_ROW_GROUP_BYTES = 256 << 20
 MAX_ROW_GROUP_BYTES = 2 << 30
 
-_row_groups: OrderedDict[tuple[str, str, str, int], Any] = OrderedDict()
 _row_groups_lock = threading.Lock()
 
 
@@ -72,25 +72,22 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
 
 
 def embedded_audio(path: str, cell: ParquetCell) -> AudioBytes:
-    key = (path, file_stamp(path), cell.column, cell.row_group)
     with _row_groups_lock:
-        if key not in _row_groups:
-            with _opened(path) as file:
-                table = file.read_row_group(cell.row_group, [cell.column], use_threads=False)
-                _row_groups[key] = table.column(cell.column)
-        _row_groups.move_to_end(key)
-        column = _row_groups[key]
-        while (
-            len(_row_groups) > 1
-            and sum(kept.nbytes for kept in _row_groups.values()) > KEPT_ROW_GROUP_BYTES
-        ):
-            _row_groups.popitem(last=False)
+        column = _row_group(path, file_stamp(path), cell.column, cell.row_group)
     value = column[cell.row].as_py() if cell.row < len(column) else None
     content = value.get("bytes") if isinstance(value, dict) else value
     name = f"{path} (row group {cell.row_group}, row {cell.row})"
     if not isinstance(content, bytes):
         raise AudioError(name, "the row holds no audio")
     return AudioBytes(name, content)
+
+
+# A group that is larger than the whole cache counts as filling it, so that it is kept too.
+@cached(LRUCache(KEPT_ROW_GROUP_BYTES, lambda group: min(group.nbytes, KEPT_ROW_GROUP_BYTES)))
+def _row_group(path: str, stamp: str, column: str, index: int) -> Any:
+    """One column of a row group. `stamp` keeps a changed file from being served from the cache."""
+    with _opened(path) as file:
+        return file.read_row_group(index, [column], use_threads=False).column(column)
 
 
 def _has_bytes(group: Any, column: str, path: Path) -> bool:
