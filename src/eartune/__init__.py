@@ -12,10 +12,19 @@ from eartune.errors import EartuneError
 
 if TYPE_CHECKING:
     from eartune.inference import Transcriber
-    from eartune.interface import check, compare, evaluate, export, train
+    from eartune.interface import check, compare, evaluate, export, rescale, train
 
 __version__ = "0.1.0"
-__all__ = ["EartuneError", "Transcriber", "check", "compare", "evaluate", "export", "train"]
+__all__ = [
+    "EartuneError",
+    "Transcriber",
+    "check",
+    "compare",
+    "evaluate",
+    "export",
+    "rescale",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from eartune import messages
 from eartune.corpora import Corpus, Problem, ReadOptions, check_corpus, prepare_evaluation
+from eartune.corpora.discovery import find_splits
 from eartune.corpora.model_limits import read_model_limits
 from eartune.corpora.overview import totals
 from eartune.errors import EartuneError
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
     from eartune.inference.corpus_scoring import CorpusScore
     from eartune.inference.export import ExportCheck
+    from eartune.inference.rescaling import Rescaling
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +112,7 @@ def evaluate(
     beams: int = 1,
     device: str = "auto",
     precision: str | None = None,
+    window: str = "full",
     normalizer: str | Callable[[str], str] | None = None,
     drop_tags: bool = False,
     batch_size: int = 16,
@@ -117,7 +120,7 @@ def evaluate(
     progress: ShowProgress = lambda *_: None,
     **reading: Any,
 ) -> "CorpusScore":
-    """Score a model on one split of a corpus, at the stock window.
+    """Score a model on one split of a corpus.
 
     Args:
         model: A run folder, an adapter folder, an exported folder or a hub name.
@@ -128,6 +131,7 @@ def evaluate(
         beams: 1 decodes greedily.
         device: Such as `cpu` or `cuda:1`.
         precision: `32-true`, `bf16-mixed` or `16-mixed`. By default, the run's.
+        window: Whisper's stock one, `full`; or `cached`, which is close to it and much faster.
         normalizer: A built-in one's name, or a function from text to text. By default, the run's.
         drop_tags: Whether to ignore `[noise]`, `<unk>` and the like.
         batch_size: Clips decoded at a time.
@@ -147,7 +151,7 @@ def evaluate(
         source = ModelSource.find(model)
         normalize = choose_normalizer(normalizer, drop_tags, source.run)
         precision = source.choose_precision(precision)
-        listener = source.listen(base, beams, device, precision)
+        listener = source.listen(base, beams, device, precision, window)
         labelled = label_split(clips, listener, language, source.language)
         score = score_split(listener, labelled, normalize, batch_size, precision, progress)
     if predictions:
@@ -200,6 +204,66 @@ def export(
         clips = [Path(clip) for clip in check_audio]
         try:
             return export_model(os.fspath(model), Path(out), format, quantization, base, clips)
+        except OSError as error:
+            raise EartuneError(f"{out} can't be written ({error}).") from error
+
+
+def rescale(
+    run: PathLike,
+    out: PathLike,
+    *,
+    general: PathLike,
+    max_loss: float = 0.01,
+    max_clips: int = 100,
+    corpus: PathLike | None = None,
+    base: str | None = None,
+    device: str = "auto",
+    normalizer: str | Callable[[str], str] | None = None,
+    progress: ShowProgress = lambda *_: None,
+) -> "Rescaling":
+    """Move a run's adapter back towards its base model, until it forgets no more than `max_loss`.
+
+    Args:
+        run: A run folder, or one of its adapter folders.
+        out: A new folder for the adapter. It appears only if the result's `chosen` is not None.
+        general: A corpus of the speech that must not be forgotten; its `val` split if it has one.
+        max_loss: How far the error rate on that may be above the base model's, as a fraction.
+        max_clips: How many of its clips to use.
+        corpus: Where the run's own corpus is, if it has moved.
+        base: Where the base model is, if it has moved.
+        device: Such as `cpu` or `cuda:1`.
+        normalizer: For the run's validation clips, as in `evaluate`.
+        progress: Is told what is being done, how much of it, and of how much.
+    """
+    folder = Path(out)
+    if not abs(max_loss) < 1:
+        raise EartuneError(f"--max-loss {max_loss} must be a fraction (0.01 is one point).")
+    if max_clips < 1:
+        raise EartuneError(f"--max-clips {max_clips} must be 1 or more.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise EartuneError(f"{out} exists and is not empty. Give a new folder.")
+    found, _ = find_splits(Path(general).expanduser(), ReadOptions())
+    split = next(name for name in ("val", "train", "test") if name in found)
+    clips = prepare_evaluation(os.fspath(general), split)
+    with messages.quiet_models():
+        from eartune.inference.corpus_scoring import choose_normalizer
+        from eartune.inference.opening import ModelSource
+        from eartune.inference.rescaling import rescale_adapter
+
+        source = ModelSource.find(run)
+        try:
+            return rescale_adapter(
+                source,
+                folder,
+                clips,
+                choose_normalizer(normalizer, False, source.run),
+                max_loss=max_loss,
+                max_clips=max_clips,
+                corpus=os.fspath(corpus) if corpus else None,
+                base=base,
+                device=device,
+                progress=progress,
+            )
         except OSError as error:
             raise EartuneError(f"{out} can't be written ({error}).") from error
 

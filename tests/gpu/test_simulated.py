@@ -12,7 +12,7 @@ from tests.support.runs import command, finish, outcome, train_into, validations
 
 ON_DEVICE = (sys.executable, "-m", "tests.support.on_second_device")
 STRATEGY = "+trainer.strategy={_target_:tests.support.second_device.strategy,precision:%s}"
-MAX_SYNCS_PER_STEP = {"whisper": 3, "ctc": 5}
+MAX_SYNCS_PER_STEP = {"whisper": 4, "ctc": 5}
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ from eartune.adapters.half_precision import MergedWeights, hold_frozen_in, widen
 from eartune.adapters.loading import StoredAdapter, is_adapter, merge_adapter
 from eartune.adapters.methods import AdapterMethod, FullFineTuning, Lora, set_adapter_dropout
 from eartune.adapters.origin import BaseModel, Origin
+from eartune.adapters.scaling import ScalableAdapter
 from eartune.adapters.storage import (
     adapted_model,
     borrowed_weights,
@@ -21,6 +22,7 @@ __all__ = [
     "Lora",
     "MergedWeights",
     "Origin",
+    "ScalableAdapter",
     "StoredAdapter",
     "adapted_model",
     "borrowed_weights",

@@ -36,6 +36,12 @@ class StoredAdapter:
 
     def attach(self, recognizer: Recognizer[Any]) -> PeftModel:
         """Change the recogniser's model in place, and return the module that holds it."""
+        model = self.attach_untrained(recognizer)
+        self.load_into(model, recognizer.name)
+        return model
+
+    def attach_untrained(self, recognizer: Recognizer[Any]) -> PeftModel:
+        """Likewise, but with the weights that such an adapter starts from."""
         self.check_base(recognizer)
         recognizer.load_vocabulary(self.folder)
         try:
@@ -43,7 +49,6 @@ class StoredAdapter:
         except (ValueError, TypeError, re.error) as error:
             raise self._misfit(recognizer.name) from error
         assert isinstance(model, PeftModel)
-        self.load_into(model, recognizer.name)
         return model
 
     def check_base(self, recognizer: Recognizer[Any]) -> None:

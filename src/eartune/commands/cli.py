@@ -16,6 +16,7 @@ COMMANDS = {
     "evaluate": "score a run, an adapter or any model on a corpus",
     "transcribe": "turn recordings of any length into text or subtitles",
     "export": "write merged weights for transformers or faster-whisper",
+    "rescale": "scale an adapter down until it forgets less, with no training",
     "check": "read a corpus and report what is wrong with it",
     "score": "score a file of hypotheses against a file of references",
 }

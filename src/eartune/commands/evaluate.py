@@ -19,7 +19,8 @@ from eartune.terminal import make_console, showing_progress
 log = logging.getLogger(__name__)
 
 SPEAKERS_SHOWN = 20
-PASSED_ON = ("split", "base", "language", "beams", "device", "precision", "drop_tags", "batch_size")
+PASSED_ON = ["split", "base", "language", "beams", "device", "precision", "window"]
+PASSED_ON += ["drop_tags", "batch_size"]
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="eartune evaluate", description="Score a model on a corpus, at the stock window."
+        prog="eartune evaluate", description="Score a model on a corpus."
     )
     shared.add_model_arguments(parser)
     shared.add_corpus_arguments(parser)
@@ -63,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--drop-tags", action="store_true", help="ignore [noise], <unk> and such")
     parser.add_argument(
         "--precision", choices=("32-true", "bf16-mixed", "16-mixed"), help="default: the run's"
+    )
+    parser.add_argument(
+        "--window", choices=("full", "cached"), default="full", help="cached is much faster"
     )
     parser.add_argument("--batch-size", type=int, default=16, metavar="CLIPS")
     parser.add_argument(

@@ -84,19 +84,20 @@ def score_split(
     precision: str,
     progress: ShowProgress,
 ) -> CorpusScore:
-    """Decode every clip at the stock window, and score them together and by speaker."""
+    """Decode every clip at the listener's own window, and score them together and by speaker."""
     dataset, evaluation = PlannedBatches([clips]), Evaluation()
     for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
         batch = dataset[BatchPlan(corpus=0, clips=indices)]
         for problem in batch.problems:
             log.warning(f"{problem.where}: {problem.problem}. Its words count as deleted.")
-        evaluation.add(evaluate_batch(listener, batch, normalizer, stock_window=True))
+        evaluation.add(evaluate_batch(listener, batch, normalizer))
         progress("scoring", len(evaluation.predictions), len(clips))
     evaluation.predictions.sort(key=lambda prediction: prediction.id)
     figures = {
         **evaluation.score(normalizer),
         "split": clips.name,
         "precision": precision,
+        "window": "cached" if getattr(listener, "caches_padding", False) else "full",
         "languages": sorted(set(clips.languages.values())),
         "speakers": _scores_by_speaker(evaluation, normalizer.name),
     }

@@ -74,13 +74,18 @@ class ModelSource:
         beams: int = 1,
         device: str = "auto",
         precision: str = "32-true",
+        window: str = "full",
     ) -> Listener[Any]:
+        if window not in ("full", "cached"):
+            raise EartuneError(f"--window {window} is not full or cached.")
         if beams < 1:
             raise EartuneError(f"--beams {beams} must be 1 or more.")
-        place = _device(device)
+        place = usable_device(device)
         if is_ct2_folder(Path(self.name)):
+            if window != "full":
+                raise EartuneError("faster-whisper has only the stock window: drop --window.")
             return Ct2Listener(Path(self.name), beams, place)
-        recognizer, adapted = self.load(base)
+        recognizer, adapted = self.load(base, window)
         if precision in HALF_TYPES:
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
         elif adapted is not None:
@@ -91,35 +96,37 @@ class ModelSource:
         nn.Module.to(recognizer.model, place)
         return recognizer
 
-    def load(self, base: str | None = None) -> tuple[Recognizer[Any], nn.Module | None]:
+    def load(
+        self, base: str | None = None, window: str = "full"
+    ) -> tuple[Recognizer[Any], nn.Module | None]:
         """The recogniser and, if it has an adapter, the module that holds it unmerged."""
         adapted = None
         if is_adapter(Path(self.name)):
             adapter = StoredAdapter(Path(self.name))
-            recognizer = _load_base(adapter, base)
+            recognizer = load_base(adapter, base, window)
             adapted = adapter.attach(recognizer)
         elif base:
             raise EartuneError(f"{self.name} is a whole model and no adapter: drop --base.")
         else:
-            recognizer = _load_recognizer(self.name)
+            recognizer = _load_recognizer(self.name, window)
         if isinstance(recognizer, CtcRecognizer) and not recognizer.has_vocabulary:
             raise EartuneError(f"{self.name} has no vocabulary, so it can't write: train it first.")
         recognizer.model.eval()
         return recognizer, adapted
 
 
-def _load_base(adapter: StoredAdapter, base: str | None) -> Recognizer[Any]:
+def load_base(adapter: StoredAdapter, base: str | None, window: str) -> Recognizer[Any]:
     if base:
-        return _load_recognizer(base)
+        return _load_recognizer(base, window)
     try:
-        return _load_recognizer(adapter.base_model.name, adapter.base_model.revision)
+        return _load_recognizer(adapter.base_model.name, window, adapter.base_model.revision)
     except EartuneError as error:
         raise EartuneError(
             f"The base model of {adapter.folder} is not at hand; --base says where it is. {error}"
         ) from error
 
 
-def _load_recognizer(name: str, revision: str | None = None) -> Recognizer[Any]:
+def _load_recognizer(name: str, window: str, revision: str | None = None) -> Recognizer[Any]:
     """Told by the model's own files, never by a run's config, whose `_target_` is code."""
     path = fetch_model(name, revision).folder / "config.json"
     try:
@@ -130,11 +137,11 @@ def _load_recognizer(name: str, revision: str | None = None) -> Recognizer[Any]:
             "readable config.json. Give one of those folders, or a hub name."
         ) from None
     if is_whisper:
-        return WhisperRecognizer(name, revision, window="full")
+        return WhisperRecognizer(name, revision, window)
     return CtcRecognizer(name, revision)
 
 
-def _device(name: str) -> torch.device:
+def usable_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if was_given_gpus() else "cpu"
     if name.startswith("cuda") and was_given_gpus():

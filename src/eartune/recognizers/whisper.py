@@ -298,7 +298,7 @@ class WhisperRecognizer:
         padded = torch.cat(
             [functional.pad(each, (0, frames - each.shape[-1])) for each in features]
         )
-        padding = store and store.after(positions)
+        padding = store.after(positions) if store else None
         mask = None if padding else mask_of(positions, padded.device)
         with self._precision():
             states = run_encoder(

@@ -38,7 +38,7 @@ def decode_greedily(
 ) -> list[Transcript]:
     """Picks the tokens that `generate` would, but a finished or looping row leaves the batch."""
     encoder_states, audio_mask = pad_windows(windows)
-    padding = store and store.after([len(states) for states in windows])
+    padding = store.after([len(states) for states in windows]) if store else None
     device = encoder_states.device
     caps = [_cap_characters(seconds) for seconds in clip_seconds]
     decoded: list[list[int]] = [[] for _ in prompts]

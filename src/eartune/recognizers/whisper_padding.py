@@ -86,8 +86,8 @@ class PaddingStore:
         return Padding(self.keys, self.values, bias[:, :, :, None].to(self.keys.dtype))
 
     def to(self, device: torch.device | str) -> "PaddingStore":
-        moved = (tensor.to(device) for tensor in (self.keys, self.values, self.clusters))
-        return PaddingStore(*moved, self.first_position)  # type: ignore[call-arg]
+        keys, values, clusters = (t.to(device) for t in (self.keys, self.values, self.clusters))
+        return PaddingStore(keys, values, clusters, self.first_position)
 
 
 @functools.cache

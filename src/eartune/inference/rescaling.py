@@ -1,0 +1,136 @@
+"""Trading a little of an adapter's gain for much of what it forgot, with no training."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from eartune.adapters import ScalableAdapter, StoredAdapter, is_adapter
+from eartune.batching.clip_set import ClipSet
+from eartune.corpora import ModelLimits, Split
+from eartune.errors import EartuneError
+from eartune.inference.corpus_scoring import label_split, score_split
+from eartune.inference.opening import ModelSource, load_base, usable_device
+from eartune.runs import RunFolder
+from eartune.runs.atomic import replacing_folder
+from eartune.scoring import Normalizer, lacks_spaces, make_normalizer
+from eartune.terminal import ShowProgress
+from eartune.training.corpus_source import CorpusSource
+from eartune.training.scoring_weights import ScoringWeights
+
+SCALES = {"encoder": (1.0, 0.7, 0.4), "decoder": (1.0, 0.5, 0.0)}
+BATCH_CLIPS = 16
+# What a run's config says about reading its corpus. It never gets to say that commands may run.
+READING_KEYS = ("root", "train", "val", "layout", "encoding", "audio_root", "columns")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Error rates at one pair of scales, as fractions."""
+
+    encoder: float
+    decoder: float
+    validation: float
+    general: float
+    forgetting: float  # how far `general` is above the base model's
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    rate: str  # on the validation clips: wer or cer
+    general_rate: str
+    max_loss: float
+    base: Trial
+    trials: Sequence[Trial]
+    chosen: Trial | None  # None if none is both a gain and within `max_loss`
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def rescale_adapter(
+    source: ModelSource,
+    folder: Path,
+    general: Split,
+    normalizer: Normalizer,
+    *,
+    max_loss: float,
+    max_clips: int,
+    corpus: str | None,
+    base: str | None,
+    device: str,
+    progress: ShowProgress,
+) -> Rescaling:
+    """What `eartune.rescale` does, which explains the arguments."""
+    summary = source.run and source.run.read_summary()
+    if not (source.run and summary and is_adapter(Path(source.name))):
+        raise EartuneError(f"{source.name} is no adapter of a run. Give a LoRA run's folder.")
+    stored = StoredAdapter(Path(source.name))
+    recognizer = load_base(stored, base, window="cached")
+    adapter = ScalableAdapter(stored, recognizer)
+    nn.Module.to(recognizer.model, usable_device(device))
+
+    language = ((source.run.read_config() or {}).get("data") or {}).get("language")
+    own = _validation_split(source.run, corpus, recognizer.limits)
+    own_clips = label_split(own, recognizer, language, source.language)
+    spread = np.linspace(0, len(general.utterances) - 1, min(len(general.utterances), max_clips))
+    general = replace(general, utterances=[general.utterances[int(index)] for index in spread])
+    general_rate = "cer" if lacks_spaces(clip.text for clip in general.utterances) else "wer"
+    adapter.scale(0, 0)  # general speech may be in another language, which the base model tells
+    general_clips = label_split(general, recognizer, None, None)
+
+    def error_rate(clips: ClipSet, normalizer: Normalizer, name: str, title: str) -> float:
+        def show(_: str, done: float, total: float) -> None:
+            progress(title, done, total)
+
+        score = score_split(recognizer, clips, normalizer, BATCH_CLIPS, "32-true", show)
+        return float(score.figures[name])
+
+    def try_scales(encoder: float, decoder: float, base_rate: float | None) -> Trial:
+        adapter.scale(encoder, decoder)
+        title = f"encoder {encoder}, decoder {decoder}"
+        with ScoringWeights(recognizer, adapter.model, half_type=None).in_use():
+            on_own = error_rate(own_clips, normalizer, summary.error_rate, title)
+            on_general = error_rate(general_clips, make_normalizer(), general_rate, title)
+        lost = 0.0 if base_rate is None else on_general - base_rate
+        return Trial(encoder, decoder, on_own, on_general, lost)
+
+    untrained = try_scales(0.0, 0.0, None)
+    grid = (scales if part in adapter.parts else (1.0,) for part, scales in SCALES.items())
+    trials = [try_scales(e, d, untrained.general) for e, d in itertools.product(*grid)]
+    chosen = choose(trials, untrained, max_loss)
+    if chosen:
+        adapter.scale(chosen.encoder, chosen.decoder)
+        with replacing_folder(folder.resolve()) as draft:
+            adapter.save(draft)
+            source.origin.write(draft)
+    return Rescaling(summary.error_rate, general_rate, max_loss, untrained, trials, chosen)
+
+
+def choose(trials: Sequence[Trial], base: Trial, max_loss: float) -> Trial | None:
+    """The best on the validation clips, of those that beat `base` and forget little enough."""
+    allowed = [t for t in trials if t.forgetting <= max_loss and t.validation < base.validation]
+    return min(allowed, key=lambda trial: (trial.validation, trial.forgetting), default=None)
+
+
+def _validation_split(run: RunFolder, corpus: str | None, limits: ModelLimits) -> Split:
+    """The clips that steered the run, read again from where its config says or from `corpus`."""
+    data = (run.read_config() or {}).get("data") or {}
+    node = (data.get("extra") or {}).get(data.get("monitor"), data)
+    reading = {key: node.get(key) for key in READING_KEYS}
+    if corpus:
+        reading |= {"root": corpus, "train": None, "val": None}
+    try:
+        source = CorpusSource("of the run", weight=node.get("weight", 1.0), **reading)
+        split = source.read(limits, data["max_bad_share"], data["hold_out_seed"]).val
+    except EartuneError as error:
+        raise EartuneError(
+            f"The validation clips of {run.path} can't be read; --corpus says where they are. "
+            f"{error}"
+        ) from error
+    assert split
+    return split
