@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eartune.commands.arguments import add_encoding_argument, normalizer_spec
 from eartune.corpora import Problem
-from eartune.corpora.text_files import keyed_lines, read_lines
+from eartune.corpora.text_pairs import keyed_texts, read_by_id, read_by_line
 from eartune.errors import EartuneError
 from eartune.scoring import (
     NORMALIZER_NAMES,
@@ -22,10 +22,6 @@ from eartune.scoring import (
 )
 from eartune.terminal import printable
 
-MAX_TEXT_CHARACTERS = 300_000  # five hours of speech; aligning costs the square of the length
-
-Texts = dict[str, str]  # by id, or by line number
-
 
 def main(arguments: Sequence[str]) -> int:
     parser = _parser()
@@ -33,11 +29,11 @@ def main(arguments: Sequence[str]) -> int:
     if given.utt2spk and not given.ids:
         parser.error("--utt2spk needs --ids")
     normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
-    read_pair = _read_by_id if given.ids else _read_by_line
-    references, hypotheses = read_pair(given.reference, given.hypothesis, given.encoding)
+    read_pair = read_by_id if given.ids else read_by_line
+    references, hypotheses = read_pair(given.reference, given.hypothesis, given.encoding, _warn_of)
     if not references:
         raise EartuneError(f"{given.reference} is empty, so there is nothing to score.")
-    speakers = _keyed_texts(given.utt2spk, given.encoding) if given.utt2spk else {}
+    speakers = keyed_texts(given.utt2spk, given.encoding, _warn_of) if given.utt2spk else {}
     clips = [
         score_clip(key, speakers.get(key), text, hypotheses.get(key, ""), normalizer)
         for key, text in references.items()
@@ -81,58 +77,6 @@ def _parser() -> argparse.ArgumentParser:
     add_encoding_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
-
-
-def _read_by_line(reference: Path, hypothesis: Path, encoding: str | None) -> tuple[Texts, Texts]:
-    """A blank line is a clip with no words, except where it only pads the end of one file."""
-    wanted, heard = (
-        [_within_limit(line, path, number) for number, line in read_lines(path, encoding, _warn_of)]
-        for path in (reference, hypothesis)
-    )
-    count = min(len(wanted), len(heard))
-    if any(line.strip() for line in wanted[count:] + heard[count:]):
-        raise EartuneError(
-            f"{reference} has {len(wanted)} lines, but {hypothesis} has {len(heard)}. Give each "
-            "clip one line in both (blank if it has no words), or match them by id with --ids."
-        )
-    keys = [str(number) for number in range(1, count + 1)]
-    return dict(zip(keys, wanted, strict=False)), dict(zip(keys, heard, strict=False))
-
-
-def _read_by_id(reference: Path, hypothesis: Path, encoding: str | None) -> tuple[Texts, Texts]:
-    wanted, heard = _keyed_texts(reference, encoding), _keyed_texts(hypothesis, encoding)
-    if wanted and wanted.keys().isdisjoint(heard):
-        raise EartuneError(
-            f"No id of {reference}, such as {next(iter(wanted))!r}, is in {hypothesis}. "
-            "With --ids, each line starts with its clip's id."
-        )
-    if missing := [key for key in wanted if key not in heard]:
-        _warn(f"{hypothesis} lacks {_some(missing)}; each is scored as all deleted.")
-    if extra := [key for key in heard if key not in wanted]:
-        _warn(f"{reference} lacks {_some(extra)}; each is left out.")
-    return wanted, heard
-
-
-def _keyed_texts(path: Path, encoding: str | None) -> Texts:
-    texts: Texts = {}
-    for number, key, text in keyed_lines(path, encoding, _warn_of):
-        if key in texts:
-            raise EartuneError(f"{path}:{number}: duplicate id {key!r}. Give each clip its own.")
-        texts[key] = _within_limit(text, path, number)
-    return texts
-
-
-def _within_limit(text: str, path: Path, number: int) -> str:
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise EartuneError(
-            f"{path}:{number}: the text is over the limit of {MAX_TEXT_CHARACTERS:,} characters. "
-            "Score it in parts."
-        )
-    return text
-
-
-def _some(ids: Sequence[str]) -> str:
-    return f"{len(ids)} of the ids ({', '.join(ids[:3])}{', ...' if len(ids) > 3 else ''})"
 
 
 def _warn(message: str) -> None:
