@@ -4,7 +4,7 @@ defaults:
   - model: whisper_tiny
   - optimizer: adamw
   - adapter: lora # after optimizer, whose rate it may set
-  - scheduler: cosine
+  - scheduler: constant
   - averaging: ema
   - trainer: default
   - callbacks: default
@@ -27,7 +27,8 @@ objective:
 scoring:
   normalizer: default # default, english, none, or {_target_: package.function, _partial_: true}
   metrics: {} # your own: +scoring.metrics.NAME={_target_:package.function,direction:max}
-  monitor: auto # wer, cer, one of your metrics, or auto: cer for scripts without spaces
+  monitor: auto # wer, cer, one of your metrics, or auto: wer unless words are a poor unit
+  max_tokens_per_word: 10 # for auto. Beyond this, or in a script without spaces, it is cer
 
 resume:
   every_minutes: 5 # resume.ckpt is also written at each epoch's end and on a signal

@@ -11,9 +11,11 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from eartune import check
 from eartune.runs import RunFolder
 from tests.support.runs import PROJECT
 
@@ -37,7 +39,7 @@ def test_whatever_the_package_imports_is_declared():
 
 
 @pytest.mark.slow
-def test_the_wheel_trains_on_the_demo_corpus_outside_the_checkout(tmp_path):
+def test_the_wheel_has_the_demo_corpus_and_trains_outside_the_checkout(tiny_overrides, tmp_path):
     pip = [sys.executable, "-m", "pip"]
     subprocess.run([*pip, "wheel", "-q", "--no-deps", "-w", tmp_path, PROJECT], check=True)
     (wheel,) = tmp_path.glob("*.whl")
@@ -51,6 +53,14 @@ def test_the_wheel_trains_on_the_demo_corpus_outside_the_checkout(tmp_path):
 
     where = "from eartune.commands.train import CONFIG_FOLDER; print(CONFIG_FOLDER)"
     assert str(packages) in subprocess.check_output([python, "-c", where], text=True, cwd=tmp_path)
-    train = [environment / "bin" / "eartune", "train", "debug=default"]
-    subprocess.run([*train, "hydra.run.dir=run"], check=True, cwd=tmp_path)
-    assert RunFolder(tmp_path / "run").read_summary().final["utterances"] == 40
+    eartune = environment / "bin" / "eartune"
+    composed = subprocess.check_output(
+        [eartune, "train", "--cfg", "job", "--resolve"], cwd=tmp_path
+    )
+    demo_corpus = yaml.safe_load(composed)["data"]["root"]
+    assert Path(demo_corpus).is_relative_to(packages)
+    assert len(check(demo_corpus).corpus.test.utterances) == 40
+    subprocess.run(
+        [eartune, "train", *tiny_overrides, "hydra.run.dir=run"], check=True, cwd=tmp_path
+    )
+    assert RunFolder(tmp_path / "run").read_summary().finished

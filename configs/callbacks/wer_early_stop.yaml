@@ -1,7 +1,7 @@
 early_stopping:
   _target_: eartune.callbacks.EarlyStoppingOnWER
   monitor: auto # follows scoring.monitor
-  patience: 5
+  patience: 2
   min_delta: 0.001
   warmup_steps: 0
   warmup_epochs: 0

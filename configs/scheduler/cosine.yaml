@@ -1,2 +1,2 @@
 _target_: eartune.training.schedulers.WarmupCosine
-warmup_steps: 20
+warmup_steps: 5

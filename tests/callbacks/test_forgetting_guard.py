@@ -18,20 +18,22 @@ def guarded(trained_model, tiny_corpus, tmp_path_factory):
         tiny.write_manifest(manifest, [c | {"text": c["text"].translate(swap)} for c in clips])
     return [
         *(f"model.name={trained_model}", f"data.root={corpus}", "trainer.max_epochs=8"),
-        *("model.tail_seconds=2", "objective.spec_augment=0"),
+        *("averaging=none", "objective.spec_augment=0"),
         *("callbacks=[wer_early_stop,forgetting_guard]", f"{GUARD}.max_loss=0.3"),
         f"{GUARD}.root={tiny_corpus / 'train.jsonl'}",
     ]
 
 
-def test_it_logs_the_rise_over_the_base_model_at_the_stock_window_and_changes_no_weight(
+def test_it_logs_the_rise_over_the_base_model_and_changes_no_weight(
     train, guarded, eartune, trained_model, tiny_corpus, tmp_path
 ):
     run = train(*guarded, f"{GUARD}.action=warn")
     summary = run.read_summary()
     lost = summary.forgetting
     for model, key in ((trained_model, "baseline"), (run.path, "final")):
-        scored = eartune("evaluate", model, tiny_corpus, "--split", "train", "--json").out
+        scored = eartune(
+            "evaluate", model, tiny_corpus, "--split", "train", "--json", "--window", "cached"
+        ).out
         assert f'"wer": {lost[key]},' in scored.splitlines()[1]
     assert validations(run, FORGETTING)[summary.best["step"]] == lost["delta"] > 0.3
     assert any("forgotten" in warning for warning in summary.warnings)
@@ -41,6 +43,15 @@ def test_it_logs_the_rise_over_the_base_model_at_the_stock_window_and_changes_no
     shown = eartune("compare", run.path, "--html", tmp_path / "report.html").out
     assert f"{100 * lost['delta']:+.1f}" in shown
     assert '<div id="forgetting">' in (tmp_path / "report.html").read_text()
+
+
+def test_the_base_model_is_scored_even_if_the_first_epoch_is_not_validated(train, guarded):
+    def base_rate(interval):
+        options = [f"trainer.check_val_every_n_epoch={interval}", "trainer.max_epochs=2"]
+        run = train(*guarded, *options, f"{GUARD}.action=warn", name=str(interval))
+        return run.read_summary().forgetting["baseline"]
+
+    assert base_rate(2) == base_rate(1) > 0
 
 
 def test_best_is_the_best_of_those_within_the_limit(train, guarded):

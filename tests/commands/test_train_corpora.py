@@ -146,3 +146,12 @@ def test_a_corpus_of_no_weight_is_only_validated(train, corpus):
     run = train(f"+data.extra.other={{root:{corpus},weight:0}}")
     assert run.read_summary().steps == 8
     assert validations(run, "val/other/wer")
+
+
+def test_cer_is_monitored_where_a_word_takes_many_tokens(train, tmp_path):
+    corpus = tiny.write_corpus(tmp_path / "long words")
+    for manifest in corpus.glob("*.jsonl"):
+        tiny.write_manifest(manifest, [c | {"text": "മലയാളം"} for c in tiny.read_manifest(manifest)])
+    options = [f"data.root='{corpus}'", "trainer.max_steps=1"]
+    assert train(*options).read_summary().monitor == "cer"
+    assert train(*options, "~scoring.max_tokens_per_word", name="b").read_summary().monitor == "wer"

@@ -20,10 +20,10 @@ def upgraded(tmp_path, monkeypatch):
     for name, old, new in [
         ("optimizer/adamw", "lr: 5e-4", "lr: 3e-2\neps: 0.1"),
         ("data/corpus", "silence_share: 0.1", "silence_share: 0.9"),
-        ("model/whisper_tiny", "window: fitted", "window: full"),
+        ("model/whisper_tiny", "window: cached", "window: full"),
         ("callbacks/wer_early_stop", "min_delta: 0.001", "min_delta: 0.5"),
         ("trainer/default", "gradient_clip_val: 1.0", "gradient_clip_val: 1e-9"),
-        ("train", "scheduler: cosine", "scheduler: plateau"),
+        ("train", "scheduler: constant", "scheduler: plateau"),
         ("train", "seed: 0", "seed: 7\nnew_section: {on: true}"),
     ]:
         file = folder / f"{name}.yaml"
@@ -41,8 +41,11 @@ def assert_finished_with_the_stored_losses(name):
 
 
 @pytest.mark.parametrize("name", ["finished-run", "interrupted-ctc-run"])
-def test_a_new_run_has_the_stored_step_losses(name):
-    assert main(["train", *released.arguments(name)]) == 0
+def test_a_new_run_with_the_released_defaults_has_the_stored_step_losses(name):
+    defaults = ["scheduler=cosine", "scheduler.warmup_steps=20", "averaging=none"]
+    defaults += ["adapter.decoder_scale=1", "callbacks.early_stopping.patience=5"]
+    defaults += [] if "ctc" in name else ["model.window=fitted"]
+    assert main(["train", *released.arguments(name), *defaults]) == 0
     assert_finished_with_the_stored_losses(name)
 
 

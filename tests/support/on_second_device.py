@@ -29,7 +29,9 @@ class Meter(Callback):
         frozen = [p for p in model.parameters() if not p.requires_grad and p.dim() == 2]
         WORK["largest frozen type"] = str(max(frozen, key=torch.numel).dtype)
         encoder_layer = model.base_model.encoder.layers[0]
-        encoder_layer.register_forward_pre_hook(lambda *_: COUNTS.update(["passes"]))
+        encoder_layer.register_forward_pre_hook(
+            lambda *_: COUNTS.update(passes=torch.is_grad_enabled())
+        )
         if isinstance(module.recognizer, WhisperRecognizer):
             layer = model.model.decoder.layers[0]
             layer.register_forward_pre_hook(self.note_start)

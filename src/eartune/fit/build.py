@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import os
 import sys
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from eartune.adapters import FullFineTuning, Lora
 from eartune.config import RunRequest, build, build_partial, naming_mistakes
-from eartune.corpora import Problem
+from eartune.corpora import ModelLimits, Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.evaluation import BUILT_IN_FIGURES
@@ -148,7 +149,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         scheduler=build_partial("scheduler", config["scheduler"]),
         normalizer=normalizer,
         metrics=metrics,
-        monitor=f"val/{_monitored_rate(config['scoring']['monitor'], data)}",
+        monitor=f"val/{_monitored_rate(config['scoring'], data, recognizer.limits)}",
         monitored_set=data.monitored_name,
         seed=seed,
         bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
@@ -204,11 +205,19 @@ def _fused(make_optimizer: Any) -> Any:
     return partial(make_optimizer, fused=True) if is_adamw and not has_chosen else make_optimizer
 
 
-def _monitored_rate(choice: str, data: SpeechDataModule) -> str:
-    if choice != "auto":
-        return choice
-    if lacks_spaces(utterance.text for utterance in data.monitored_set.utterances):
+def _monitored_rate(scoring: Config, data: SpeechDataModule, limits: ModelLimits) -> str:
+    if scoring["monitor"] != "auto":
+        return str(scoring["monitor"])
+    clips = data.monitored_set
+    if lacks_spaces(utterance.text for utterance in clips.utterances):
         log.info("This script has no spaces between words, so CER is monitored instead of WER.")
+        return "cer"
+    # One wrong token spoils a word, so WER would stay near 100% while the model learns.
+    labels = [clips.label(utterance) for utterance in clips.utterances]
+    tokens = sum(map(limits.count_tokens, labels)) - len(labels) * limits.count_tokens("")
+    tokens_per_word = tokens / max(sum(len(label.split()) for label in labels), 1)
+    if tokens_per_word > (scoring.get("max_tokens_per_word") or math.inf):
+        log.info(f"A word takes {tokens_per_word:.0f} tokens, so CER is monitored instead of WER.")
         return "cer"
     return "wer"
 

@@ -19,7 +19,7 @@ class MovingAverage:
             forgets the early ones sooner.
     """
 
-    def __init__(self, power: float = 2.0) -> None:
+    def __init__(self, power: float = 1.0) -> None:
         if isinstance(power, bool) or not isinstance(power, int | float) or not 0 <= power < 100:
             raise EartuneError(f"averaging.power={power} must be a number from 0 to below 100.")
         self.power = power

@@ -189,6 +189,11 @@ class _TrainingLoop(_FitLoop):
         if not self.epoch_loop.resuming:
             self.epoch_loop.position = Position()
         super().on_run_start()
+        if self.trainer.enable_validation and self.trainer.val_dataloaders is None:
+            # Lightning waits for the first validation, but the base model's needs its batch counts.
+            self.trainer.validating = True
+            self.epoch_loop.val_loop.setup_data()
+            self.trainer.training = True
         call_hook(self.trainer, "on_train_ready")
 
     def on_advance_end(self) -> None:
