@@ -30,5 +30,5 @@ speeds: [1.0] # speed perturbation, such as [0.9,1.0,1.1]
 
 # Shares of the batches that keep Whisper's timestamps and long audio working: docs/using-a-model.md
 timed_share: 0.0
-joined_share: 0.15
+joined_share: 0.0
 silence_share: 0.1

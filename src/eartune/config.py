@@ -227,7 +227,13 @@ def naming_mistakes(key: str, node: Config) -> Iterator[None]:
                 raise cause from cause.__cause__
             cause = cause.__cause__
         shown = error.__cause__ if isinstance(error, InstantiationException) else None
-        raise EartuneError(f"{key}: {str(shown or error).splitlines()[0]}") from error
+        message = str(shown or error).splitlines()[0]
+        if message.startswith("Error loading"):  # Hydra's, for a target that it can't import
+            message = (
+                f"{' '.join(str(shown or error).split())} Name a _target_ as module.Name, where "
+                "Python can import the module; the running script is __main__."
+            )
+        raise EartuneError(f"{key}: {message}") from error
 
 
 def devices_per_node(devices: Any) -> int | list[int] | None:

@@ -99,7 +99,17 @@ def train(
             if interruption.signal == signal.SIGINT:
                 raise KeyboardInterrupt from None
             raise
+        _say_result(summary, training.folder.path)
     return TrainedRun(training.folder.path, summary)
+
+
+def _say_result(summary: Summary, folder: Path) -> None:
+    if summary.baseline and summary.final:
+        rate, split = summary.error_rate, summary.final["split"]
+        before, after = summary.baseline[rate], summary.final[rate]
+        log.info(f"{rate.upper()} on {split} went from {before:.1%} to {after:.1%}: {folder}")
+    for warning in summary.warnings:
+        log.warning(warning)
 
 
 def evaluate(

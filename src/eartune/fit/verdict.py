@@ -48,8 +48,8 @@ def add_verdict(
             )
     if is_mostly_blank(final):
         summary.warnings.append(
-            "The model has collapsed to blanks: it writes under half of what is said. A new "
-            "vocabulary needs more steps; otherwise lower optimizer.lr."
+            "The model has collapsed to blanks: it writes under half of what is said. Lower "
+            "optimizer.lr, unless it is a CTC model with a new vocabulary, which needs more steps."
         )
     if (lost := summary.forgetting) and lost["delta"] > lost["max_loss"]:
         summary.warnings.append(

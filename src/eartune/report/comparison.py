@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,7 +23,7 @@ class Row:
 
     label: str
     settings: dict[str, Any]
-    runs: list[Run]
+    runs: list[Run] = field(repr=False)
     rank: int | None = None
     tied_with_best: bool = False
     cheapest_of_tied: bool = False

@@ -230,9 +230,11 @@ class SpeechModule(LightningModule):
         # A loss scaler expects overflowing gradients now and then, and skips those steps.
         has_scaler = getattr(self.trainer.precision_plugin, "scaler", None) is not None
         if not math.isfinite(loss) or not (has_scaler or math.isfinite(gradient_norm)):
+            is_own = type(self).compute_loss is not SpeechModule.compute_loss
+            advice = "Check your compute_loss, lower" if is_own else "Lower"
             raise EartuneError(
                 f"The loss or its gradient is not finite at step {self.global_step + 1} (loss "
-                f"{loss}). Lower optimizer.lr, or set trainer.precision=32-true."
+                f"{loss}). {advice} optimizer.lr, or set trainer.precision=32-true."
             )
         metrics |= {
             "train/gradient_norm": gradient_norm,
