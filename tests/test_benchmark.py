@@ -65,8 +65,6 @@ def test_a_subset_is_spread_over_each_split_and_named_after_its_clips(tiny_corpu
     assert [c.text for c in part.train.utterances] == [c.text for c in whole.train.utterances[::4]]
     assert [len(split.utterances) for split in part.splits] == [4, 7, 1]
     assert write_subset(tiny_corpus, tmp_path, None) != folder
-    repeated = prepare_corpus(write_subset(tiny_corpus, tmp_path, (4, 2, 1), copies=(3, 2, 1)))
-    assert [len(split.utterances) for split in repeated.splits] == [12, 4, 1]
 
 
 def test_a_folder_of_someone_elses_is_not_emptied(tiny_corpus, tmp_path):

@@ -4,6 +4,9 @@ defaults:
   - override /scheduler: plateau
   - override /hydra/sweeper: grid
 
+scheduler:
+  patience: 2
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -10,17 +9,15 @@ from eartune.corpora import Utterance, fingerprint, prepare_corpus
 from eartune.errors import EartuneError
 
 
-def write_subset(
-    corpus: Path, parent: Path, max_clips: Sequence[int] | None, copies: Sequence[int] = (1, 1, 1)
-) -> Path:
+def write_subset(corpus: Path, parent: Path, max_clips: Sequence[int] | None) -> Path:
     """The counts are for train, validation and test. The new folder is named after its clips."""
     splits = prepare_corpus(corpus).splits
     if len(splits) < 3:
         raise EartuneError(f"{corpus} needs a training split and a test split.")
     counts = max_clips or [len(split.utterances) for split in splits]
     chosen = {
-        split.name: _repeat(_spread(split.utterances, count), times)
-        for split, count, times in zip(splits, counts, copies, strict=True)
+        split.name: _spread(split.utterances, count)
+        for split, count in zip(splits, counts, strict=True)
     }
     folder = parent / f"clips-{fingerprint(chain(*chosen.values()))[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -32,10 +29,6 @@ def write_subset(
 def _spread(clips: Sequence[Utterance], count: int) -> list[Utterance]:
     count = min(count, len(clips))
     return [clips[place * len(clips) // count] for place in range(count)]
-
-
-def _repeat(clips: list[Utterance], times: int) -> list[Utterance]:
-    return clips + [replace(c, id=f"{c.id}-copy{n}") for n in range(1, times) for c in clips]
 
 
 def _manifest_line(clip: Utterance) -> str:

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import zipfile
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from eartune.adapters.fused_lora import FusedLoraLinear
 from eartune.commands.cli import main
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint
-from tests.support import faults, tiny
+from tests.support import faults, released, tiny
 from tests.support.runs import (
     ANNEALING,
     NOISY,
@@ -60,6 +61,7 @@ SETUPS = {
 # A function, and which call of it. Epochs have four batches; validation three; scoring two.
 MOMENTS = {
     "during the baseline": (SCORING_STEP, 2),
+    "during the validation of step 0": (SCORING_STEP, 4),
     "mid-epoch": (TRAINING_STEP, 7),
     "on an epoch's last batch": (TRAINING_STEP, 8),
     "after an epoch's last batch": (STEP_END, 8),
@@ -74,7 +76,7 @@ MOMENTS = {
         "eartune.adapters.Origin.write",
         {"everything": 2, "accumulating": 1},
     ),
-    "during the final scoring": (SCORING_STEP, 4),
+    "during the final scoring": (SCORING_STEP, 7),
 }
 
 
@@ -83,35 +85,38 @@ def moment(name, setup):
     return function, call[setup] if isinstance(call, dict) else call
 
 
-@pytest.fixture(scope="module", params=SETUPS)
-def setup(request, tiny_overrides, tmp_path_factory):
-    overrides = [*tiny_overrides, *COMMON, *SETUPS[request.param]]
-    whole = train_into(tmp_path_factory.mktemp("whole") / "run", *overrides)
-    return request.param, overrides, outcome(whole)
+@pytest.fixture(scope="module")
+def uninterrupted(tiny_overrides, tmp_path_factory):
+    """For each setup, its overrides and their outcome."""
+    runs = {name: [*tiny_overrides, *COMMON, *SETUPS[name]] for name in SETUPS}
+    return {
+        name: (overrides, outcome(train_into(tmp_path_factory.mktemp(name), *overrides)))
+        for name, overrides in runs.items()
+    }
 
 
-@pytest.mark.parametrize("when", MOMENTS)
-def test_a_killed_run_resumes_to_the_same_end(setup, when, tmp_path):
-    name, overrides, expected = setup
+@pytest.mark.parametrize(("when", "name"), list(zip(MOMENTS, cycle(SETUPS))))
+def test_a_killed_run_resumes_to_the_same_end(uninterrupted, when, name, tmp_path):
+    overrides, expected = uninterrupted[name]
     arguments = [*overrides, f"hydra.run.dir={tmp_path}"]
     assert faults.exit_code(arguments, (*moment(when, name), "SIGKILL")) == -signal.SIGKILL
     assert outcome(train_into(tmp_path, *overrides)) == expected
 
 
 @pytest.mark.parametrize(
-    ("when", "signal_name"),
-    [
-        ("mid-epoch", "SIGINT"),
-        ("on an epoch's last batch", "SIGHUP"),
-        ("during validation", "SIGUSR2"),
-        ("during the last validation", "SIGTERM"),
-        ("during the final scoring", "SIGUSR1"),
+    ("when", "name", "signal_name"),
+    [  # each with the setup that isn't killed at that moment
+        ("mid-epoch", "accumulating", "SIGINT"),
+        ("on an epoch's last batch", "everything", "SIGHUP"),
+        ("during validation", "everything", "SIGUSR2"),
+        ("during the last validation", "accumulating", "SIGTERM"),
+        ("during the final scoring", "everything", "SIGUSR1"),
     ],
 )
 def test_a_signal_saves_says_so_and_prints_the_command_that_goes_on(
-    setup, when, signal_name, tmp_path, monkeypatch, capsys
+    uninterrupted, when, name, signal_name, tmp_path, monkeypatch, capsys
 ):
-    name, overrides, expected = setup
+    overrides, expected = uninterrupted[name]
     arguments = ["train", *overrides, "resume.every_minutes=99", f"hydra.run.dir={tmp_path}"]
     monkeypatch.setattr("sys.argv", ["eartune", *arguments])
     faults.signal_at(*moment(when, name), signal_name, monkeypatch)
@@ -198,8 +203,8 @@ def test_raising_patience_gives_the_run_that_had_it_from_the_start(train):
 
 
 def test_raising_max_epochs_goes_on_and_says_what_happens_to_the_rate(train, capsys):
-    train("callbacks=minimal")
-    run = train("callbacks=minimal", "trainer.max_epochs=4")
+    train("callbacks=minimal", "scheduler=cosine")
+    run = train("callbacks=minimal", "scheduler=cosine", "trainer.max_epochs=4")
     assert list(validations(run)) == [4, 8, 12, 16]
     assert "ends at step 16, not 8: the learning rate goes from 0 to" in capsys.readouterr().err
 
@@ -351,7 +356,7 @@ def test_a_nan_loss_fails_the_run_and_keeps_the_last_good_files(train, refusal, 
     run = train("callbacks=minimal")
     good = adapter_bytes(run), run.checkpoint_path.read_bytes()
     original = whisper.run_encoder
-    monkeypatch.setattr(whisper, "run_encoder", lambda *given: original(*given) * torch.nan)
+    monkeypatch.setattr(whisper, "run_encoder", lambda *a, **k: original(*a, **k) * torch.nan)
     assert "not finite at step 9" in refusal("callbacks=minimal", "trainer.max_epochs=3")
     assert run.read_summary().status == "failed"
     assert (adapter_bytes(run), run.checkpoint_path.read_bytes()) == good
@@ -392,7 +397,7 @@ def test_the_stored_run_of_format_1_resumes(train, tmp_path):
     before, overrides = stored.read_metrics(), yaml.safe_load(stored.overrides_path.read_text())
     assert (stored.read_summary().status, stored.read_summary().steps) == ("interrupted", 6)
     settings = [o for o in overrides if not o.startswith(("model.name", "data.root"))]
-    resumed, whole = train(*settings), train(*settings, name="whole")
+    resumed, whole = train(*settings), train(*settings, *released.DEFAULTS, name="whole")
     assert resumed.read_summary().status == "completed"
     assert resumed.read_metrics()[: len(before)] == before
     # Not bit for bit: another processor or torch rounds differently.

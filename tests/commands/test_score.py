@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from eartune.commands.cli import main
-from eartune.commands.score import MAX_TEXT_CHARACTERS
+from eartune.corpora.text_pairs import MAX_TEXT_CHARACTERS
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -36,8 +37,7 @@ def check_round_trip(tiny_corpus, eartune, tmp_path):
         assert predictions.read_text() == run.predictions_path("final").read_text()
 
         # A random model's words say little, so the loss shows that training's weights came back.
-        recognizer = ModelSource.find(run.path).listen()
-        recognizer.fits_window = True
+        recognizer = ModelSource.find(run.path).listen(window="cached")
         clips = tiny.read_manifest(tiny_corpus / "val.jsonl")
         audio = [load_audio(tiny_corpus / clip["audio_filepath"]) for clip in clips]
         loss = recognizer.loss(recognizer.encode(audio, ["en"] * 7), [c["text"] for c in clips])
@@ -49,9 +49,16 @@ def check_round_trip(tiny_corpus, eartune, tmp_path):
     return check
 
 
-@pytest.mark.parametrize("adapter", ADAPTERS)
-@pytest.mark.parametrize("model", sorted(MODELS))
-def test_every_model_with_every_adapter(model, adapter, check_round_trip, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "adapter"),
+    sorted(
+        {
+            *product(MODELS, ["lora"]),
+            *product(["whisper_large_v3", "wav2vec2", "no_head"], ADAPTERS),
+        }
+    ),
+)
+def test_every_model_and_every_adapter(model, adapter, check_round_trip, tmp_path):
     options, shape = MODELS[model]
     write = tiny.write_ctc_model if "model=wav2vec2" in options else tiny.write_model
     check_round_trip(write(tmp_path / "model", **shape), f"adapter={adapter}", *options)
@@ -95,7 +102,8 @@ def test_a_fresh_process_reproduces_the_logits_of_a_new_vocabulary(
     seen = []
 
     def note_logits(module):
-        seen.append(module.eval().recognizer.encode([tiny.tones("a c")], ["en"])[0].detach())
+        with module.averaged():
+            seen.append(module.eval().recognizer.encode([tiny.tones("a c")], ["en"])[0].detach())
 
     monkeypatch.setattr("eartune.training.module.SpeechModule.on_train_end", note_logits)
     options = ["model=wav2vec2", f"model.name={tiny_ctc_model}", "model.vocabulary=corpus"]

@@ -7,6 +7,7 @@ from eartune.adapters import Lora
 from eartune.corpora import load_clip, prepare_evaluation
 from eartune.demo import DEMO_CORPUS
 from eartune.recognizers import WhisperRecognizer, whisper_padding
+from scripts.benchmark.windows import nats_from_stock
 from tests.support import tiny
 
 TEXTS = ["a", "b c d", "e f a b", "c d", "f"]
@@ -16,27 +17,16 @@ ENGLISH = ["en"] * len(TEXTS)
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
-@torch.no_grad()
-def nats_from_stock(whisper, waveforms, texts):
-    """The KL divergence a token, teacher-forced."""
-    divergences = []
-    for waveform, text in zip(waveforms, texts, strict=True):
-        ours, stock = (
-            whisper.loss(whisper.encode([waveform], ["en"], stock_window=s), [text]).logits
-            for s in (False, True)
-        )
-        ours, stock = ours.log_softmax(-1), stock.log_softmax(-1)
-        divergences += (stock.exp() * (stock - ours)).sum(-1).tolist()
-    return sum(divergences) / len(divergences)
-
-
 def test_with_the_clip_as_probe_and_a_cluster_for_each_position_it_is_exact(
     tiny_model, monkeypatch
 ):
     clip = WAVEFORMS[0][:1600]
     monkeypatch.setattr("eartune.recognizers.whisper.probe", lambda: clip)
     monkeypatch.setattr(whisper_padding, "CLUSTERS", 50 * tiny.WINDOW_SECONDS)
-    cached, fitted = (WhisperRecognizer(str(tiny_model), window=w) for w in ("cached", "fitted"))
+    cached, fitted = (
+        WhisperRecognizer(str(tiny_model), window=w, tail_seconds=None)
+        for w in ("cached", "fitted")
+    )
     assert abs(nats_from_stock(cached, [clip], ["a b"])) < 1e-6
     assert nats_from_stock(fitted, [clip], ["a b"]) > 1e-4
 
@@ -45,12 +35,17 @@ def test_with_the_clip_as_probe_and_a_cluster_for_each_position_it_is_exact(
 def test_the_untouched_whisper_tiny_is_within_two_hundredths_of_a_nat():
     clips = prepare_evaluation(DEMO_CORPUS, "val").utterances[:4]
     given = [load_clip(clip) for clip in clips], [clip.text for clip in clips]
-    assert nats_from_stock(WhisperRecognizer("openai/whisper-tiny", window="cached"), *given) < 0.02
+    assert (
+        nats_from_stock(
+            WhisperRecognizer("openai/whisper-tiny", window="cached", tail_seconds=None), *given
+        )
+        < 0.02
+    )
 
 
 @pytest.mark.parametrize("beams", [1, 2])
 def test_a_transcript_is_the_stock_windows_whatever_its_batch(trained_model, beams):
-    whisper = WhisperRecognizer(str(trained_model), window="cached")
+    whisper = WhisperRecognizer(str(trained_model), window="cached", tail_seconds=None)
     whisper.beams = beams
     together = whisper.transcribe(whisper.encode(WAVEFORMS, ENGLISH))
     assert together == [whisper.transcribe(whisper.encode([w], ["en"]))[0] for w in WAVEFORMS]
@@ -58,7 +53,7 @@ def test_a_transcript_is_the_stock_windows_whatever_its_batch(trained_model, bea
 
 
 def test_one_pass_over_mixed_lengths_equals_a_pass_for_each(tiny_model):
-    whisper = WhisperRecognizer(str(tiny_model), window="cached")
+    whisper = WhisperRecognizer(str(tiny_model), window="cached", tail_seconds=None)
     apart = whisper.encode(WAVEFORMS, ENGLISH)
     windows = list(whisper._group_rows(WAVEFORMS, fitted=True))
     together = whisper._encode_together(windows, WAVEFORMS, ENGLISH, None, whisper.padding_store)
@@ -69,7 +64,7 @@ def test_one_pass_over_mixed_lengths_equals_a_pass_for_each(tiny_model):
 
 
 def test_a_clip_that_fills_the_window_gets_no_padding(tiny_model):
-    whisper = WhisperRecognizer(str(tiny_model), window="cached")
+    whisper = WhisperRecognizer(str(tiny_model), window="cached", tail_seconds=None)
     assert abs(nats_from_stock(whisper, [tiny.tones("a b " * 5)], ["a b"])) < 1e-6
 
 
@@ -77,7 +72,10 @@ def test_gradients_hold_with_checkpointing_and_in_bf16(tiny_model):
     def gradient(checkpointing=False, bf16=False):
         torch.manual_seed(0)
         whisper = WhisperRecognizer(
-            str(tiny_model), window="cached", gradient_checkpointing=checkpointing
+            str(tiny_model),
+            window="cached",
+            tail_seconds=None,
+            gradient_checkpointing=checkpointing,
         )
         model = Lora(rank=2).attach(whisper).train()
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
@@ -91,7 +89,7 @@ def test_gradients_hold_with_checkpointing_and_in_bf16(tiny_model):
 
 
 def test_recording_draws_nothing_and_leaves_the_mode(tiny_model):
-    whisper = WhisperRecognizer(str(tiny_model), window="cached")
+    whisper = WhisperRecognizer(str(tiny_model), window="cached", tail_seconds=None)
     model, state = Lora(rank=2, dropout=0.5).attach(whisper).train(), torch.get_rng_state()
     whisper.record_padding()
     assert torch.get_rng_state().equal(state)

@@ -27,7 +27,7 @@ def load_large(tiny_model):
     model.generation_config = small.generation_config
     processor.feature_extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
     whisper._load, whisper.weights_fingerprint = lambda *_: (model, processor), lambda _: ""
-    recognizer = whisper.WhisperRecognizer(tiny_model, window="cached")
+    recognizer = whisper.WhisperRecognizer(tiny_model, window="cached", tail_seconds=None)
     hold_frozen_in(Lora().attach(recognizer).train(), torch.bfloat16)
     return recognizer
 

@@ -11,6 +11,15 @@ FOLDER = PROJECT / "tests" / "fixtures" / "release-0.1"
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
 # By folder: the command that started it, and each cell's step losses when left to finish.
 RUNS = json.loads((FOLDER / "runs.json").read_text())
+# The defaults that have changed since.
+DEFAULTS = [
+    "model.window=fitted",
+    "averaging=none",
+    "adapter.decoder_scale=1",
+    "scheduler=cosine",
+    "scheduler.warmup_steps=20",
+    "callbacks.early_stopping.patience=5",
+]
 LOSS_TOLERANCE = 1e-3  # relative: another processor or torch rounds differently
 
 

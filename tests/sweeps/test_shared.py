@@ -55,7 +55,7 @@ def test_six_shared_cells_equal_the_plain_grid_for_one_training(settings, plain,
     assert [path.name for path in tmp_path.glob(".shared/*")] == []
     shown = capsys.readouterr().out
     assert "6 cells: 1 training will run." in shown
-    assert shown.count("Scoring the base model") == 1
+    assert shown.count("Scoring the base model on test") == 1
     assert shown.count("stock window") == 1 + len({summary.best["step"] for summary in summaries})
 
     def validation_seconds(decay):

@@ -1,5 +1,7 @@
 """`eartune train`, which is also `python train.py`: what a training prints, and how it exits."""
 
+import gc
+import importlib
 import logging
 import math
 import os
@@ -61,6 +63,7 @@ def main(arguments: Sequence[str], train: Train = _train) -> int:
 
 def _run_job(config: DictConfig, train: Train) -> float:
     """Returns what a sweeper minimises: infinity if the run has no best validation."""
+    _import_libraries()
     from eartune.sweeps.groups import read_training
     from eartune.sweeps.preflight import refuse_ddp_in_one_process
 
@@ -87,6 +90,15 @@ def _run_job(config: DictConfig, train: Train) -> float:
     if _rank() == 0:
         print_report(summaries[0], path)
     return summaries[0].objective
+
+
+def _import_libraries() -> None:
+    """Keep the garbage collector off the objects that imports make, which all live to the end."""
+    if "eartune.fit.run" not in sys.modules:
+        gc.disable()
+        importlib.import_module("eartune.fit.run")
+        gc.freeze()
+        gc.enable()
 
 
 def _after_interruption(received: signal.Signals, arguments: Sequence[str]) -> None:

@@ -49,8 +49,8 @@ class ResumeSettings:
                 old, new = ("unset" if value is None else value for value in (old, new))
                 raise EartuneError(
                     f"{self.folder.path} can't be resumed, because {key} has changed from {old} to "
-                    f"{new}. Change it back, or train in a new folder (hydra.run.dir=, or folder= in "
-                    "Python)."
+                    f"{new}. Change it back, or train in a new folder (hydra.run.dir=, or "
+                    "folder= in Python)."
                 )
 
     def check_normalizer(self, normalizer: Normalizer) -> None:

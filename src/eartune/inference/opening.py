@@ -137,7 +137,7 @@ def _load_recognizer(name: str, window: str, revision: str | None = None) -> Rec
             "readable config.json. Give one of those folders, or a hub name."
         ) from None
     if is_whisper:
-        return WhisperRecognizer(name, revision, window)
+        return WhisperRecognizer(name, revision, window, tail_seconds=None)
     return CtcRecognizer(name, revision)
 
 

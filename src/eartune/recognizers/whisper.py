@@ -93,7 +93,7 @@ class WhisperRecognizer:
         name: str,
         revision: str | None = None,
         window: str = "fitted",
-        tail_seconds: float | None = None,
+        tail_seconds: float | None = FITTED_TAIL_SECONDS,
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
     ) -> None:

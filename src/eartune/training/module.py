@@ -252,11 +252,12 @@ class SpeechModule(LightningModule):
         optimizer.step(closure=optimizer_closure)
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
+        step = self.global_step + 1  # Lightning counts it only after this hook
         if self.averaging:
-            self.averaging.update(self, self.global_step)
-        is_due = self.global_step % PADDING_STEPS == 0 or self.global_step == EARLY_PADDING_STEP
-        if self.caches_padding and is_due:
-            self.recognizer.padding_store = None  # type: ignore[attr-defined]  # so the next step records it
+            self.averaging.update(self, step)
+        # Without a store, the next step records one.
+        if self.caches_padding and (step % PADDING_STEPS == 0 or step == EARLY_PADDING_STEP):
+            self.recognizer.padding_store = None  # type: ignore[attr-defined]
 
     def on_validation_epoch_start(self) -> None:
         self._validations = defaultdict(Evaluation)

@@ -1,6 +1,6 @@
 """Export a Whisper run both ways, and score each export with its tool's default decoding.
 
-    python scripts/measure_exports.py RUN [--quantization int8]
+    python -m scripts.benchmark.exports RUN [--quantization int8]
 
 The clips are those of the run's `final` score. Needs the ct2 extra.
 """

@@ -1,6 +1,6 @@
 """Check that a Whisper run still handles long audio, timestamps and silence.
 
-    python scripts/measure_long_audio.py RUN_OR_MODEL CORPUS [--speakers NAME...]
+    python -m scripts.benchmark.long_audio RUN_OR_MODEL CORPUS [--speakers NAME...]
 
 Each speaker's clips are joined into one recording. Stock transformers decodes it from the export.
 """

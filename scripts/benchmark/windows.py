@@ -1,0 +1,55 @@
+"""How far Whisper's shorter windows are from the stock one, on untouched models.
+
+    python -m scripts.benchmark.windows CORPUS MODEL...
+
+It prints the KL divergence in nats a token, teacher-forced, on the validation clips of an English
+corpus.
+"""
+
+import argparse
+from collections.abc import Sequence
+from statistics import fmean
+
+import torch
+
+from eartune.audio import Samples
+from eartune.corpora import load_clip, prepare_evaluation
+from eartune.messages import quiet_models
+from eartune.recognizers import WhisperRecognizer
+
+
+@torch.no_grad()
+def nats_from_stock(
+    whisper: WhisperRecognizer, waveforms: Sequence[Samples], texts: Sequence[str]
+) -> float:
+    divergences = []
+    for waveform, text in zip(waveforms, texts, strict=True):
+        ours, stock = (
+            whisper.loss(whisper.encode([waveform], ["en"], stock_window=is_stock), [text]).logits
+            for is_stock in (False, True)
+        )
+        assert ours is not None
+        assert stock is not None
+        ours, stock = ours.log_softmax(-1), stock.log_softmax(-1)
+        divergences += (stock.exp() * (stock - ours)).sum(-1).tolist()
+    return fmean(divergences)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpus")
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--clips", type=int, default=16)
+    parser.add_argument("--window", choices=["cached", "fitted"], default="cached")
+    options = parser.parse_args()
+    clips = prepare_evaluation(options.corpus, "val").utterances
+    clips = clips[:: max(len(clips) // options.clips, 1)][: options.clips]
+    waveforms, texts = [load_clip(c) for c in clips], [c.text.capitalize() for c in clips]
+    for model in options.models:
+        whisper = WhisperRecognizer(model, window=options.window, tail_seconds=None)
+        print(f"{model}: {nats_from_stock(whisper, waveforms, texts):.4f}", flush=True)
+
+
+if __name__ == "__main__":
+    with quiet_models():
+        main()
