@@ -58,8 +58,8 @@ def test_an_assumed_encoding_is_named_until_the_option_settles_it(run, flags):
 def test_ids_match_in_any_order_and_a_missing_hypothesis_is_all_deleted(run):
     _, output, errors = run("a one\nb two\nc six ten\n", "b two\na one\nz x\n", "--ids", "--json")
     assert (json.loads(output)["deletions"], json.loads(output)["wer"]) == (2, 0.5)
-    assert "hyp.txt lacks 1 of the ids (c)" in errors
-    assert "ref.txt lacks 1 of the ids (z)" in errors
+    assert "hyp.txt: lacks 1 of the ids (c)" in errors
+    assert "ref.txt: lacks 1 of the ids (z)" in errors
 
 
 def test_speakers_widen_the_interval(run):

@@ -84,7 +84,7 @@ def _warn(message: str) -> None:
 
 
 def _warn_of(problem: Problem) -> None:
-    _warn(f"{problem.where} {problem.problem}.")
+    _warn(f"{problem.where}: {problem.problem}.")
 
 
 def _describe(score: Score, raw_wer: float | None) -> str:
