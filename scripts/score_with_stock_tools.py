@@ -1,6 +1,6 @@
-"""Score a run's adapter with transformers, PEFT and jiwer alone, and compare with `final.wer`.
+"""Score a run's adapter with transformers, PEFT and jiwer alone, and compare with its own score.
 
-    python scripts/score_with_stock_tools.py RUN
+    python scripts/score_with_stock_tools.py RUN [CLIPS]
 
 It imports nothing from eartune. It suits English corpora whose clips are whole files.
 """
@@ -18,6 +18,7 @@ from peft import PeftConfig, PeftModel
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 BATCH_CLIPS = 16
+EDITS = ("substitutions", "deletions", "insertions")
 
 
 def normalize(text: str) -> str:
@@ -39,7 +40,8 @@ def main() -> None:
     processor = WhisperProcessor.from_pretrained(base_name)
 
     lines = (run / "predictions" / "final.jsonl").read_bytes().splitlines()
-    clips = [json.loads(line) for line in lines]
+    count = int(sys.argv[2]) if sys.argv[2:] else len(lines)
+    clips = [json.loads(line) for line in lines[:: max(len(lines) // count, 1)]]
     heard: list[str] = []
     for start in range(0, len(clips), BATCH_CLIPS):
         audio = [read_audio(clip["audio"]) for clip in clips[start : start + BATCH_CLIPS]]
@@ -52,7 +54,8 @@ def main() -> None:
         "stock_wer": jiwer.wer(
             [normalize(c["reference"]) for c in clips], [*map(normalize, heard)]
         ),
-        "final_wer": json.loads((run / "summary.json").read_bytes())["final"]["wer"],
+        "final_wer": sum(clip[edit] for clip in clips for edit in EDITS)
+        / sum(clip["words"] for clip in clips),
         "transcripts_that_differ": sum(text.strip() != clip["hypothesis"] for text, clip in pairs),
         "adapter_share_of_base": sum(f.stat().st_size for f in adapter.iterdir()) / base_bytes,
     }

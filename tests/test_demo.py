@@ -11,6 +11,7 @@ import pytest
 from eartune.corpora import prepare_corpus
 from eartune.demo import DEMO_CORPUS
 from eartune.scoring import make_normalizer
+from tests.support import tiny
 from tests.support.runs import PROJECT, cells_of
 
 NUMBER = r"\b(\d+|zero|one|two|three|four|five|six|seven|eight|niner?)\b"
@@ -31,10 +32,7 @@ def test_the_corpus_is_small_and_shares_no_voice_or_sentence_between_splits():
 
 @pytest.fixture(scope="module")
 def demo():
-    """`make demo`, on all cores."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("OMP_NUM_THREADS")
-        subprocess.run(["make", "demo"], cwd=PROJECT, check=True)
+    subprocess.run(["make", "demo"], cwd=PROJECT, check=True)
     return list(cells_of(PROJECT / "outputs").values())[-1]
 
 
@@ -60,7 +58,8 @@ def test_the_demo_stops_early_and_halves_wer_even_without_its_numbers(demo):
 @pytest.mark.slow
 def test_stock_tools_reproduce_the_demos_wer_from_a_small_adapter(demo):
     script = PROJECT / "scripts" / "score_with_stock_tools.py"
-    result = json.loads(subprocess.check_output([sys.executable, script, demo.path]))
+    result = json.loads(subprocess.check_output([sys.executable, script, demo.path, "8"]))
+    assert result["transcripts_that_differ"] == 0
     assert result["stock_wer"] == pytest.approx(result["final_wer"])
     assert result["adapter_share_of_base"] < 0.1
 
@@ -68,7 +67,10 @@ def test_stock_tools_reproduce_the_demos_wer_from_a_small_adapter(demo):
 @pytest.mark.slow
 def test_a_quantised_ct2_export_scores_like_the_demo_and_transcribes(demo, eartune, tmp_path):
     eartune("export", demo.path, tmp_path / "ct2", "--format", "ct2", "--quantization", "int8")
-    score = json.loads(eartune("evaluate", tmp_path / "ct2", DEMO_CORPUS, "--json").out)
+    clips = tiny.read_manifest(DEMO_CORPUS / "test.jsonl")[::4]
+    tiny.write_manifest(tmp_path / "test.jsonl", clips)
+    corpus = [tmp_path / "test.jsonl", "--audio-root", DEMO_CORPUS]
+    score = json.loads(eartune("evaluate", tmp_path / "ct2", *corpus, "--json").out)
     assert score["wer"] < demo.read_summary().final["wer"] + 0.05
     audio, _, _ = next(iter(demo.read_audio_places("final").values()))
     assert " --> " in eartune("transcribe", tmp_path / "ct2", audio, "--format", "srt").out

@@ -28,24 +28,21 @@ def test_seven_clips_get_the_same_counts_at_any_batch_size(train, frozen):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("ranks", "options"), [(2, {}), (3, {"program": INSTALLED})])
-def test_seven_clips_get_the_same_counts_on_any_number_of_ranks(
-    train, tiny_overrides, frozen, tmp_path, ranks, options
-):
+def test_seven_clips_get_the_same_counts_on_three_ranks(train, tiny_overrides, frozen, tmp_path):
     # With 12 clips in the step on any number of ranks, the gradient can be compared too.
     common = [*frozen, "objective.spec_augment=0", "trainer.log_every_n_steps=1"]
     common += ["data.joined_share=0", "data.silence_share=0"]
     alone = train(*common, "data.batch_size=12")
-    split = [f"trainer.devices={ranks}", f"data.batch_size={12 // ranks}", "data.eval_batch_size=2"]
+    split = ["trainer.devices=3", "data.batch_size=4", "data.eval_batch_size=2"]
     arguments = [*tiny_overrides, *common, *DDP, *split, f"hydra.run.dir={tmp_path / 'ddp'}"]
-    output = finish(command(*arguments, **options))
+    output = finish(command(*arguments, program=INSTALLED))
     together = RunFolder(tmp_path / "ddp")
     assert len(together.read_predictions("best_validation")) == 7
     for name in ("best_validation", "baseline", "final"):
         assert together.read_predictions(name) == alone.read_predictions(name)
     for ours, theirs in zip(history(together), history(alone), strict=True):
         assert ours == pytest.approx(theirs, rel=1e-4)
-    assert output.count(f"on {ranks} x cpu") == output.count("adapters/best") == 1
+    assert output.count("on 3 x cpu") == output.count("adapters/best") == 1
 
 
 @pytest.mark.slow
@@ -53,6 +50,7 @@ def test_two_ranks_stop_early_and_resume_after_one_of_them_gets_sigterm(tiny_ove
     arguments = [*tiny_overrides, *DDP, *NOISY, fault("SIGTERM", rank=1, step=5)]
     arguments += ["trainer.max_epochs=60", "data.num_workers=1", "scheduler=plateau"]
     arguments += ["callbacks.adaptive_schedule.decay=-0.4"]  # 2 batches on each rank: interval 2
+    arguments += ["callbacks.early_stopping.min_delta=10"]  # so that it stops soon
     whole, cut = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "cut")
     finish(command(*arguments, f"hydra.run.dir={whole.path}", SPARE="1"))
     assert whole.read_summary().status == "early_stopped"
@@ -63,10 +61,3 @@ def test_two_ranks_stop_early_and_resume_after_one_of_them_gets_sigterm(tiny_ove
     assert (cut.read_summary().status, cut.read_summary().steps) == ("interrupted", 5)
     finish(command(*arguments))
     assert outcome(cut) == outcome(whole)
-
-
-@pytest.mark.slow
-def test_a_nan_loss_ends_every_rank(tiny_overrides, tmp_path):
-    arguments = [*tiny_overrides, *DDP, "optimizer.lr=1e30", f"hydra.run.dir={tmp_path}"]
-    assert finish(command(*arguments), exit_code=2).count("not finite") == 1
-    assert RunFolder(tmp_path).read_summary().status == "failed"

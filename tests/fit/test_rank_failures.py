@@ -70,6 +70,13 @@ def test_a_refusal_on_the_first_node_ends_the_second(tiny_overrides, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_nan_loss_ends_every_rank(tiny_overrides, tmp_path):
+    arguments = [*tiny_overrides, *TWO_NODES, "optimizer.lr=1e30", f"hydra.run.dir={tmp_path}"]
+    assert exit_codes(start_two_nodes(arguments)) == [2, 2]
+    assert_failed_with(RunFolder(tmp_path), "not finite")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("what", "cause", "exit_code"),
     [("memory", "Rank 1: Out of memory", 2), ("SIGKILL", "Rank 1 (SIGKILL) died", 1)],

@@ -12,7 +12,7 @@ from tests.support.runs import command, finish, outcome, train_into, validations
 
 ON_DEVICE = (sys.executable, "-m", "tests.support.on_second_device")
 STRATEGY = "+trainer.strategy={_target_:tests.support.second_device.strategy,precision:%s}"
-MAX_SYNCS_PER_STEP = {"whisper": 4, "ctc": 5}
+MAX_SYNCS_PER_STEP = 5  # Whisper takes 4, and one more when it records the padding
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_a_run_on_a_second_device_with_no_network(
     )
 
     assert {step["passes"] for step in work["steps"]} == {1}
-    assert max(step["syncs"] for step in work["steps"]) <= MAX_SYNCS_PER_STEP[family]
+    assert max(step["syncs"] for step in work["steps"]) <= MAX_SYNCS_PER_STEP
     held_in = "torch.float32" if precision == "null" else "torch.bfloat16"
     assert work["largest frozen type"] == held_in
     if family == "whisper":

@@ -35,13 +35,13 @@ class Meter(Callback):
         if isinstance(module.recognizer, WhisperRecognizer):
             layer = model.model.decoder.layers[0]
             layer.register_forward_pre_hook(self.note_start)
-            layer.register_forward_hook(self.note_token)
+            layer.register_forward_hook(self.note_token, with_kwargs=True)
 
     def note_start(self, *_):
         self.before = COUNTS.copy()
 
-    def note_token(self, layer, inputs, _):
-        if inputs[0].shape[1] == 1 and not layer.training:
+    def note_token(self, layer, inputs, options, _):
+        if inputs[0].shape[1] == 1 and not layer.training and "recording" not in options:
             WORK["tokens"].append(COUNTS - self.before)
 
     def on_train_batch_start(self, *_):

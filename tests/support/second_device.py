@@ -137,6 +137,11 @@ class _Calls(TorchFunctionMode):
             return torch.tensor(args[1], dtype=args[0].dtype).to(DEVICE)
         if on_device and function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
             args = (args[0], _index_on_device(args[1]), *args[2:])
+        if on_device and function is functional.scaled_dot_product_attention:
+            # One fused kernel on a GPU, though torch spells it out for a device it doesn't know.
+            before, result = COUNTS.copy(), function(*args, **kwargs)
+            COUNTS["kernels"], COUNTS["casts"] = before["kernels"] + 1, before["casts"]
+            return result
         if on_device and function is torch.stft:
             assert kwargs["window"].device == DEVICE
             return OnDevice(function(*_unwrap(args), **_unwrap(kwargs)))

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from eartune.commands.cli import main
+from eartune.runs import RunFolder
 from eartune.runs.command_line import path_override
 from tests.support import faults
 from tests.support.runs import (
@@ -169,12 +170,13 @@ def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_pa
 
 @pytest.mark.slow
 def test_on_two_ranks_shared_cells_equal_plain_ones(settings, tmp_path):
-    arguments = ["-m", *settings, "trainer=ddp", "trainer.accelerator=cpu", "hydra/launcher=local"]
-    arguments += [f"{PATIENCE}=1,6", f"{DECAY}=-1", "trainer.max_epochs=8"]
-    finish(command(*arguments, "hydra/sweeper=shared", f"hydra.sweep.dir={tmp_path / 'shared'}"))
-    finish(command(*arguments, "hydra.launcher.n_jobs=1", f"hydra.sweep.dir={tmp_path / 'plain'}"))
-    shared = cells_of(tmp_path / "shared")
-    first, second = (run.read_summary() for run in shared.values())
-    assert first.shared
-    assert first.steps < second.steps
-    assert outcomes(shared) == outcomes(cells_of(tmp_path / "plain"))
+    """The longer cell is the one compared, since it also lives through the other's end."""
+    arguments = [*settings, "trainer=ddp", "trainer.accelerator=cpu", f"{DECAY}=-1"]
+    arguments += ["callbacks.early_stopping.min_delta=10"]
+    sweep = ["-m", "hydra/sweeper=shared", "hydra/launcher=local", f"hydra.sweep.dir={tmp_path}"]
+    finish(command(*sweep, *arguments, f"{PATIENCE}=1,3"))
+    shorter, longer = cells_of(tmp_path).values()
+    assert shorter.read_summary().shared
+    assert shorter.read_summary().steps < longer.read_summary().steps
+    finish(command(*arguments, f"{PATIENCE}=3", f"hydra.run.dir={tmp_path / 'plain'}"))
+    assert outcome(longer) == outcome(RunFolder(tmp_path / "plain"))

@@ -35,8 +35,8 @@ SWEEPS = {
     # The warning comes 45 s before the limit, or up to half a minute sooner.
     "limit": [*WAIT, "hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=45"],
     "requeue": WAIT,
-    "array": ["seed=0,1", "callbacks.early_stopping.patience=1,5", "hydra/sweeper=shared"],
-    "ddp": DDP,
+    "array": ["seed=0,1", "callbacks.early_stopping.patience=1,2", "hydra/sweeper=shared"],
+    "ddp": [*DDP, "callbacks.early_stopping.patience=5"],
     "memory": [*DDP, fault("memory", rank=1)],
     "bug": [*DDP, fault("bug", rank=0)],
 }
@@ -76,7 +76,7 @@ def uninterrupted(tiny_overrides, tmp_path_factory):
 
 def test_an_array_of_cells_finishes(sweeps, uninterrupted):
     assert [run.read_summary().finished for run in sweeps["array"].values()] == [True] * 4
-    assert outcome(sweeps["array"]["seed=0,patience=5"]) == uninterrupted
+    assert outcome(sweeps["array"]["seed=0,patience=2"]) == uninterrupted
 
 
 @pytest.mark.parametrize(("name", "signal_name"), [("limit", "SIGUSR2"), ("requeue", "SIGTERM")])
