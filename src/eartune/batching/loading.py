@@ -142,7 +142,9 @@ def _leave_signals_to_the_trainer(_worker: Any) -> None:
 
 
 def _exit_when_terminated_by(parent_pid: int) -> None:
-    """An exiting trainer ends its workers with SIGTERM, and then waits for them."""
-    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent_pid:
-        pass
+    """An exiting trainer ends its workers with SIGTERM. A killed one only leaves them orphans."""
+    while os.getppid() == parent_pid:
+        received = signal.sigtimedwait([signal.SIGTERM], 1)
+        if received and received.si_pid == parent_pid:
+            break
     os._exit(0)
