@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from eartune.commands.cli import main
+from eartune.report.charts import rate_against_cost
+from eartune.report.comparison import compare_runs
 from eartune.runs import RunFolder, Summary
 
 
@@ -85,3 +87,10 @@ def test_comparing_does_not_import_torch(write_run, tmp_path):
     code = f"import sys; from eartune.commands.cli import main; main({arguments});"
     subprocess.run([sys.executable, "-c", f"{code} sys.exit('torch' in sys.modules)"], check=True)
     assert (tmp_path / "page.html").stat().st_size > 0
+
+
+def test_rows_that_all_tie_exactly_get_an_axis_around_their_rate(write_run, tmp_path):
+    for patience in (1, 2):
+        write_run(str(patience), 12, seconds=60 * patience, config={"patience": patience})
+    chart = rate_against_cost(compare_runs([tmp_path / "sweep"]))
+    assert chart.layout.yaxis.range == pytest.approx((0.09, 0.11))

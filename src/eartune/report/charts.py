@@ -14,6 +14,7 @@ from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 
 GREY, BLUE, GREEN = "#9aa3ad", "#2b6cb0", "#1a8a5a"
 MAX_SPEAKERS_SHOWN = 40
+FLAT_AXIS_MARGIN = 0.01
 
 
 def curves(comparison: Comparison) -> Any:
@@ -116,6 +117,10 @@ def rate_against_cost(comparison: Comparison) -> Any:
             mode="markers",
             marker={"color": colour, "symbol": symbol, "size": 16 if kind[0] else 10},
         )
+    rates = {row.validation_rate for rows in kinds.values() for row in rows}
+    if len(rates) == 1 and (rate := rates.pop()) is not None:
+        # Around a single value, plotly would draw an axis from -100% to 100%.
+        figure.update_yaxes(range=[rate - FLAT_AXIS_MARGIN, rate + FLAT_AXIS_MARGIN])
     return figure.update_layout(legend={"orientation": "h", "y": 1.12})
 
 
