@@ -70,9 +70,10 @@ def test_a_refusal_on_the_first_node_ends_the_second(tiny_overrides, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_nan_loss_ends_every_rank(tiny_overrides, tmp_path):
-    arguments = [*tiny_overrides, *TWO_NODES, "optimizer.lr=1e30", f"hydra.run.dir={tmp_path}"]
-    assert exit_codes(start_two_nodes(arguments)) == [2, 2]
+def test_a_nan_loss_ends_every_rank_and_is_printed_once(tiny_overrides, tmp_path):
+    arguments = [*tiny_overrides, "trainer=ddp", "trainer.accelerator=cpu", "optimizer.lr=1e30"]
+    output = finish(command(*arguments, f"hydra.run.dir={tmp_path}"), exit_code=2)
+    assert output.count("not finite") == 1
     assert_failed_with(RunFolder(tmp_path), "not finite")
 
 

@@ -170,7 +170,6 @@ def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_pa
 
 @pytest.mark.slow
 def test_on_two_ranks_shared_cells_equal_plain_ones(settings, tmp_path):
-    """The longer cell is the one compared, since it also lives through the other's end."""
     arguments = [*settings, "trainer=ddp", "trainer.accelerator=cpu", f"{DECAY}=-1"]
     arguments += ["callbacks.early_stopping.min_delta=10"]
     sweep = ["-m", "hydra/sweeper=shared", "hydra/launcher=local", f"hydra.sweep.dir={tmp_path}"]
@@ -178,5 +177,7 @@ def test_on_two_ranks_shared_cells_equal_plain_ones(settings, tmp_path):
     shorter, longer = cells_of(tmp_path).values()
     assert shorter.read_summary().shared
     assert shorter.read_summary().steps < longer.read_summary().steps
-    finish(command(*arguments, f"{PATIENCE}=3", f"hydra.run.dir={tmp_path / 'plain'}"))
-    assert outcome(longer) == outcome(RunFolder(tmp_path / "plain"))
+    for patience, cell in ((1, shorter), (3, longer)):
+        plain = RunFolder(tmp_path / f"plain-{patience}")
+        finish(command(*arguments, f"{PATIENCE}={patience}", f"hydra.run.dir={plain.path}"))
+        assert outcome(cell) == outcome(plain)
