@@ -21,6 +21,7 @@ from eartune.audio import SAMPLE_RATE_HZ, Samples, load_audio
 from eartune.messages import quiet_models
 from eartune.runs import RunFolder
 from eartune.scoring import ScoredClip, make_normalizer, score_clip, total_score
+from scripts.benchmark.subset import spread
 
 
 def choose_clips(
@@ -33,7 +34,7 @@ def choose_clips(
         clips += [(clip, load_audio(*places[clip.id])) for clip in run.read_predictions(name)]
     if max_seconds:
         clips = [(c, audio) for c, audio in clips if len(audio) <= max_seconds * SAMPLE_RATE_HZ]
-    return clips[:: max(len(clips) // count, 1)][:count] if count else clips
+    return spread(clips, count) if count else clips
 
 
 def wer(clips: list[tuple[ScoredClip, Samples]], hear: Callable[[Samples], str] | None) -> float:

@@ -4,9 +4,12 @@ import json
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from eartune.corpora import Utterance, fingerprint, prepare_corpus
 from eartune.errors import EartuneError
+
+Clip = TypeVar("Clip")
 
 
 def write_subset(corpus: Path, parent: Path, max_clips: Sequence[int] | None) -> Path:
@@ -16,7 +19,7 @@ def write_subset(corpus: Path, parent: Path, max_clips: Sequence[int] | None) ->
         raise EartuneError(f"{corpus} needs a training split and a test split.")
     counts = max_clips or [len(split.utterances) for split in splits]
     chosen = {
-        split.name: _spread(split.utterances, count)
+        split.name: spread(split.utterances, count)
         for split, count in zip(splits, counts, strict=True)
     }
     folder = parent / f"clips-{fingerprint(chain(*chosen.values()))[:8]}"
@@ -26,7 +29,8 @@ def write_subset(corpus: Path, parent: Path, max_clips: Sequence[int] | None) ->
     return folder
 
 
-def _spread(clips: Sequence[Utterance], count: int) -> list[Utterance]:
+def spread(clips: Sequence[Clip], count: int) -> list[Clip]:
+    """The first clip of each of `count` equal parts."""
     count = min(count, len(clips))
     return [clips[place * len(clips) // count] for place in range(count)]
 

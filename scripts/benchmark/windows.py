@@ -16,6 +16,7 @@ from eartune.audio import Samples
 from eartune.corpora import load_clip, prepare_evaluation
 from eartune.messages import quiet_models
 from eartune.recognizers import WhisperRecognizer
+from scripts.benchmark.subset import spread
 
 
 @torch.no_grad()
@@ -42,8 +43,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=16)
     parser.add_argument("--window", choices=["cached", "fitted"], default="cached")
     options = parser.parse_args()
-    clips = prepare_evaluation(options.corpus, "val").utterances
-    clips = clips[:: max(len(clips) // options.clips, 1)][: options.clips]
+    clips = spread(prepare_evaluation(options.corpus, "val").utterances, options.clips)
     waveforms, texts = [load_clip(c) for c in clips], [c.text.capitalize() for c in clips]
     for model in options.models:
         whisper = WhisperRecognizer(model, window=options.window, tail_seconds=None)

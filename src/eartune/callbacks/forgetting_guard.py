@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import LightningModule, Trainer
 
 from eartune.adapters import borrowed_weights, trainable_weights
@@ -16,7 +15,7 @@ from eartune.callbacks.monitoring import (
     is_training_validation,
     monitored_value,
 )
-from eartune.corpora import fingerprint
+from eartune.corpora import fingerprint, spread_evenly
 from eartune.scoring import lacks_spaces
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.datamodule import SpeechDataModule
@@ -77,8 +76,7 @@ class ForgettingGuard(LoopCallback):
         self._module, self._data, recognizer = pl_module, data, pl_module.recognizer
         corpus = self.source.read(recognizer.limits, data.max_bad_share, data.hold_out_seed)
         clips = self.source.label(corpus, recognizer, data.drop_tags, data.detector)["val"]
-        spread = np.linspace(0, len(clips) - 1, min(len(clips), self.max_clips), dtype=int)
-        utterances = [clips.utterances[index] for index in spread]
+        utterances = spread_evenly(clips.utterances, self.max_clips)
         # The fitted window would add errors of its own, above all to the base model's.
         stock_window = not pl_module.caches_padding
         data.guard_set = replace(clips, utterances=utterances, stock_window=stock_window)

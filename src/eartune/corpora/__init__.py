@@ -9,6 +9,7 @@ from eartune.corpora.preparation import (
     prepare_split,
 )
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
+from eartune.corpora.sampling import spread_evenly
 from eartune.terminal import printable
 
 __all__ = [
@@ -25,4 +26,5 @@ __all__ = [
     "prepare_evaluation",
     "prepare_split",
     "printable",
+    "spread_evenly",
 ]

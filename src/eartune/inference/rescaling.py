@@ -6,12 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from eartune.adapters import ScalableAdapter, StoredAdapter, is_adapter
 from eartune.batching.clip_set import ClipSet
-from eartune.corpora import ModelLimits, Split
+from eartune.corpora import ModelLimits, Split, spread_evenly
 from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import label_split, score_split
 from eartune.inference.opening import ModelSource, load_base, usable_device
@@ -77,8 +76,7 @@ def rescale_adapter(
     language = ((source.run.read_config() or {}).get("data") or {}).get("language")
     own = _validation_split(source.run, corpus, recognizer.limits)
     own_clips = label_split(own, recognizer, language, source.language)
-    spread = np.linspace(0, len(general.utterances) - 1, min(len(general.utterances), max_clips))
-    general = replace(general, utterances=[general.utterances[int(index)] for index in spread])
+    general = replace(general, utterances=spread_evenly(general.utterances, max_clips))
     general_rate = "cer" if lacks_spaces(clip.text for clip in general.utterances) else "wer"
     adapter.scale(0, 0)  # general speech may be in another language, which the base model tells
     general_clips = label_split(general, recognizer, None, None)
