@@ -81,7 +81,8 @@ class _MergedProjection(torch.autograd.Function):
         ctx.on_backward()
         input_rows, gradient_rows = inputs.flatten(end_dim=-2), gradient.flatten(end_dim=-2)
         return (
-            project(gradient, merged.T) if ctx.needs_input_grad[0] else None,
+            # By rows: the gradient of keys and values is a slice, which would go clip by clip.
+            project(gradient_rows, merged.T).view_as(inputs) if ctx.needs_input_grad[0] else None,
             None,
             None,
             project(gradient_rows, up.T).T @ input_rows,
