@@ -43,7 +43,7 @@ from eartune.recognizers.whisper_encoder import (
     run_encoder,
 )
 from eartune.recognizers.whisper_padding import PROBE_SHARE, Padding, PaddingStore, probe
-from eartune.recognizers.whisper_pauses import Pause, attention_to_audio, cut_at_pauses, find_pauses
+from eartune.recognizers.whisper_pauses import cut_passage
 from eartune.recognizers.whisper_tokens import WhisperTokens
 from eartune.recognizers.window import SAMPLES_PER_POSITION, FittedWindow
 
@@ -243,16 +243,9 @@ class WhisperRecognizer:
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         features = self._features([passage], max(len(passage), self.window.max_samples))
-        windows: list[list[Segment]] = []
         with self._precision():
             segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
-        for segment in segments:
-            if windows and self._fit_one_window([*windows[-1], segment]):
-                windows[-1].append(segment)
-            else:
-                windows.append([segment])
-        pauses = find_pauses(passage)
-        return [part for w in windows for part in self._cut(w, passage, language, pauses)]
+            return cut_passage(self, segments, passage, language)
 
     def save_processor(self, folder: Path) -> None:
         self._processor.tokenizer.save_pretrained(folder)
@@ -310,32 +303,6 @@ class WhisperRecognizer:
 
     def _precision(self) -> AbstractContextManager[Any]:
         return computing_like(self.model.proj_out.weight)
-
-    def _fit_one_window(self, segments: Sequence[Segment]) -> bool:
-        tokens = self.tokens.count(" ".join(segment.text for segment in segments))
-        seconds = segments[-1].end - segments[0].start
-        return seconds <= self.limits.max_seconds and tokens <= self.limits.max_tokens
-
-    def _cut(
-        self, segments: list[Segment], passage: Waveform, language: str, pauses: list[Pause]
-    ) -> list[Segment]:
-        has_pause = any(s.start < a and b < s.end for s in segments for a, b in pauses)
-        if not (has_pause and self._fit_one_window(segments)):
-            return segments
-        start, end = segments[0].start, segments[-1].end
-        audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
-        (heard,) = self.encode([audio[: self.window.max_samples]], [language], stock_window=True)
-        spoken = [self.tokens.spoken(segment.text) for segment in segments]
-        token_ids = [token_id for ids in spoken for token_id in ids]
-        with self._precision():
-            attention = attention_to_audio(
-                self.model, heard.prompts[0], token_ids, heard.encoder_states
-            )
-        return [
-            part
-            for segment, rows in zip(segments, attention.split([*map(len, spoken)]), strict=True)
-            for part in cut_at_pauses(segment, self.tokens, rows, start, pauses)
-        ]
 
     def _features(
         self,

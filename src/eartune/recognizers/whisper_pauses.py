@@ -3,21 +3,39 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from eartune.audio import SAMPLE_RATE_HZ
 from eartune.recognizers.protocol import Segment, Waveform
 from eartune.recognizers.whisper_tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
 from eartune.recognizers.window import SAMPLES_PER_POSITION
+
+if TYPE_CHECKING:
+    from eartune.recognizers.whisper import WhisperRecognizer
 
 MIN_PAUSE_SECONDS = 0.3
 PAUSE_MARGIN_SECONDS = 0.1  # soft sounds at a word's edge count as quiet
 QUIET_SHARE_OF_RANGE = 0.5  # in decibels, from the noise floor up to loud speech
 
 Pause = tuple[float, float]  # seconds
+
+
+def cut_passage(
+    whisper: "WhisperRecognizer", segments: Sequence[Segment], passage: Waveform, language: str
+) -> list[Segment]:
+    """The passage's segments, each cut wherever the speaker pauses between two of its words."""
+    windows: list[list[Segment]] = []
+    for segment in segments:
+        if windows and _fit_one_window(whisper, [*windows[-1], segment]):
+            windows[-1].append(segment)
+        else:
+            windows.append([segment])
+    pauses = find_pauses(passage)
+    return [part for w in windows for part in _cut_window(whisper, w, passage, language, pauses)]
 
 
 def find_pauses(audio: Waveform) -> list[Pause]:
@@ -93,3 +111,37 @@ def cut_at_pauses(
             first, start = cut, pause_end
     last = Segment(start, segment.end, tokens.text(token_ids[first:]))
     return [*parts, last] if parts else [segment]
+
+
+def _fit_one_window(whisper: "WhisperRecognizer", segments: Sequence[Segment]) -> bool:
+    tokens = whisper.tokens.count(" ".join(segment.text for segment in segments))
+    seconds = segments[-1].end - segments[0].start
+    return seconds <= whisper.limits.max_seconds and tokens <= whisper.limits.max_tokens
+
+
+def _cut_window(
+    whisper: "WhisperRecognizer",
+    segments: list[Segment],
+    passage: Waveform,
+    language: str,
+    pauses: Sequence[Pause],
+) -> list[Segment]:
+    """Encode the segments' audio once more, to see where the decoder listens for each token."""
+    has_pause = any(s.start < a and b < s.end for s in segments for a, b in pauses)
+    if not (has_pause and _fit_one_window(whisper, segments)):
+        return segments
+    start, end = segments[0].start, segments[-1].end
+    audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
+    (encoded,) = whisper.encode(
+        [audio[: whisper.window.max_samples]], [language], stock_window=True
+    )
+    spoken = [whisper.tokens.spoken(segment.text) for segment in segments]
+    token_ids = [token_id for ids in spoken for token_id in ids]
+    attention = attention_to_audio(
+        whisper.model, encoded.prompts[0], token_ids, encoded.encoder_states
+    )
+    return [
+        part
+        for segment, rows in zip(segments, attention.split([*map(len, spoken)]), strict=True)
+        for part in cut_at_pauses(segment, whisper.tokens, rows, start, pauses)
+    ]
