@@ -1,11 +1,12 @@
 # @package _global_
-# At 100 batches an epoch these decays validate every 4, 2 and 1 epochs.
+# How long to wait for a gain, and how often to look for one. One training serves all nine cells.
 defaults:
   - override /hydra/sweeper: shared
 
 hydra:
   mode: MULTIRUN
   sweeper:
+    intervals: [1, 2, 3] # epochs between validations; the decays for them are worked out
     params:
-      callbacks.early_stopping.patience: 2,4,8
-      callbacks.adaptive_schedule.decay: -0.002,-0.008,-0.025
+      callbacks.early_stopping.patience: 3,6,9 # epochs, which the interval then divides
+      callbacks.adaptive_schedule.min_earlystop_patience: 1 # or several would become the same

@@ -1,5 +1,9 @@
-"""The clips that both contenders get."""
+"""Write a part of a corpus, spread evenly over each split, and print its folder.
 
+python -m scripts.benchmark.subset CORPUS FOLDER TRAIN VAL TEST
+"""
+
+import argparse
 import json
 from collections.abc import Sequence
 from itertools import chain
@@ -44,3 +48,16 @@ def _manifest_line(clip: Utterance) -> str:
         "speaker": clip.speaker,
     }
     return json.dumps(fields | ({"offset": clip.start} if clip.is_segment else {})) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("clips", type=int, nargs=3, help="for training, validation and test")
+    options = parser.parse_args()
+    print(write_subset(options.corpus, options.folder, options.clips))
+
+
+if __name__ == "__main__":
+    main()

@@ -79,11 +79,12 @@ class Training:
 
     folder: RunFolder  # holds its checkpoint: a single run's own, or a hidden one of the sweep
     runs: Sequence[RunRequest]
+    pause_after_epochs: int | None = None  # where a sweep wants to look at it before it goes on
     started_at: float = field(default_factory=time.perf_counter)
 
     @property
     def config(self) -> Config:
-        """The runs' configs differ only in when they validate and stop, so any will do."""
+        """The runs' configs agree on all that they share, so any will do."""
         return self.runs[0].config
 
     @property
@@ -102,6 +103,12 @@ class Composer:
     loader: Any
     config_name: str
 
+    @classmethod
+    def stock(cls) -> "Composer":
+        """One for eartune's own config files, which leaves Hydra's global state alone."""
+        setup_globals()
+        return cls(ConfigLoaderImpl(create_config_search_path(str(CONFIG_FOLDER))), "train")
+
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         composed: DictConfig = self.loader.load_configuration(
             self.config_name, list(overrides), RunMode.RUN, from_shell=False
@@ -114,14 +121,16 @@ class Composer:
         stored = folder.read_config() if folder.has_begun() else None
         if stored is None or not changed_settings(stored, asked):
             return RunRequest(folder, asked, overrides)
-        old_overrides = [o for o in folder.read_overrides() if not _key(o).startswith("hydra")]
+        old_overrides = [
+            o for o in folder.read_overrides() if not override_key(o).startswith("hydra")
+        ]
         try:
             old_command = with_implied_settings(resolved(self.compose(old_overrides)))
         except (HydraException, EartuneError):  # it named a config file that is gone
             old_command = stored
         unresolved = flatten(cast(Config, OmegaConf.to_container(composed)))
         users_keys = [
-            *(_key(override) for override in overrides if override not in old_overrides),
+            *(override_key(override) for override in overrides if override not in old_overrides),
             *(key for key, value in unresolved.items() if "${" in str(value)),
             *self._keys_of_users_files(overrides),
         ]
@@ -145,7 +154,7 @@ class Composer:
         return {target for text in texts for target in re.findall(r"_target_: *([\w.]+)", text)}
 
 
-def _key(override: str) -> str:
+def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
@@ -164,8 +173,7 @@ def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | 
     """A single run from `overrides`, composed without touching Hydra's global state."""
     if isinstance(overrides, str):
         raise EartuneError(f"Give the overrides as a list, such as {overrides.split()}.")
-    setup_globals()
-    composer = Composer(ConfigLoaderImpl(create_config_search_path(str(CONFIG_FOLDER))), "train")
+    composer = Composer.stock()
     try:
         composed = composer.compose(overrides)
     except HydraException as error:
@@ -175,7 +183,7 @@ def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | 
     if composed.hydra.mode == RunMode.MULTIRUN:
         raise EartuneError("These overrides make a sweep. Start it with `eartune train`.")
     path = Path(folder or composed.hydra.run.dir).expanduser().resolve()
-    if not folder and not any(_key(override) == "hydra.run.dir" for override in overrides):
+    if not folder and not any(override_key(override) == "hydra.run.dir" for override in overrides):
         path = Path(f"{path}_{secrets.token_hex(2)}")  # a loop may start several in one second
     request = composer.request(path, composed, list(composed.hydra.overrides.task))
     return Training(request.folder, [request])

@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from eartune.corpora.discovery import find_splits
 from eartune.corpora.model_limits import read_model_limits
 from eartune.corpora.overview import totals
 from eartune.errors import EartuneError
-from eartune.report.comparison import Comparison, compare_runs
+from eartune.report.comparison import Comparison
 from eartune.runs import Summary
 from eartune.runs.atomic import write_lines, write_text
 from eartune.terminal import ShowProgress
@@ -133,7 +133,7 @@ def evaluate(
     """Score a model on one split of a corpus.
 
     Args:
-        model: A run folder, an adapter folder, an exported folder or a hub name.
+        model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
         corpus: A folder, or one manifest.
         split: `train`, `val` or `test`. By default, the last of these that the corpus has.
         base: Where an adapter's base model is, if it has moved.
@@ -170,17 +170,36 @@ def evaluate(
     return score
 
 
-def compare(*folders: PathLike | Sequence[PathLike], html: PathLike | None = None) -> Comparison:
-    """Rank runs by their best validation.
+def compare(
+    *folders: PathLike | Sequence[PathLike],
+    html: PathLike | None = None,
+    test_sets: Sequence[PathLike] = (),
+    progress: ShowProgress = lambda *_: None,
+) -> Comparison:
+    """Rank runs by their best validation, and reach a verdict.
 
     Args:
         folders: Run folders and sweep folders, finished or not; or one list of them.
         html: A file to write a self-contained web page to.
+        test_sets: Corpora to score the base model and each finished run on, as `evaluate` does.
+        progress: Is told what is being done, how much of it, and of how much.
     """
+    from eartune.conclusion import conclude
+
     paths = [p for f in folders for p in ([f] if isinstance(f, str | os.PathLike) else f)]
     if not paths:
         raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
-    comparison = compare_runs(map(Path, paths))
+    comparison = conclude(map(Path, paths))
+    if test_sets:
+        names = [Path(corpus).resolve().name for corpus in test_sets]
+        if len(set(names)) < len(names):
+            names = [os.fspath(corpus) for corpus in test_sets]
+        splits = [prepare_evaluation(os.fspath(corpus)) for corpus in test_sets]
+        with messages.quiet_models():
+            from eartune.inference.other_corpora import score_on_test_sets
+
+            scores = score_on_test_sets(comparison, dict(zip(names, splits, strict=True)), progress)
+        comparison = replace(comparison, test_set_scores=scores)
     if html:
         from eartune.report.page import render_page
 
@@ -201,7 +220,7 @@ def export(
     """Merge an adapter into its model for other tools, and check that they transcribe alike.
 
     Args:
-        model: A run folder, an adapter folder, an exported folder or a hub name.
+        model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
         out: A new folder, which appears only if the check passes.
         format: `hf` for transformers, or `ct2` for faster-whisper.
         quantization: For `ct2`, such as `int8`.

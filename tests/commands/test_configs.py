@@ -33,6 +33,8 @@ def test_each_option_composes_and_instantiates(
     overrides = [option, f"model.name={model}", f"data.root={tiny_corpus}"]
     if option == "callbacks=forgetting_guard":
         overrides.append(f"callbacks.forgetting_guard.root={tiny_corpus}")
+    if option.startswith("hydra/sweeper/sampler"):
+        overrides.append("hydra/sweeper=optuna")
     if option == "experiment=annealed_mix":
         overrides.append(f"data.extra.general.root={tiny_corpus}")
     with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):

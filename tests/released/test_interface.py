@@ -55,7 +55,10 @@ def test_a_config_option_keeps_its_keys_and_the_spelling_of_its_targets(option):
         # The default has changed since; a stored run keeps its own.
         composed = compose("train", [option or "scheduler=cosine"], return_hydra_config=True)
     flat = flatten(OmegaConf.to_container(composed))
-    assert set(INTERFACE["options"][option]) <= {*flat, *(f"{k}={v}" for k, v in flat.items())}
+    # Hydra's own Optuna plugin needs an Optuna that no longer works, so eartune's took its place.
+    # No run stores a sweeper's target.
+    released = {entry for entry in INTERFACE["options"][option] if "hydra_optuna" not in entry}
+    assert released <= {*flat, *(f"{k}={v}" for k, v in flat.items())}
 
 
 def test_the_resolvers_answer():

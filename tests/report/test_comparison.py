@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from statistics import stdev
 
 import pytest
 
 from eartune.commands.cli import main
-from eartune.report.charts import rate_against_cost
+from eartune.report.charts import curves, rate_against_cost
 from eartune.report.comparison import compare_runs
 from eartune.runs import RunFolder, Summary
 
@@ -68,7 +70,7 @@ def test_the_terminal_shows_only_what_differs_and_shows_it_as_text(write_run, tm
     shown = capsys.readouterr().out
     assert "[bold]x[/bold]\\x1b[2J" in shown
     assert ":smile:" in shown
-    assert "same" not in shown
+    assert "same" not in shown.splitlines()[1]
 
 
 @pytest.mark.parametrize(
@@ -94,3 +96,84 @@ def test_rows_that_all_tie_exactly_get_an_axis_around_their_rate(write_run, tmp_
         write_run(str(patience), 12, seconds=60 * patience, config={"patience": patience})
     chart = rate_against_cost(compare_runs([tmp_path / "sweep"]))
     assert chart.layout.yaxis.range == pytest.approx((0.09, 0.11))
+
+
+def verdict_of(tmp_path):
+    return compare_runs([tmp_path / "sweep"]).verdict
+
+
+def test_the_clock_picks_no_winner_among_identical_cells(write_run, compare, tmp_path):
+    for patience, seconds in [(2, 12), (4, 11)]:
+        run = write_run(str(patience), 10, config={"patience": patience})
+        run.write_summary(replace(run.read_summary(), seconds={"total": seconds}))
+    assert not any(row["cheapest_of_tied"] for row in compare())
+    assert verdict_of(tmp_path).sentence == (
+        "The settings made no difference: all 2 reached validation WER 8.3%, at the same cost."
+    )
+
+
+def test_the_verdict_names_the_winner_a_cheaper_tie_and_what_made_no_difference(
+    write_run, tmp_path
+):
+    for rate, wrong, steps in [(1, 10, 90), (2, 11, 30), (3, 35, 20)]:
+        for rank in (4, 8):
+            write_run(
+                f"{rate}{rank}", wrong, seconds=steps + rank, config={"lr": rate, "rank": rank}
+            )
+    verdict = verdict_of(tmp_path)
+    assert verdict.winner.name == "14"
+    assert verdict.sentence == (
+        "lr=1, rank=4 wins with validation WER 8.3%, but validation can't tell it from 3 of the "
+        "other 5; the cheapest of those is lr=2, rank=4, with 34 steps and 2 validations."
+    )
+    assert verdict.remarks == ["rank made no difference to the best validation."]
+
+
+def test_a_best_at_the_last_step_is_remarked_on(write_run, tmp_path):
+    write_run("short", 5, seconds=10)
+    assert "best validation was its last" in verdict_of(tmp_path).remarks[0]
+
+
+@pytest.mark.parametrize(("wrong", "tied"), [((19, 21), False), ((10, 30), True)])
+def test_tied_allows_for_the_spread_over_seeds(write_run, compare, wrong, tied):
+    for seed in (0, 1):
+        write_run(f"a{seed}", 5 + seed, config={"lr": 1, "seed": seed})
+        write_run(f"b{seed}", wrong[seed], config={"lr": 2, "seed": seed})
+    _, other = compare()
+    assert other["tied_with_best"] == tied
+    assert other["validation_spread"] == pytest.approx(stdev(wrong) / 120)
+    assert other["validation_bounds"][0] < other["validation"] < other["validation_bounds"][1]
+
+
+def test_runs_on_other_training_clips_are_not_seeds_of_one_setting(write_run, compare):
+    for seed, clips in enumerate(["before", "mended"]):
+        run = write_run(clips, 10 + seed, config={"seed": seed})
+        run.write_provenance({"corpora": {"train": [clips], "test": ["same"]}})
+    assert [row["settings"] for row in compare()] == [
+        {"training clips": "before"},
+        {"training clips": "mended"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("format", "escaped"),
+    [
+        ("csv", '''"'=a_b|50%,<i>"'''),
+        ("markdown", r"| =a\_b\|50%,\<i\> |"),
+        ("latex", r"& =a\_b\textbar{}50\%,\textless{}i\textgreater{} &"),
+    ],
+)
+def test_a_table_keeps_users_text_as_text(write_run, eartune, tmp_path, format, escaped):
+    write_run("a", 5, config={"note": "=a_b|50%,<i>"})
+    write_run("b", 6, config={"note": -0.5})
+    table = eartune("compare", tmp_path / "sweep", "--table", format).out
+    assert escaped in table
+    assert "'-0.5" not in table
+    assert any("base" in line and "33.3" in line for line in table.splitlines())
+
+
+def test_an_early_outlier_does_not_flatten_the_curves(write_run, tmp_path):
+    run = write_run("a", 1)
+    run.metrics_path.write_text('{"step": 1, "val/wer": 9.0}\n' + run.metrics_path.read_text())
+    low, high = curves(compare_runs([run.path])).layout.yaxis.range
+    assert (low, high < 0.2) == (0, True)

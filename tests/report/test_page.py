@@ -37,18 +37,29 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
         page.goto(file.as_uri())
         page.wait_for_function("document.querySelector('audio').duration > 0.8")
 
-        assert page.locator("#ranking tr").count() == 1 + 4
-        assert page.locator("#curves .scatterlayer .js-line").count() == 4
+        assert page.locator("#ranking tr").count() == 1 + 4 + 1  # and the base model
+        assert page.locator("#curves .scatterlayer .js-line").count() == 2  # the trainings
         assert page.locator("#curves .textpoint").count() == 4  # the stops
         assert page.locator("#heat_map .heatmap-label").count() == 4
         assert page.locator("#cost .scatterlayer .point").count() == 4
         assert page.locator("#speakers .bars .point").count() == 2 * 4
         assert page.locator("audio").count() == 10
         assert page.locator(".clip del").first.inner_text() == "c"
-        for place in ("#ranking", "#curves .legend", "#heat_map", "#speakers", ".clip >> nth=0"):
+        for place in (
+            "#ranking",
+            "#verdict",
+            "#curves .legend",
+            "#heat_map",
+            "#speakers",
+            ".clip >> nth=0",
+        ):
             assert "</script><img" in page.locator(place).text_content()
         assert "</script><img" in page.locator("#confusions").text_content()
         assert page.locator("img, a[href='x'], svg a").count() == 0
+        with page.expect_download() as saving:
+            page.locator("button[data-figure=curves]").click()
+        assert saving.value.suggested_filename == "curves.svg"
+        assert "optimiser step" in saving.value.path().read_text()
         assert page.title() == "sweep · eartune"
         assert complaints == []
         assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [

@@ -34,6 +34,12 @@ ANNEALING = [
         ]
     ),
 ]
+FORKING = ["scheduler=plateau", "callbacks=wer_early_stop", "trainer.max_epochs=7"]
+FORKING_GRID = [
+    "scheduler.factor=0.2,0.7",
+    "scheduler.patience=0,1",
+    "callbacks.early_stopping.patience=1,3,4",
+]
 
 
 def train_into(path, *overrides, callbacks=()):
@@ -64,6 +70,10 @@ def outcome(run):
     """All that two runs must share to count as the same run."""
     assert run.read_summary().finished
     return {**result_of(run), "last weights": last_weights(run)}
+
+
+def outcomes(cells):
+    return {name: outcome(run) for name, run in cells.items()}
 
 
 def read_wandb(run, what="summary", *options):

@@ -3,10 +3,15 @@ import shlex
 
 import pytest
 import torch
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 from eartune.commands.cli import main
 from eartune.sweeps.cells import cell_name
 from eartune.sweeps.local_launch import share_out
+from eartune.sweeps.plan import Planner
+from eartune.sweeps.presets import EARLIER_GRIDS
+from tests.support import tiny
 from tests.support.runs import (
     ANNEALING,
     cells_of,
@@ -55,7 +60,9 @@ def test_the_plan_gives_the_values_in_effect_and_the_duplicates(plan):
         (ANNEALING, 1),
         (["optimizer.lr=0.1,0.2"], 2),
         (["seed=0,1,2"], 3),
-        (["scheduler=cosine,plateau"], 3),
+        (["scheduler=cosine,plateau"], 2),
+        (["scheduler=plateau", "scheduler.factor=0.1,0.5"], 1),
+        (["scheduler._target_=torch.optim.lr_scheduler.ReduceLROnPlateau"], 2),
         (["trainer.val_check_interval=2"], 2),
         (["module._target_=mine.ReactsToValidation"], 2),
         (["+unknown.key=1,2"], 2),
@@ -67,14 +74,59 @@ def test_only_cells_sure_to_follow_the_same_weights_share_a_training(plan, overr
     assert f": {trainings} training" in plan(f"{PATIENCE}=2,4", *overrides)
 
 
+@pytest.mark.parametrize("batches", [1, 6, 400])
 @pytest.mark.parametrize(
-    ("preset", "cells"), [("patience_decay", 9), ("patience_plateau", 6), ("lr_rank", 9)]
+    ("preset", "trainings"), [("patience_decay", 1), ("patience_plateau", 1), ("lr_rank", 9)]
 )
-def test_a_preset_is_a_sweep_without_the_flag(tiny_model, tiny_corpus, preset, cells, capsys):
+def test_a_preset_is_a_sweep_without_duplicates_on_any_corpus(
+    tiny_model, tiny_corpus, preset, trainings, batches, capsys, monkeypatch
+):
+    monkeypatch.setattr(Planner, "batches_per_epoch", lambda *_: batches)
     options = [f"model.name={tiny_model}", f"data.root={tiny_corpus}", "hydra.sweeper.dry_run=true"]
     assert main(["train", f"sweep={preset}", *options]) == 0
-    trainings = 1 if preset == "patience_decay" else cells
-    assert f"{cells} cells: {trainings} training" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert f"9 cells: {trainings} training" in shown
+    assert "duplicate" not in shown
+
+
+def test_sweeping_a_callback_that_is_not_selected_says_what_to_add(plan, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        plan("callbacks=wer_early_stop", "sweep=patience_decay")
+    advice = re.search(r"Add it: '(.*)'", capsys.readouterr().err)[1]
+    assert "9 cells" in plan(advice, "sweep=patience_decay")
+    assert "9 cells" in plan("callbacks=wer_early_stop", "sweep=patience_plateau")
+
+
+def test_a_preset_that_release_0_1_began_keeps_its_grid(tiny_overrides, tmp_path):
+    stored = {"hydra": {"sweeper": {"params": EARLIER_GRIDS["patience_decay"]}}}
+    (tmp_path / "multirun.yaml").write_text(yaml.safe_dump(stored))
+    for _ in range(2):
+        cells = sweep_into(tmp_path, *tiny_overrides, "sweep=patience_decay")
+        assert len(cells) == 9
+        assert "patience=8,decay=-0.002" in cells
+
+
+def test_planning_reads_each_choice_of_config_files_once(plan, monkeypatch):
+    compositions, compose = [], ConfigLoaderImpl.load_sweep_config
+    monkeypatch.setattr(
+        ConfigLoaderImpl, "load_sweep_config", lambda *a: compositions.append(a) or compose(*a)
+    )
+    assert "40 cells: 10 trainings" in plan(
+        f"{PATIENCE}=1,2,3,4", "adapter=lora,dora", "seed=range(5)"
+    )
+    assert len(compositions) == 2
+
+
+def test_a_sweep_whose_corpus_has_changed_is_not_extended(tiny_model, tmp_path, capsys):
+    corpus = tiny.write_corpus(tmp_path / "corpus")
+    settings = tiny.overrides(tiny_model, corpus)
+    sweep_into(tmp_path / "sweep", *settings, "seed=choice(0)")
+    first, *rest = tiny.read_manifest(corpus / "train.jsonl")
+    tiny.write_manifest(corpus / "train.jsonl", [first | {"text": "f f f f f"}, *rest])
+    with pytest.raises(SystemExit, match="2"):
+        sweep_into(tmp_path / "sweep", *settings, "seed=0,1")
+    assert "since seed=0 began: its train clips differ" in capsys.readouterr().err
+    assert list(cells_of(tmp_path / "sweep")) == ["seed=0"]
 
 
 def test_a_failed_cell_is_shown_as_failed_and_the_others_finish(tiny_overrides, tmp_path, capsys):
@@ -107,15 +159,6 @@ def test_ddp_under_the_basic_launcher_is_refused_with_the_command_that_works(
     suggested = shlex.split(capsys.readouterr().err.splitlines()[-1])
     assert suggested == ["eartune", *arguments, "hydra/launcher=local"]
     assert not list(tmp_path.iterdir())
-
-
-def test_optuna_minimises_the_best_validation_wer(tiny_overrides, tmp_path):
-    free = [o for o in tiny_overrides if not o.startswith(("optimizer.lr", "adapter.rank"))]
-    trials = sweep_into(tmp_path, *free, "sweep=optuna", "hydra.sweeper.n_trials=3")
-    assert list(trials) == ["trial-0", "trial-1", "trial-2"]
-    assert len({run.read_config()["optimizer"]["lr"] for run in trials.values()}) == 3
-    found = re.search(r"best_value: (.*)", (tmp_path / "optimization_results.yaml").read_text())
-    assert float(found[1]) == min(run.read_summary().best["wer"] for run in trials.values())
 
 
 def test_cell_names_are_short_safe_and_distinct():

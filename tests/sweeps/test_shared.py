@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from itertools import accumulate
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.support.runs import (
     command,
     finish,
     outcome,
+    outcomes,
     read_wandb,
     sweep_into,
     validations,
@@ -38,10 +40,6 @@ def settings(tiny_overrides):
 @pytest.fixture(scope="module")
 def plain(settings, tmp_path_factory):
     return sweep_into(tmp_path_factory.mktemp("plain"), *settings, *GRID)
-
-
-def outcomes(cells):
-    return {name: outcome(run) for name, run in cells.items()}
 
 
 def test_six_shared_cells_equal_the_plain_grid_for_one_training(settings, plain, tmp_path, capsys):
@@ -166,6 +164,30 @@ def test_each_cell_is_a_wandb_run_of_its_own_in_one_group(tiny_overrides, tmp_pa
             run["summary"][key] for key in ("best/wer", "steps", "reason", "seconds/total")
         ] == [*(summary.best["wer"], summary.steps, summary.reason, summary.seconds["total"])]
         assert wandb_curve(cells[name]) == validations(cells[name])
+    assert len({run["config"]["setting"] for run in stored.values()}) == 3
+    ranking = RunFolder(tmp_path / "my-sweep")
+    assert wandb_group(ranking) == "my-sweep"
+    assert read_wandb(ranking)["summary"]["winner"] in cells
+    assert read_wandb(ranking)["summary"]["ranking"]["nrows"] == 3 + 1  # and the base model
+
+
+@pytest.mark.parametrize("sweeper", ["grid", "shared"])
+def test_wandb_shows_the_best_validation_and_the_runs_own_seconds(
+    tiny_overrides, trained_model, tmp_path, sweeper
+):
+    options = [f"{PATIENCE}=2,3" if sweeper == "shared" else "seed=0,1", "logger=wandb"]
+    options += ["callbacks=wer_early_stop", "trainer.max_epochs=3", f"hydra/sweeper={sweeper}"]
+    options += [f"model.name={trained_model}", "optimizer.lr=0.1"]  # which makes it ever worse
+    run, other = sweep_into(tmp_path, *tiny_overrides, *options).values()
+    curve, stored = list(validations(run).values()), read_wandb(run)
+    assert stored["summary"]["val/wer"] == min(curve) < curve[-1]
+    rows = read_wandb(run, "history", "--keys", "val/best_wer,seconds")["rows"]
+    rows = [row for row in rows if "val/best_wer" in row]
+    assert [row["val/best_wer"] for row in rows] == list(accumulate(curve, min))
+    own = [line["seconds"] for line in run.read_metrics() if "val/wer" in line]
+    assert [row["seconds"] for row in rows] == pytest.approx(own, abs=0.2)
+    are_seeds = stored["config"]["setting"] == read_wandb(other)["config"]["setting"]
+    assert are_seeds == (sweeper == "grid")
 
 
 @pytest.mark.slow

@@ -7,8 +7,11 @@ from datetime import datetime
 
 import pytest
 
+from eartune.runs.equality import result_of
 from tests.support.faults import fault
 from tests.support.runs import (
+    FORKING,
+    FORKING_GRID,
     NOISY,
     cells_of,
     command,
@@ -31,11 +34,14 @@ SLURM = ["-m", "hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]
 SETTINGS = [*NOISY, "trainer.max_epochs=4", "callbacks=wer_early_stop", "logger=wandb"]
 WAIT = ["+callbacks.wait._target_=tests.support.faults.AwaitPreemption"]
 DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
+HALVING_GRID = ["optimizer.lr=1e-6,0.02"]
 SWEEPS = {
     # The warning comes 45 s before the limit, or up to half a minute sooner.
     "limit": [*WAIT, "hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=45"],
     "requeue": WAIT,
     "array": ["seed=0,1", "callbacks.early_stopping.patience=1,2", "hydra/sweeper=shared"],
+    "forks": [*FORKING, *FORKING_GRID, "hydra/sweeper=shared", "logger=none"],
+    "halving": [*HALVING_GRID, "hydra/sweeper=halving", "logger=none"],
     "ddp": [*DDP, "callbacks.early_stopping.patience=5"],
     "memory": [*DDP, fault("memory", rank=1)],
     "bug": [*DDP, fault("bug", rank=0)],
@@ -90,6 +96,18 @@ def test_a_preempted_job_goes_on_once_in_its_folder_under_its_wandb_id(
     attempts = sorted(path.name.rpartition("-")[2] for path in run.path.glob("wandb/offline-run-*"))
     assert attempts == [read_wandb(run)["run_id"]] * 2
     assert wandb_curve(run) == validations(run)
+
+
+@pytest.mark.parametrize("name", ["forks", "halving"])
+def test_forks_and_rungs_are_jobs_of_their_own(sweeps, name, tiny_overrides, tmp_path):
+    cells = sweeps[name]
+    sweeper = "hydra/sweeper=grid" if name == "forks" else "hydra/sweeper=halving"
+    here = sweep_into(tmp_path, *tiny_overrides, *SETTINGS, *SWEEPS[name], sweeper)
+    assert {n: result_of(run) for n, run in cells.items()} == {
+        n: result_of(run) for n, run in here.items()
+    }
+    waves = list(next(iter(cells.values())).path.parent.glob(".submitit/*/*_submission.sh"))
+    assert len(waves) >= 2
 
 
 def test_a_two_task_ddp_job_runs(sweeps):

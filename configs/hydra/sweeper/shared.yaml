@@ -1,4 +1,4 @@
-# Cells that differ only in when they stop or validate are served by one training.
+# Cells share one training for as long as they would have the same weights.
 defaults:
   - grid
   - _self_

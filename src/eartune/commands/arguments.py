@@ -13,7 +13,7 @@ from eartune.errors import EartuneError
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="a run, an adapter, an exported folder or a hub name"
+        "model", metavar="MODEL", help="a run, a sweep, an adapter, an export or a hub name"
     )
     parser.add_argument("--base", help="where an adapter's base model is, if it has moved")
 

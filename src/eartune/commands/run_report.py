@@ -8,11 +8,15 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
+from eartune.report.less_patience import stops_by_patience
+from eartune.report.runs import load_runs
 from eartune.runs import RunFolder, Summary
 from eartune.runs.command_line import short_path
 from eartune.runs.settings import own_metrics
-from eartune.scoring.metrics import format_metric
+from eartune.scoring.metrics import format_metric, metric_title
 from eartune.terminal import clock, make_console, printable
+
+MAX_PATIENCES_SHOWN = 4  # `eartune compare` has them all
 
 
 def print_report(summary: Summary, folder: Path) -> None:
@@ -42,6 +46,9 @@ def print_report(summary: Summary, folder: Path) -> None:
     if lost := summary.forgetting:
         rates = f"{lost['rate'].upper()} {lost['baseline']:.1%} to {lost['final']:.1%}"
         lines.insert(1, ("general", f"{rates} on the forgetting guard's corpus"))
+    lines += [
+        ("" if index else "patience", text) for index, text in enumerate(_less_patience(folder))
+    ]
     lines += [("warning", warning) for warning in summary.warnings]
     run = shlex.quote(short_path(folder))
     lines += [
@@ -52,6 +59,18 @@ def print_report(summary: Summary, folder: Path) -> None:
     for label, text in lines:
         style = "yellow" if label == "warning" else "dim"
         console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)
+
+
+def _less_patience(folder: Path) -> list[str]:
+    (run,) = load_runs([folder])
+    monitor = run.summary.monitor
+    return [
+        f"{stop.patience} would have stopped after {stop.steps} steps, with validation "
+        f"{metric_title(monitor)} {format_metric(monitor, stop.best_rate)} against "
+        f"{format_metric(monitor, run.summary.best_rate or 0)}"
+        for stop in stops_by_patience(run)[:-1][:MAX_PATIENCES_SHOWN]
+        if stop.best_rate is not None
+    ]
 
 
 def _figures(score: Mapping[str, Any], own_metrics: Sequence[str]) -> list[str]:

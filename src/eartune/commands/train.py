@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,7 @@ def _run_job(config: DictConfig, train: Train) -> float:
     """Returns what a sweeper minimises: infinity if the run has no best validation."""
     _import_libraries()
     from eartune.sweeps.groups import read_training
+    from eartune.sweeps.jobs import pause_of
     from eartune.sweeps.preflight import refuse_ddp_in_one_process
 
     hydra_config = HydraConfig.get()
@@ -72,6 +74,7 @@ def _run_job(config: DictConfig, train: Train) -> float:
     composer = Composer(GlobalHydra.instance().config_loader(), str(hydra_config.job.config_name))
     try:
         training = read_training(path, composer, config, list(hydra_config.overrides.task))
+        training = replace(training, pause_after_epochs=pause_of(hydra_config))
         if in_sweep:
             refuse_ddp_in_one_process(hydra_config, training.config)
         with quiet_training():

@@ -25,6 +25,7 @@ from eartune.fit.baseline_cache import BaselineCache
 from eartune.fit.final_scores import FinalScorer
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers.cpu_speed import gains_from_bf16
+from eartune.runs.folder import SWEEP_FILE
 from eartune.runs.settings import Config, own_metrics
 from eartune.scoring import lacks_spaces, make_normalizer
 from eartune.scoring.metrics import ERROR_RATES, Metric
@@ -82,7 +83,7 @@ def build_callbacks(config: Config, monitor: str = "val/wer") -> list[Callback]:
 def build_loggers(request: RunRequest, run_id: str) -> list[Logger]:
     """Make the config's loggers, writing into the run's folder unless it says otherwise."""
     path = request.folder.path.resolve()
-    sweep_name = path.parent.name if (path.parent / "multirun.yaml").exists() else None
+    sweep_name = path.parent.name if (path.parent / SWEEP_FILE).exists() else None
     loggers = []
     for name, node in (request.config.get("logger") or {}).items():
         if node is None:
@@ -117,7 +118,6 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     adapter = build("adapter", config["adapter"])
     averaging = build("averaging", config["averaging"]) if config.get("averaging") else None
     optimizer = build_partial("optimizer", config["optimizer"])
-    _try_out(optimizer, config)
     spec = config["scoring"]["normalizer"]
     if isinstance(spec, Mapping):
         spec = (build_partial if spec.get("_partial_") else build)("scoring.normalizer", spec)
@@ -190,10 +190,12 @@ def _build_metrics(config: Config) -> list[Metric]:
     return metrics
 
 
-def _try_out(make_optimizer: Any, config: Config) -> None:
+def try_out_optimizer(config: Config) -> None:
     """Refuse a bad optimiser or scheduler now: Lightning makes them only once training starts."""
     with naming_mistakes("optimizer", config["optimizer"]):
-        optimizer = make_optimizer([torch.zeros(1, requires_grad=True)])
+        optimizer = build_partial("optimizer", config["optimizer"])(
+            [torch.zeros(1, requires_grad=True)]
+        )
     with naming_mistakes("scheduler", config["scheduler"]):
         make_scheduler(build_partial("scheduler", config["scheduler"]), optimizer, total_steps=1)
 

@@ -1,6 +1,12 @@
-"""One training, watched by several runs' own callbacks."""
+"""One training, watched by several runs' own callbacks.
+
+A cell leaves the training when it stops, when its learning rate parts from the others', or when
+the sweep has asked for a pause. It always leaves as an ordinary run, with a checkpoint of its own.
+Cells that left together are a branch, whose checkpoints can be joined into a training again.
+"""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,16 +23,25 @@ from eartune.callbacks import (
     early_stopping,
 )
 from eartune.callbacks.monitoring import is_training_validation
+from eartune.fit.cell_plateau import CellPlateau
+from eartune.fit.pause import PAUSE_REASON, is_pause_due
 from eartune.fit.resume import ResumeCheckpoint
 from eartune.fit.run_parts import RunParts
 from eartune.messages import at_level
-from eartune.training.loops import LoopCallback, is_last_step
+from eartune.runs import RunFolder
+from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
+from eartune.runs.roles import PLATEAU
+from eartune.training.loops import LoopCallback, has_steps_left, is_last_step
 from eartune.training.tracking import WandbRunLogger
 
 log = logging.getLogger(__name__)
 
 # These act on the training itself, so it has one of each, whatever the number of cells.
 COMMON_CALLBACKS = (TerminalProgress, TrainingEvents, ForgettingGuard)
+PLATEAU_KEY = "plateau"  # in a cell's state, beside its callbacks'
+FORK_REASON = (
+    "Its learning rate has parted from its training's, and it waits for its branch's turn."
+)
 
 
 class CellTrainer:
@@ -47,23 +62,46 @@ class CellTrainer:
         self.should_stop = False
         self.check_val_every_n_epoch = trainer.check_val_every_n_epoch or 1
         self.log_every_n_steps = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        scheduler = run.request.config["scheduler"]
+        self.plateau = CellPlateau(scheduler) if scheduler["_target_"] == PLATEAU else None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._trainer, name)
 
     @property
+    def lr_scheduler_configs(self) -> list[Any]:
+        return [self.plateau.config] if self.plateau else self._trainer.lr_scheduler_configs
+
+    @property
     def validates_this_epoch(self) -> bool:
         return (self._trainer.current_epoch + 1) % self.check_val_every_n_epoch == 0
+
+    @property
+    def stateful_parts(self) -> dict[str, Callback | CellPlateau]:
+        plateau = {PLATEAU_KEY: self.plateau} if self.plateau else {}
+        return {**{callback.state_key: callback for callback in self.own_callbacks}, **plateau}
+
+    def take_over_rates(self) -> None:
+        if self.plateau:
+            self.plateau.install(self._trainer)
+
+    def save_as_own_run(self) -> None:
+        self.take_over_rates()
+        self.resume.save(self)  # type: ignore[arg-type]
 
 
 class SharedCells(LoopCallback):
     """Validates when any live cell would, and shows each cell only its own validations."""
 
-    validates_last_step = True
-
     def __init__(
-        self, trainer: Trainer, runs: Sequence[RunParts], resume: ResumeCheckpoint
+        self,
+        trainer: Trainer,
+        runs: Sequence[RunParts],
+        resume: ResumeCheckpoint,
+        pause_after_epochs: int | None = None,
     ) -> None:
+        self.validates_last_step = True
+        self._pause_after_epochs = pause_after_epochs
         self.logger = _CellLogger(self)
         self.common_callbacks = [c for c in runs[0].callbacks if isinstance(c, COMMON_CALLBACKS)]
         self._live = [CellTrainer(trainer, run, self.common_callbacks) for run in runs]
@@ -89,23 +127,24 @@ class SharedCells(LoopCallback):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            cell.name: {
-                callback.state_key: callback.state_dict() for callback in cell.own_callbacks
-            }
+            cell.name: {key: part.state_dict() for key, part in cell.stateful_parts.items()}
             for cell in self._live
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for cell in self._live:
-            for callback in cell.own_callbacks:
-                if state := state_dict[cell.name].get(callback.state_key):
-                    callback.load_state_dict(state)
+            for key, part in cell.stateful_parts.items():
+                if state := state_dict[cell.name].get(key):
+                    part.load_state_dict(state)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._forward("setup", pl_module, stage)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for cell in self._live:
+            if cell.plateau:
+                cell.plateau.start(trainer)
         self._forward("on_fit_start", pl_module)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -114,7 +153,7 @@ class SharedCells(LoopCallback):
 
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forward("on_train_ready", pl_module)
-        self._finish_stopped_cells(trainer, pl_module)
+        self._let_cells_leave(trainer, pl_module)  # an earlier job may have ended just before this
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         due = any(cell.validates_this_epoch for cell in self._live)
@@ -128,6 +167,9 @@ class SharedCells(LoopCallback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_training_validation(trainer):
+            for cell in self.watching:
+                if cell.plateau:
+                    cell.plateau.observe_validation(trainer)
             self._forward("on_validation_end", pl_module)
             self._validating = None
             self._run_clocks_of(self._live)
@@ -137,22 +179,52 @@ class SharedCells(LoopCallback):
 
     def on_epoch_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forward("on_epoch_settled", pl_module)
-        if any(cell.should_stop for cell in self._live):
-            self._resume.save(trainer)  # scoring takes a while, and may be interrupted
-            self._finish_stopped_cells(trainer, pl_module)
+        if any(cell.should_stop for cell in self._live) or self._leaving_branches(trainer):
+            self._resume.save(trainer)  # leaving takes a while, and may be interrupted
+        self._let_cells_leave(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for cell in list(self._live):
             self._finish(cell, pl_module)
 
-    def _finish_stopped_cells(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def _let_cells_leave(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for cell in [cell for cell in self._live if cell.should_stop]:
             self._finish(cell, pl_module)
-        trainer.should_stop |= not self._live
+        for rates, cells in self._leaving_branches(trainer).items():
+            self._set_aside(trainer, cells, rates)
+        if self._live:
+            self._live[0].take_over_rates()  # the real scheduler saw every cell's validations
+        else:
+            trainer.should_stop, self.validates_last_step = True, False
+
+    def _leaving_branches(self, trainer: Trainer) -> dict[tuple[float, ...], list[CellTrainer]]:
+        """The cells by their rates: all at a pause, and otherwise all but the largest branch."""
+        branches = defaultdict(list)
+        for cell in self._live:
+            branches[cell.plateau.rates if cell.plateau else ()].append(cell)
+        if not (branches and has_steps_left(trainer)):
+            return {}
+        if not is_pause_due(trainer, self._pause_after_epochs):
+            del branches[max(branches, key=lambda rates: len(branches[rates]))]
+        return branches
+
+    def _set_aside(
+        self, trainer: Trainer, cells: Sequence[CellTrainer], rates: tuple[float, ...]
+    ) -> None:
+        step, is_pause = trainer.global_step, is_pause_due(trainer, self._pause_after_epochs)
+        branch = " ".join(map(str, [self._resume.folder.path.name, step, *rates]))
+        for cell in cells:
+            with self._clock_of(cell):
+                cell.save_as_own_run()
+                cell.recorder.set_aside(PAUSE_REASON if is_pause else FORK_REASON, branch)
+            self._live.remove(cell)
+        if not is_pause:
+            names = "; ".join(cell.name for cell in cells)
+            log.info(f"Fork at step {step}, to go on later at the rate {rates[0]:.2g}: {names}")
 
     def _finish(self, cell: Any, pl_module: LightningModule) -> None:
         with self._clock_of(cell):
-            cell.resume.save(cell)  # from here on it is an ordinary run, which can go on alone
+            cell.save_as_own_run()
             for callback in cell.own_callbacks:
                 callback.on_train_end(cell, pl_module)
         self._live.remove(cell)
@@ -176,6 +248,26 @@ class SharedCells(LoopCallback):
     def _run_clocks_of(self, cells: Sequence[CellTrainer]) -> None:
         for cell in self._live:
             cell.recorder.stopwatch.set_running(cell in cells)
+
+
+def cells_in_checkpoint(training: RunFolder) -> list[str]:
+    return list(
+        read_checkpoint(training.checkpoint_path)["callbacks"].get(SharedCells.__name__, ())
+    )
+
+
+def join_checkpoints(cells: Sequence[RunFolder], training: RunFolder) -> None:
+    """Write the checkpoint of a training that goes on with the cells of one branch."""
+    states = {}
+    for cell in cells:
+        checkpoint = read_checkpoint(cell.checkpoint_path)
+        plateau = {PLATEAU_KEY: CellPlateau.state_in(checkpoint)}
+        states[cell.path.name] = checkpoint["callbacks"] | plateau
+    # But for those states, the cells' checkpoints are alike.
+    common = tuple(callback.__name__ for callback in COMMON_CALLBACKS)
+    kept = {key: state for key, state in checkpoint["callbacks"].items() if key.startswith(common)}
+    checkpoint["callbacks"] = {**kept, SharedCells.__name__: states}
+    write_checkpoint(training.checkpoint_path, checkpoint)
 
 
 class _CellLogger(DummyLogger):

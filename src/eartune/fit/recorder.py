@@ -86,7 +86,7 @@ class RunRecorder(LoopCallback):
             self._write_best_predictions()
             self._write_progress(trainer)
             if not self.summary.shared:  # a shared run's loggers get its history when it ends
-                self._tracking.start(self.summary)
+                self._tracking.start(self.summary, self.stopwatch)
         if not self._resumed:
             self.summary.baseline, _ = self._score("the base model", 0, None, keep_as="baseline")
             if self._scorer.module.caches_padding and trainer.enable_validation:
@@ -142,10 +142,16 @@ class RunRecorder(LoopCallback):
 
     def record_unfinished(self, status: Status, reason: str) -> None:
         """Close a run that was interrupted or has failed, without hiding that error by another."""
-        if self._writes and not self.summary.finished:
+        if self._writes and not (self.summary.finished or self.summary.is_set_aside):
             self._note_position(self._scorer.module.trainer)
             with contextlib.suppress(OSError):
                 self.close(status, reason)
+
+    def set_aside(self, reason: str, branch: str | None = None) -> None:
+        """Close a run that its sweep may go on with, together with the others of its `branch`."""
+        self._note_position(self._scorer.module.trainer)
+        self.summary.branch = branch
+        self.close("waiting", reason)
 
     def close(self, status: Status, reason: str) -> None:
         summary = self.summary
@@ -159,7 +165,7 @@ class RunRecorder(LoopCallback):
             summary.status = "running"
             raise
         try:
-            if status != "interrupted":
+            if status not in ("interrupted", "waiting"):
                 self._tracking.start(summary)
             self._tracking.finish(summary)
         except Exception as error:  # the result is in the folder whatever a logger does

@@ -1,18 +1,39 @@
 """Telling the user's loggers about a run: its config, its history so far and its result."""
 
+import hashlib
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from eartune.adapters import is_adapter
+from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import RunFolder, Summary
+from eartune.runs.roles import setting_key
 from eartune.runs.settings import Config, flatten
 from eartune.training.tracking import WandbRunLogger
 
 SAMPLE_TRANSCRIPTS = 50
+
+
+class RunningFigures:
+    """What W&B gets beside each line of metrics: the run's own seconds, and its best so far."""
+
+    def __init__(self, summary: Summary, stopwatch: Stopwatch | None) -> None:
+        self._monitor = summary.monitor
+        self._better = max if summary.direction == "max" else min
+        self._stopwatch = stopwatch
+        self._best: float | None = None
+
+    def __call__(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        figures = {"seconds": self._stopwatch.seconds()["total"]} if self._stopwatch else {}
+        if (value := metrics.get(f"val/{self._monitor}")) is not None:
+            self._best = value if self._best is None else self._better(self._best, value)
+            figures[f"val/best_{self._monitor}"] = self._best
+        return figures
 
 
 class Tracking:
@@ -22,19 +43,24 @@ class Tracking:
         self._config = config
         self._started = False
 
-    def start(self, summary: Summary) -> None:
-        """Give each logger the config, and as much of the run's history as it lacks."""
+    def start(self, summary: Summary, stopwatch: Stopwatch | None = None) -> None:
+        """Give each logger the config, and as much of the run's history as it lacks.
+
+        `stopwatch` times the lines that are still to come; those of the history have their times.
+        """
         if self._started:
             return
         self._started = True
         history = self._folder.read_metrics()
         for logger in self.loggers:
-            logger.log_hyperparams(
-                {**self._config, "effective": summary.schedule, "shared": summary.shared}
-            )
-            last_step = _last_step_in(logger)
+            facts = {"effective": summary.schedule, "shared": summary.shared}
+            logger.log_hyperparams({**self._config, **facts, "setting": self._setting_id()})
+            last_step, running = _last_step_in(logger), RunningFigures(summary, stopwatch)
+            if isinstance(logger, WandbRunLogger):
+                logger.derive_metrics = running
             for line in history:
                 values = {k: v for k, v in line.items() if v is not None}
+                running(values)
                 if (step := int(values.pop("step"))) > last_step:
                     logger.log_metrics(values, step)
             logger.save()
@@ -51,12 +77,19 @@ class Tracking:
             elif isinstance(logger, WandbLogger):
                 self._finish_wandb(logger, summary)
             else:
-                logger.finalize("success" if summary.finished else "failed")
+                logger.finalize("success" if _ended_well(summary) else "failed")
+
+    def _setting_id(self) -> str:
+        """Equal for runs that differ in nothing but their seed."""
+        clips = (self._folder.read_provenance() or {}).get("corpora")
+        text = json.dumps([setting_key(self._config), clips])
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     def _finish_wandb(self, logger: WandbLogger, summary: Summary) -> None:
         run = logger.experiment
         result = {k: v for k, v in flatten(asdict(summary)).items() if v is not None}
         run.summary.update({key.replace(".", "/"): value for key, value in result.items()})
+        run.summary.update(self._best_validation(summary))
         if summary.finished:
             logger.log_table("transcripts", *self._sample_transcripts(), step=summary.steps)
             adapter = self._folder.path / str(summary.adapter)
@@ -65,7 +98,13 @@ class Tracking:
             elif is_adapter(adapter) and not run.offline and not run.disabled:
                 run.log_artifact(str(adapter), name=f"adapter-{run.id}", type="model")
         # Without this a multirun's jobs merge into one run, and a crash looks finished.
-        run.finish(exit_code=0 if summary.finished else 1)
+        run.finish(exit_code=0 if _ended_well(summary) else 1)
+
+    def _best_validation(self, summary: Summary) -> dict[str, float]:
+        """W&B's table of runs would otherwise show the last validation, which was not kept."""
+        step = summary.best and summary.best["step"]
+        lines = (line for line in self._folder.read_metrics() if line["step"] == step)
+        return {k: v for line in lines for k, v in line.items() if k.startswith("val/")}
 
     def _sample_transcripts(self) -> tuple[list[str], list[list[Any]]]:
         before, after = (self._folder.read_predictions(name) for name in ("baseline", "final"))
@@ -75,6 +114,10 @@ class Tracking:
             for old, new in pairs[:: max(len(pairs) // SAMPLE_TRANSCRIPTS, 1)][:SAMPLE_TRANSCRIPTS]
         ]
         return ["id", "reference", "before", "after", "errors after"], rows
+
+
+def _ended_well(summary: Summary) -> bool:
+    return summary.finished or summary.is_set_aside
 
 
 def _last_step_in(logger: Logger) -> float:

@@ -38,7 +38,7 @@ class ResumeSettings:
     def state_dict(self) -> dict[str, Any]:
         return {
             "fixed": {**settings_of(self.config, Role.FIXED), **self.facts},
-            "stopping": settings_of(self.config, Role.ADJUSTABLE, Role.STOPPING),
+            "stopping": settings_of(self.config, Role.ADJUSTABLE, Role.FORKING, Role.STOPPING),
         }
 
     def check_against(self, checkpoint: Mapping[str, Any]) -> None:

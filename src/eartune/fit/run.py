@@ -16,11 +16,12 @@ from eartune import cpu, messages
 from eartune.callbacks import TerminalProgress
 from eartune.config import RunRequest, Training
 from eartune.errors import EartuneError
-from eartune.fit.build import build_callbacks, build_loggers, build_trajectory
-from eartune.fit.cells import SharedCells
+from eartune.fit.build import build_callbacks, build_loggers, build_trajectory, try_out_optimizer
+from eartune.fit.cells import SharedCells, cells_in_checkpoint
 from eartune.fit.devices import build_trainer, check_devices
 from eartune.fit.failures import Failure, FailureRecord
 from eartune.fit.interruption import SignalWatch
+from eartune.fit.pause import PAUSE_REASON, Pause, RunPaused
 from eartune.fit.ranks import RankWatch
 from eartune.fit.resume import ResumeCheckpoint
 from eartune.fit.run_parts import RunParts
@@ -75,24 +76,30 @@ def run(training: Training, callbacks: Sequence[Callback] = ()) -> list[Summary]
 
         # Order the callbacks. The checkpoint comes last, to save the others once they have acted.
         if training.is_shared:
-            cells = SharedCells(trainer, runs, resume)
+            cells = SharedCells(trainer, runs, resume, training.pause_after_epochs)
             held.enter_context(cells.speaking_less())
             _set_callbacks(trainer, [ranks, *cells.common_callbacks, *callbacks, cells, resume])
             trainer.loggers = [cells.logger]
         else:
             (run,) = runs
-            _set_callbacks(trainer, [ranks, *run.callbacks, *callbacks, run.recorder, resume])
+            pause = [Pause(epochs)] if (epochs := training.pause_after_epochs) else []
+            _set_callbacks(
+                trainer, [ranks, *run.callbacks, *callbacks, run.recorder, resume, *pause]
+            )
             trainer.loggers = [*run.loggers, run.metrics_file]
 
         # Fit.
         ranks.start_others()
         with signals.installed():
-            trainer.fit(
-                trajectory.module,
-                datamodule=trajectory.data,
-                ckpt_path=checkpoint_path,
-                weights_only=True,
-            )
+            try:
+                trainer.fit(
+                    trajectory.module,
+                    datamodule=trajectory.data,
+                    ckpt_path=checkpoint_path,
+                    weights_only=True,
+                )
+            except RunPaused:
+                runs[0].recorder.set_aside(PAUSE_REASON)
         return [run.recorder.summary for run in runs]
 
 
@@ -104,10 +111,11 @@ def _runs_to_serve(training: Training, trainer: Trainer) -> list[RunRequest]:
         _check_can_start(training.runs[0], has_checkpoint)
         return list(training.runs)
     requests = []
+    in_checkpoint = cells_in_checkpoint(training.folder) if has_checkpoint else []
     for request in training.runs:
-        # A requeued job finds some of its cells finished, and some that never joined.
-        missed_the_start = has_checkpoint and not request.folder.has_begun()
-        if missed_the_start or request.folder.finished_with(request.config):
+        # A requeued job finds some of its cells finished, some forked off, and some never joined.
+        is_member = request.folder.path.name in in_checkpoint and request.folder.has_begun()
+        if (has_checkpoint and not is_member) or request.folder.finished_with(request.config):
             continue
         try:
             _check_can_start(request, has_checkpoint)
@@ -122,6 +130,7 @@ def _runs_to_serve(training: Training, trainer: Trainer) -> list[RunRequest]:
 
 def _check_can_start(request: RunRequest, has_checkpoint: bool) -> None:
     build_callbacks(request.config)
+    try_out_optimizer(request.config)
     build_loggers(request, run_id="")
     summary = request.folder.read_summary()
     if summary and summary.steps and not has_checkpoint:

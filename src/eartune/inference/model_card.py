@@ -81,7 +81,7 @@ def _error_rates(source: ModelSource) -> str:
 
 def _settings(run: RunFolder) -> dict[str, Any]:
     """Those that shaped the training, less any that could be a path on the machine that ran it."""
-    settings = settings_of(run.read_config() or {}, Role.FIXED, Role.ADJUSTABLE, Role.STOPPING)
+    settings = settings_of(run.read_config() or {}, *(set(Role) - {Role.INPUT, Role.NEUTRAL}))
     return {key: value for key, value in settings.items() if "/" not in str(value)}
 
 

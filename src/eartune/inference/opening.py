@@ -1,4 +1,4 @@
-"""From a run, an adapter, an exported folder or a hub name to a model that listens."""
+"""From a run, a sweep, an adapter, an exported folder or a hub name to a model that listens."""
 
 import json
 import logging
@@ -16,7 +16,9 @@ from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.inference.ct2 import Ct2Listener, is_ct2_folder
 from eartune.recognizers import CtcRecognizer, Listener, Recognizer, WhisperRecognizer
 from eartune.recognizers.pretrained import fetch_model
+from eartune.report.comparison import compare_runs
 from eartune.runs import RunFolder
+from eartune.runs.folder import SWEEP_FILE
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,8 @@ class ModelSource:
         folder = Path(model).expanduser()
         if not folder.is_dir():
             return cls(os.fspath(model), Origin(), None)
+        if (folder / SWEEP_FILE).exists():
+            folder = _winner_of(folder)
         run = RunFolder(folder)
         if summary := run.read_summary():
             ended_with_last = summary.finished and summary.adapter == "adapters/last"
@@ -113,6 +117,16 @@ class ModelSource:
             raise EartuneError(f"{self.name} has no vocabulary, so it can't write: train it first.")
         recognizer.model.eval()
         return recognizer, adapted
+
+
+def _winner_of(sweep: Path) -> Path:
+    if not (winner := compare_runs([sweep]).winner):
+        raise EartuneError(
+            f"The sweep {sweep} has no winner, since none of its settings has finished. Run its "
+            "command again, or name one of its runs."
+        )
+    log.info(f"Using the sweep's winner, {winner.name}.")
+    return winner.folder.path
 
 
 def load_base(adapter: StoredAdapter, base: str | None, window: str) -> Recognizer[Any]:

@@ -3,54 +3,111 @@
 import html
 from collections import defaultdict
 from collections.abc import Mapping
-from statistics import fmean
 from typing import Any
 
 import plotly.graph_objects as go
-from plotly.colors import qualitative
 
 from eartune.report.comparison import Comparison, Row
+from eartune.report.tree import branches_of
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 
-GREY, BLUE, GREEN = "#9aa3ad", "#2b6cb0", "#1a8a5a"
+GREY, PALE, BLUE, GREEN = "#9aa3ad", "#d3d8de", "#2b6cb0", "#1a8a5a"
+COLOURS = (GREEN, BLUE, "#d9822b", "#8e5bb5", "#c23b4e", "#2aa5b8", "#8a6d3b", "#d66fae")
+MAX_RANK_WRITTEN = 12
 MAX_SPEAKERS_SHOWN = 40
 FLAT_AXIS_MARGIN = 0.01
 
 
 def curves(comparison: Comparison) -> Any:
-    """Cells that share a training lie on top of each other, so their stops are told by number."""
-    figure = _figure(
-        "optimiser step", f"validation {metric_title(comparison.monitor)}", comparison.monitor
-    )
-    stops = defaultdict(list)
-    for index, row in enumerate(comparison.rows):
-        drawn = [run for run in row.runs if run.curve]
-        for run in drawn:
-            steps, rates = zip(*run.curve, strict=True)
-            figure.add_scatter(
-                x=steps,
-                y=rates,
-                name=_text(f"{row.rank or '-'}  {row.label}"),
-                legendgroup=str(index),
-                showlegend=run is drawn[0],
-                mode="lines+markers",
-                line={"color": _colour(index), "width": 1.5},
-                marker={"size": 5},
-                hoverlabel={"namelength": -1},
-            )
-            if run.summary.finished:
-                stops[run.curve[-1]].append(str(row.rank or "-"))
+    """Each training once, as a tree whose trunk is the winner's, with each run's best and stop."""
+    monitor, winner = comparison.monitor, comparison.winner
+    figure = _figure("optimiser step", f"validation {metric_title(monitor)}", monitor)
+    row_of = {run.folder.path: row for row in comparison.rows for run in row.runs}
+    branches = branches_of(sorted(comparison.runs, key=lambda run: run is not winner))
+    for index, branch in reversed(list(enumerate(branches))):  # the trunk is drawn on top
+        rows = [row_of[run.folder.path] for run in branch.runs]
+        is_named = index < len(COLOURS)
+        steps, rates = zip(*branch.own_curve, strict=True)
+        others = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
+        figure.add_scatter(
+            x=steps,
+            y=rates,
+            name=_text(f"{rows[0].rank or '-'}  {rows[0].label}{others}"),
+            showlegend=is_named,
+            legendrank=index,
+            mode="lines+markers",
+            line={"color": COLOURS[index] if is_named else PALE, "width": 1.5 if index else 3},
+            marker={"size": 4},
+            hoverlabel={"namelength": -1},
+        )
+    bests, stops = defaultdict(list), defaultdict(list)
+    for run in comparison.runs:
+        row, summary = row_of[run.folder.path], run.summary
+        if summary.best:
+            bests[summary.best["step"], summary.best_rate].append(row)
+        if run.curve and (summary.finished or summary.status == "pruned"):
+            stops[run.curve[-1]].append(row)
+    _mark_points(figure, bests, "best", {"symbol": "circle-open", "size": 12})
+    _mark_points(figure, stops, "stop, with its rank", {"symbol": "x-thin-open", "size": 9}, True)
+    base = comparison.base_figure("baseline_validation")
+    limits = _range_of_interest(comparison, base)
+    if base is not None:
+        # If it is off the scale, its line stands at the edge and says so.
+        level = min(max(base, limits[0]), limits[1]) if limits else base
+        label = f"base model, {format_metric(monitor, base)}{' (off the scale)' * (level != base)}"
+        figure.add_hline(level, line_dash="dot", line_color=GREY, annotation_text=label)
+    figure.update_xaxes(rangemode="tozero")
+    return figure.update_layout(height=420, yaxis_range=limits)
+
+
+def _mark_points(
+    figure: Any,
+    rows_at: Mapping[Any, list[Row]],
+    name: str,
+    marker: dict[str, Any],
+    with_ranks: bool = False,
+) -> None:
+    def ranks(rows: list[Row]) -> str:
+        shown = list(dict.fromkeys(str(row.rank or "-") for row in rows))
+        is_leading = (rows[0].rank or 0) <= MAX_RANK_WRITTEN
+        return ",".join(shown[:3]) + "…" * (len(shown) > 3) if is_leading else ""
+
     figure.add_scatter(
-        x=[step for step, _ in stops],
-        y=[rate for _, rate in stops],
-        text=[",".join(ranks) for ranks in stops.values()],
-        name="where each stopped",
-        mode="markers+text",
+        x=[step for step, _ in rows_at],
+        y=[rate for _, rate in rows_at],
+        text=[ranks(rows) for rows in rows_at.values()],
+        hovertext=["<br>".join(_text(row.label) for row in rows) for rows in rows_at.values()],
+        name=name,
+        mode="markers+text" if with_ranks else "markers",
         textposition="top center",
-        cliponaxis=False,
-        marker={"symbol": "x", "size": 11, "color": "#222"},
+        marker={**marker, "color": "#222", "line": {"width": 1.5}},
     )
-    return figure
+
+
+def _range_of_interest(comparison: Comparison, base: float | None) -> list[float] | None:
+    """An axis for what decided the ranking: the better half of the runs, from their bests on.
+
+    The first validations can be many times worse, and would flatten the rest.
+    """
+    runs = [run for run in comparison.runs if run.is_ranked and run.curve]
+    if not runs:
+        return None
+    core = [
+        rate
+        for run in runs[: (len(runs) + 1) // 2]
+        for step, rate in run.curve
+        if step >= (run.summary.best or {})["step"]
+    ]
+    low, high = min(core), max(core)
+    reach = max(high - low, abs(low), FLAT_AXIS_MARGIN)
+    rest = [rate for run in runs for _, rate in run.curve] + ([] if base is None else [base])
+    return _axis_around([rate for rate in rest if low - reach <= rate <= high + reach] + core)
+
+
+def _axis_around(values: list[float]) -> list[float]:
+    low, high = min(values), max(values)
+    margin = 0.1 * (high - low) or FLAT_AXIS_MARGIN
+    return [max(low - margin, 0) if low >= 0 else low - margin, high + margin]
 
 
 def forgetting(comparison: Comparison) -> Any | None:
@@ -67,7 +124,10 @@ def forgetting(comparison: Comparison) -> Any | None:
 
 
 def heat_map(comparison: Comparison) -> Any | None:
-    """Patience against decay if they were swept, else the first two settings that were."""
+    """Patience against decay if they were swept, else the first two settings that were.
+
+    A square stands for its best row. All that are tied with the best have one colour.
+    """
     keys = sorted(comparison.columns, key=lambda k: not k.endswith(("patience", "decay", "factor")))
     if len(keys) < 2:
         return None
@@ -82,12 +142,13 @@ def heat_map(comparison: Comparison) -> Any | None:
     figure.add_heatmap(
         x=[_text(x) for x in xs],
         y=[_text(y) for y in ys],
-        z=[[_mean_rate(rows) if rows else None for rows in line] for line in grid],
+        z=[[_shade(comparison, rows[0]) if rows else None for rows in line] for line in grid],
+        zmin=0,
+        zmax=1,
         text=[[_square_text(rows) for rows in line] for line in grid],
         texttemplate="%{text}",
         hoverinfo="x+y+text",
-        colorscale=[[0, "#7fcba4"], [1, "#f6e7cf"]],
-        reversescale=comparison.runs[0].summary.direction == "max",
+        colorscale=[[0, "#9fd9bb"], [0.5, "#fbf3e4"], [1, "#eeb98c"]],
         showscale=False,
         xgap=3,
         ygap=3,
@@ -98,7 +159,7 @@ def heat_map(comparison: Comparison) -> Any | None:
 
 def rate_against_cost(comparison: Comparison) -> Any:
     figure = _figure(
-        "minutes", f"best validation {metric_title(comparison.monitor)}", comparison.monitor
+        "optimiser steps", f"best validation {metric_title(comparison.monitor)}", comparison.monitor
     )
     kinds = defaultdict(list)
     for row in comparison.rows:
@@ -110,17 +171,16 @@ def rate_against_cost(comparison: Comparison) -> Any:
         ((True, True), "cheapest of those", GREEN, "star"),
     ):
         figure.add_scatter(
-            x=[(row.seconds or 0) / 60 for row in kinds[kind]],
+            x=[row.steps for row in kinds[kind]],
             y=[row.validation_rate for row in kinds[kind]],
             hovertext=[_text(f"{row.rank}  {row.label}") for row in kinds[kind]],
             name=name,
             mode="markers",
             marker={"color": colour, "symbol": symbol, "size": 16 if kind[0] else 10},
         )
-    rates = {row.validation_rate for rows in kinds.values() for row in rows}
-    if len(rates) == 1 and (rate := rates.pop()) is not None:
-        # Around a single value, plotly would draw an axis from -100% to 100%.
-        figure.update_yaxes(range=[rate - FLAT_AXIS_MARGIN, rate + FLAT_AXIS_MARGIN])
+    if rates := [row.validation_rate or 0 for rows in kinds.values() for row in rows]:
+        figure.update_yaxes(range=_axis_around(rates))
+    figure.update_xaxes(rangemode="tozero")
     return figure.update_layout(legend={"orientation": "h", "y": 1.12})
 
 
@@ -151,7 +211,7 @@ def _figure(x_title: str, y_title: str, metric: str = "wer") -> Any:
 
 
 def _colour(row_index: int) -> str:
-    return str(qualitative.Dark24[row_index % len(qualitative.Dark24)])
+    return COLOURS[row_index % len(COLOURS)]
 
 
 def _text(users_text: str) -> str:
@@ -165,13 +225,13 @@ def _ordered(comparison: Comparison, key: str) -> list[str]:
     return sorted(values, key=values.__getitem__ if numeric else str)
 
 
-def _mean_rate(rows: list[Row]) -> float:
-    return fmean(row.validation_rate or 0 for row in rows)
+def _shade(comparison: Comparison, row: Row) -> float:
+    """0 for a row that is tied with the best, and from a half up to 1 for the rest, by rank."""
+    return 0 if row.tied_with_best else (1 + (row.rank or 0) / len(comparison.rows)) / 2
 
 
 def _square_text(rows: list[Row]) -> str:
     if not rows:
         return ""
-    steps = fmean(row.mean(lambda summary: summary.steps) or 0 for row in rows)
-    rate = format_metric(rows[0].runs[0].summary.monitor, _mean_rate(rows))
-    return f"<b>{rate}</b><br>{steps:.0f} steps"
+    rate = format_metric(rows[0].runs[0].summary.monitor, rows[0].validation_rate or 0)
+    return f"<b>{rate}</b><br>{rows[0].steps:.0f} steps"

@@ -4,17 +4,21 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 from eartune.errors import EartuneError
+from eartune.report.less_patience import stops_by_patience
 from eartune.report.runs import Run, load_runs
+from eartune.report.ties import Validation, is_tied, pooled_clips
+from eartune.report.verdict import Verdict, reach_verdict
 from eartune.runs import Summary
 from eartune.runs.settings import differing_keys, short_names
-from eartune.scoring import ScoredClip, paired_difference
 from eartune.scoring.metrics import ERROR_RATES
+from eartune.scoring.totals import rate_interval
 
 
 @dataclass
@@ -46,7 +50,35 @@ class Row:
 
     @property
     def final_rate(self) -> float | None:
-        return self.mean(lambda summary: summary.final[summary.monitor] if summary.final else None)
+        return self.mean(_final_rate)
+
+    @property
+    def steps(self) -> float | None:
+        return self.mean(lambda summary: summary.steps)
+
+    @property
+    def validations(self) -> float | None:
+        return fmean(len(run.curve) for run in self.ranked_runs) if self.ranked_runs else None
+
+    @property
+    def cost(self) -> tuple[float, float]:
+        """Counted, since the clock differs between machines and from one run to the next."""
+        return self.steps or 0, self.validations or 0
+
+    @cached_property
+    def bounds(self) -> dict[str, list[float] | None]:
+        """The 95% intervals of its mean error rate, on the validation clips and the final ones."""
+
+        def on(name: str, rate: float | None) -> list[float] | None:
+            if rate is None or (summary := self.ranked_runs[0].summary).monitor not in ERROR_RATES:
+                return None
+            seeds = [Validation(rate, run.predictions(name)) for run in self.ranked_runs]
+            return list(rate_interval(pooled_clips(seeds), summary.error_rate))
+
+        return {
+            "validation_bounds": on("best_validation", self.validation_rate),
+            "final_bounds": on("final", self.final_rate),
+        }
 
     @property
     def seconds(self) -> float | None:
@@ -61,6 +93,11 @@ class Row:
         values = [figure(run.summary) for run in self.ranked_runs]
         return fmean(values) if values and None not in values else None
 
+    def spread(self, figure: Callable[[Summary], Any]) -> float | None:
+        """The standard deviation over its seeds, if it has several."""
+        values = [figure(run.summary) for run in self.ranked_runs]
+        return stdev(values) if len(values) > 1 and None not in values else None
+
     def to_json(self) -> dict[str, Any]:
         return {
             "rank": self.rank,
@@ -69,12 +106,16 @@ class Row:
             "status": self.status,
             "validation": self.validation_rate,
             "final": self.final_rate,
+            **self.bounds,
+            "validation_spread": self.spread(lambda summary: summary.best_rate),
+            "final_spread": self.spread(_final_rate),
             "metrics": {name: self.at_best(name) for name in self.runs[0].own_metrics},
             "forgetting": self.mean(lambda s: s.forgetting and s.forgetting["delta"]),
             "validation_interval": self.mean(lambda s: s.schedule.get("validation_interval")),
             "patience": self.mean(lambda s: s.schedule.get("patience")),
             "best_step": self.mean(lambda s: s.best and s.best["step"]),
-            "steps": self.mean(lambda s: s.steps),
+            "steps": self.steps,
+            "validations": self.validations,
             "seconds": self.seconds,
             "tied_with_best": self.tied_with_best,
             "cheapest_of_tied": self.cheapest_of_tied,
@@ -87,9 +128,67 @@ class Comparison:
     rows: list[Row]  # best first
     columns: dict[str, str]  # from each key that differs to its heading
     monitor: str
+    command: str | None = None  # trains the winner again
+    # If test sets were asked for: each model's label, and its scores by the set's name.
+    test_set_scores: Sequence[tuple[str, dict[str, dict[str, Any]]]] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {"monitor": self.monitor, "rows": [row.to_json() for row in self.rows]}
+        verdict, (only, *others) = self.verdict, self.runs
+        return {
+            "monitor": self.monitor,
+            "rows": [row.to_json() for row in self.rows],
+            "base": {
+                "validation": self.base_figure("baseline_validation"),
+                "final": self.base_figure("baseline"),
+            },
+            "verdict": verdict and {**verdict.to_json(), "command": self.command},
+            "less_patience": [] if others else [asdict(stop) for stop in stops_by_patience(only)],
+            "test_sets": [{"label": k, "scores": v} for k, v in self.test_set_scores],
+        }
+
+    def table(self, format: str) -> str:
+        """As `csv`, `markdown` or `latex`: models by test sets, if any, else the ranking."""
+        from eartune.report.table import tabulate, tabulate_test_sets
+        from eartune.report.table_formats import format_table
+
+        return format_table(
+            (tabulate_test_sets if self.test_set_scores else tabulate)(self), format
+        )
+
+    @property
+    def winning_row(self) -> Row | None:
+        """The best of those that have finished."""
+        return next((row for row in self.rows if row.rank and row.finished), None)
+
+    @property
+    def winner(self) -> Run | None:
+        """The best seed of the winning row."""
+        row = self.winning_row
+        return min(row.ranked_runs, key=lambda run: run.summary.objective) if row else None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return reach_verdict(self)
+
+    @property
+    def test_set_names(self) -> list[str]:
+        return list(self.test_set_scores[0][1]) if self.test_set_scores else []
+
+    def base_score(self, field: str) -> dict[str, Any] | None:
+        """A summary's `baseline` or `baseline_validation`, if all runs began from one model."""
+        runs = [run for run in self.runs if getattr(run.summary, field)]
+        starts = {
+            (
+                run.provenance.get("model", {}).get("fingerprint"),
+                run.settings.get("adapter.start_from"),
+            )
+            for run in self.runs
+            if run.summary.baseline
+        }
+        return getattr(runs[0].summary, field) if runs and len(starts) == 1 else None
+
+    def base_figure(self, field: str) -> float | None:
+        return (self.base_score(field) or {}).get(self.monitor)
 
     @property
     def runs(self) -> list[Run]:
@@ -111,7 +210,7 @@ def compare_runs(paths: Iterable[Path]) -> Comparison:
 def _check_comparable(runs: Sequence[Run]) -> None:
     def grounds(run: Run) -> dict[str, Any]:
         return {
-            "validation clips": [(clip.id, clip.reference) for clip in run.best_validation],
+            "validation clips": [(clip.id, clip.reference) for clip in run.best_validation.clips],
             "test clips": run.provenance.get("corpora", {}).get("test"),
             "normalisers": run.summary.best and run.summary.best["normalizer"],
             "monitored rates": (run.summary.monitor, run.summary.direction),
@@ -138,34 +237,23 @@ def _rows(runs: Sequence[Run], columns: dict[str, str]) -> list[Row]:
     return rows
 
 
-def _ranking_order(row: Row) -> tuple[float, float, float]:
-    """Of equal rates, the one that stopped sooner comes first."""
+def _ranking_order(row: Row) -> tuple[float, bool, tuple[float, float]]:
+    """Of equal rates, the finished one that cost least comes first."""
     rate = row.mean(lambda summary: summary.objective)
-    return math.inf if rate is None else rate, row.mean(lambda s: s.steps) or 0, row.seconds or 0
+    return math.inf if rate is None else rate, not row.finished, row.cost
 
 
 def _mark(comparison: Comparison) -> None:
     ranked = [row for row in comparison.rows if row.ranked_runs]
     for rank, row in enumerate(ranked, start=1):
         row.rank = rank
-        ours, best = row.ranked_runs, ranked[0].ranked_runs
-        if comparison.monitor in ERROR_RATES:
-            pair = _pooled(best, len(ours)), _pooled(ours, len(best))
-            row.tied_with_best = not paired_difference(
-                *pair, best[0].summary.error_rate
-            ).significant
-        else:  # resampling the user's metric would mean running code that a folder names
-            row.tied_with_best = row.validation_rate == ranked[0].validation_rate
+        best, ours = ([run.best_validation for run in r.ranked_runs] for r in (ranked[0], row))
+        row.tied_with_best = is_tied(best, ours, comparison.monitor)
     # An unfinished run's cost is not known yet.
-    if candidates := [row for row in ranked if row.tied_with_best and row.finished]:
-        min(candidates, key=lambda row: row.seconds or 0).cheapest_of_tied = True
+    tied = [row for row in ranked if row.tied_with_best and row.finished]
+    if len(tied) == 1 or len({row.cost for row in tied}) > 1:
+        min(tied, key=lambda row: row.cost).cheapest_of_tied = True
 
 
-def _pooled(runs: Sequence[Run], times: int) -> list[ScoredClip]:
-    """Each clip's counts summed over seeds; `times` brings two rows to the same number of words."""
-    counts = ("words", "substitutions", "deletions", "insertions", "characters", "character_errors")
-    pooled = []
-    for clips in zip(*(run.best_validation for run in runs), strict=True):
-        sums: dict[str, Any] = {c: times * sum(getattr(clip, c) for clip in clips) for c in counts}
-        pooled.append(replace(clips[0], **sums))
-    return pooled
+def _final_rate(summary: Summary) -> Any:
+    return summary.final[summary.monitor] if summary.final else None

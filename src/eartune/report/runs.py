@@ -1,5 +1,6 @@
 """Finding run folders, and loading what a comparison needs from them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from eartune.errors import EartuneError
+from eartune.report.ties import Validation
 from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import effective_settings
 from eartune.runs.settings import own_metrics
 from eartune.scoring import ScoredClip
+
+TRAINING_DATA = "training clips"  # stands among a run's settings, where no key explains a change
 
 
 @dataclass(frozen=True)
 class Run:
     folder: RunFolder
     summary: Summary
+    config: dict[str, Any]
     settings: dict[str, Any]
     provenance: dict[str, Any]
 
@@ -30,11 +35,19 @@ class Run:
 
     @cached_property
     def own_metrics(self) -> list[str]:
-        return list(own_metrics(self.folder.read_config() or {}))
+        return list(own_metrics(self.config))
 
     @cached_property
-    def best_validation(self) -> list[ScoredClip]:
-        return sorted(self.folder.read_predictions("best_validation"), key=lambda clip: clip.id)
+    def best_validation(self) -> Validation:
+        return Validation(self.summary.objective, self.predictions("best_validation"))
+
+    @cached_property
+    def validation_lines(self) -> list[dict[str, float]]:
+        key = f"val/{self.summary.monitor}"
+        return [line for line in self.folder.read_metrics() if line.get(key) is not None]
+
+    def predictions(self, name: str) -> list[ScoredClip]:
+        return sorted(self.folder.read_predictions(name), key=lambda clip: clip.id)
 
     @cached_property
     def curve(self) -> list[tuple[int, float]]:
@@ -60,13 +73,25 @@ def load_runs(paths: Iterable[Path]) -> list[Run]:
                 "sweep's folder; a run that has only just started has none yet."
             )
         folders.update((s.parent.resolve(), RunFolder(s.parent.resolve())) for s in summaries)
-    return [_load(folder) for folder in folders.values()]
+    runs = [_load(folder) for folder in folders.values()]
+    _tell_data_apart(runs)
+    return runs
+
+
+def _tell_data_apart(runs: list[Run]) -> None:
+    """Where the same settings read other training clips, make the clips a setting."""
+    known = [run for run in runs if "corpora" in run.provenance]
+    versions = defaultdict(set)
+    for run in known:
+        sources = repr([run.settings.get(f"data.{key}") for key in ("root", "train")])
+        versions[sources].add(tuple(run.provenance["corpora"]["train"]))
+    if any(len(fingerprints) > 1 for fingerprints in versions.values()):
+        for run in known:
+            run.settings[TRAINING_DATA] = "+".join(
+                f[:6] for f in run.provenance["corpora"]["train"]
+            )
 
 
 def _load(folder: RunFolder) -> Run:
-    return Run(
-        folder,
-        folder.read_summary() or Summary(),
-        effective_settings(folder.read_config() or {}),
-        folder.read_provenance() or {},
-    )
+    config, summary = folder.read_config() or {}, folder.read_summary() or Summary()
+    return Run(folder, summary, config, effective_settings(config), folder.read_provenance() or {})

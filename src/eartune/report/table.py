@@ -1,91 +1,164 @@
-"""The ranking as cells of text, for the terminal and for the page."""
+"""A comparison as cells of text, for the terminal, the page and `--table`."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from rich.table import Table
+from rich.text import Text
 
 from eartune.report.comparison import Comparison, Row
+from eartune.report.less_patience import stops_by_patience
+from eartune.report.runs import Run
+from eartune.report.table_formats import TextTable, print_table
+from eartune.runs.command_line import short_path
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
-from eartune.terminal import clock, make_console, printable
+from eartune.terminal import make_console, printable
 
-LEGEND = "= statistically tied with the best (paired bootstrap, 95%)   * the cheapest of those"
+LEGEND = "= tied with the best, allowing for the noise of clips and seeds   * the cheapest of those"
 LEGEND_WITHOUT_A_TEST = (
-    "= equal to the best (only WER and CER get a test)   * the cheapest of those"
+    "= tied with the best (only WER and CER allow for the noise of clips)   * the cheapest of those"
 )
 STATUS_WORDS = {"early_stopped": "stopped", "completed": "done"}
 
-
-@dataclass(frozen=True)
-class TextTable:
-    headings: list[str]
-    rows: list[list[str]]
-    notes: list[str]
+Cells = list[tuple[str, str]]  # each with its heading
 
 
 def tabulate(comparison: Comparison) -> TextTable:
+    """The ranking, and below it the base model if all runs have the same."""
     rows = [_cells(comparison, row) for row in comparison.rows]
-    legend = LEGEND if comparison.monitor in ERROR_RATES else LEGEND_WITHOUT_A_TEST
-    notes = [legend] if any(row.rank for row in comparison.rows[1:]) else []
-    if any(run.summary.shared for run in comparison.runs):
-        notes.append(
-            "The time of a cell that shared its training is what it would have cost alone."
-        )
-    if any(run.summary.forgetting for run in comparison.runs):
-        notes.append("Forgetting is the rise in the error rate on general speech, in points.")
-    notes += [
-        f"{run.name} failed: {run.summary.reason}"
-        for run in comparison.runs
-        if run.summary.status == "failed"
+    texts = [[text for _, text in row] for row in rows]
+    headings = [heading for heading, _ in rows[0]]
+    if base := _base_cells(comparison):
+        settings = len(comparison.columns) or 1  # whose headings are the user's, and may be any
+        figures = [base.get(heading, "") for heading in headings[1 + settings :]]
+        texts.append(["base", *[""] * settings, *figures])
+    winning_row = comparison.winning_row
+    index = next((i for i, row in enumerate(comparison.rows) if row is winning_row), None)
+    return TextTable(headings, texts, _notes(comparison), index)
+
+
+def tabulate_less_patience(run: Run) -> TextTable | None:
+    stops, monitor = stops_by_patience(run), run.summary.monitor
+    if len(stops) < 2:
+        return None
+    headings = ["patience", f"val {metric_title(monitor)}", "best step", "steps", "validations"]
+    rows = [
+        [
+            *(str(stop.patience), _figure(monitor, stop.best_rate)),
+            *map(_number, (stop.best_step, stop.steps, stop.validations)),
+        ]
+        for stop in stops
     ]
-    return TextTable([heading for heading, _ in rows[0]], [[c for _, c in r] for r in rows], notes)
+    note = "What each patience, in validations, would have given. The last is what this run did."
+    return TextTable(headings, rows, [note])
+
+
+def tabulate_test_sets(comparison: Comparison) -> TextTable:
+    """Each model's error rate on each of the corpora that it was scored on."""
+    rate, names = comparison.runs[0].summary.error_rate, comparison.test_set_names
+    rows = []
+    for label, scores in comparison.test_set_scores:
+        rows.append([label])
+        for name in names:
+            interval = _interval(scores[name]["wer_interval"]) if rate == "wer" else ""
+            rows[-1].append(_figure(rate, scores[name][rate]) + (interval and f" ({interval})"))
+    return TextTable(["model", *(f"{name} {rate.upper()}" for name in names)], rows)
 
 
 def print_comparison(comparison: Comparison) -> None:
-    text = tabulate(comparison)
-    table = Table(box=None, header_style="dim", pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(text.headings):
-        table.add_column(printable(heading), justify="right" if index else "left", overflow="fold")
-    for row, cells in zip(comparison.rows, text.rows, strict=True):
-        table.add_row(*map(printable, cells), style="bold" if row.cheapest_of_tied else None)
+    print_table(tabulate(comparison))
+    if comparison.test_set_scores:
+        print_table(tabulate_test_sets(comparison))
+    if len(comparison.runs) == 1 and (patience := tabulate_less_patience(comparison.runs[0])):
+        print_table(patience)
+    if not (verdict := comparison.verdict):
+        return
+    lines = [("verdict", verdict.sentence), *(("", remark) for remark in verdict.remarks)]
+    lines += [("winner", short_path(verdict.winner)), ("again", comparison.command or "")]
     console = make_console()
     console.print()
-    console.print(table)
-    for note in text.notes:
-        console.print(printable(note), style="dim", soft_wrap=True)
+    for label, text in lines:
+        if text:
+            console.print(Text.assemble((f"{label:<9}", "dim"), printable(text)), soft_wrap=True)
 
 
-def _cells(comparison: Comparison, row: Row) -> list[tuple[str, str]]:
-    figures, monitor, rate = row.to_json(), comparison.monitor, metric_title(comparison.monitor)
+def _notes(comparison: Comparison) -> list[str]:
+    notes, runs = [], comparison.runs
+    if any(row.rank for row in comparison.rows[1:]):
+        notes.append(LEGEND if comparison.monitor in ERROR_RATES else LEGEND_WITHOUT_A_TEST)
+    if _has_seeds(comparison):
+        notes.append("Figures are means over seeds, and ± is their standard deviation.")
+    if any(run.summary.shared for run in runs):
+        notes.append(
+            "The cost of a cell that shared its training is what it would have been alone."
+        )
+    if any(run.summary.forgetting for run in runs):
+        notes.append("Forgetting is the rise in the error rate on general speech, in points.")
+    return notes + [
+        f"{r.name} failed: {r.summary.reason}" for r in runs if r.summary.status == "failed"
+    ]
+
+
+def _cells(comparison: Comparison, row: Row) -> Cells:
+    figures, monitor = row.to_json(), comparison.monitor
     mark = "*" if row.cheapest_of_tied else "=" if row.tied_with_best else ""
-    cells = [("#", f"{row.rank or '-'}{mark}")]
+    cells = [("#", f"{row.rank or '-'}{mark if len(comparison.rows) > 1 else ''}")]
     cells += [(name, _setting(row.settings[key])) for key, name in comparison.columns.items()]
     if not comparison.columns:
         cells.append(("run", row.label))
-    if any(len(other.runs) > 1 for other in comparison.rows):
+    if _has_seeds(comparison):
         cells.append(("seeds", str(len(row.ranked_runs))))
-    in_effect = f"{_number(figures['validation_interval'])} x {_number(figures['patience'])}"
-    splits = [run.summary.final["split"] for run in comparison.runs if run.summary.final]
     cells += [
-        ("epochs x patience", in_effect),
-        (f"val {rate}", _figure(monitor, row.validation_rate)),
+        ("interval", _number(figures["validation_interval"])),
+        ("patience in effect", _number(figures["patience"])),
     ]
-    if "val" not in splits:
-        cells.append((f"test {rate}", _figure(monitor, row.final_rate)))
-    own = [name for run in comparison.runs for name in run.own_metrics]
-    for name in dict.fromkeys(own if monitor in ERROR_RATES else ["wer", *own]):
-        if name != monitor:
-            cells.append((f"val {metric_title(name)}", _figure(name, row.at_best(name))))
+    for split, name in _splits(comparison).items():
+        spread = figures[f"{name}_spread"]
+        scale = 100 if monitor in ERROR_RATES else 1
+        plus_minus = "" if spread is None else f" ±{scale * spread:.{1 if scale > 1 else 3}f}"
+        cells.append(
+            (f"{split} {metric_title(monitor)}", _figure(monitor, figures[name]) + plus_minus)
+        )
+        if monitor in ERROR_RATES:
+            cells.append((f"{split} 95%", _interval(figures[f"{name}_bounds"])))
+    cells += [(f"val {metric_title(n)}", _figure(n, row.at_best(n))) for n in _others(comparison)]
     if any(run.summary.forgetting for run in comparison.runs):
         lost = figures["forgetting"]
         cells.append(("forgetting", "-" if lost is None else f"{100 * lost:+.1f}"))
     return [
         *cells,
         ("best step", _number(figures["best_step"])),
-        ("last step", _number(figures["steps"])),
-        ("time", "-" if row.seconds is None else clock(row.seconds)),
+        ("steps", _number(row.steps)),
+        ("validations", _number(row.validations)),
         ("status", ", ".join(STATUS_WORDS.get(word, word) for word in row.status.split(", "))),
     ]
+
+
+def _base_cells(comparison: Comparison) -> dict[str, str]:
+    cells, monitor = {}, comparison.monitor
+    fields = {"val": "baseline_validation", "test": "baseline"}
+    if "test" not in _splits(comparison) and comparison.base_score(fields["val"]) is None:
+        fields["val"] = "baseline"  # which is on the validation clips, as there are no others
+    for split in _splits(comparison):
+        if score := comparison.base_score(fields[split]):
+            cells[f"{split} {metric_title(monitor)}"] = _figure(monitor, score.get(monitor))
+            cells[f"{split} 95%"] = _interval(score["wer_interval"] if monitor == "wer" else None)
+    return cells
+
+
+def _splits(comparison: Comparison) -> dict[str, str]:
+    """From each split that has a column to the name of a row's figure on it."""
+    finals = [run.summary.final["split"] for run in comparison.runs if run.summary.final]
+    return {"val": "validation"} | ({} if "val" in finals else {"test": "final"})
+
+
+def _others(comparison: Comparison) -> list[str]:
+    """The figures that are shown beside the monitored one."""
+    own = [name for run in comparison.runs for name in run.own_metrics]
+    names = own if comparison.monitor in ERROR_RATES else ["wer", *own]
+    return [name for name in dict.fromkeys(names) if name != comparison.monitor]
+
+
+def _has_seeds(comparison: Comparison) -> bool:
+    return any(len(row.runs) > 1 for row in comparison.rows)
 
 
 def _setting(value: Any) -> str:
@@ -98,3 +171,7 @@ def _number(value: float | None) -> str:
 
 def _figure(name: str, value: float | None) -> str:
     return "-" if value is None else format_metric(name, value)
+
+
+def _interval(bounds: Any) -> str:
+    return "-" if bounds is None else "–".join(f"{100 * bound:.1f}" for bound in bounds)

@@ -21,6 +21,7 @@ from eartune.scoring import ScoredClip
 from eartune.stored_format import FORMAT, damaged, read_stored_json
 
 RESERVE_BYTES = 64 * 1024
+SWEEP_FILE = "multirun.yaml"  # marks the folder that holds a sweep's runs
 
 
 class RunFolder:
@@ -140,6 +141,10 @@ class RunFolder:
 
     def write_predictions(self, name: str, lines: Iterable[Mapping[str, Any]]) -> None:
         write_lines(self.predictions_path(name), lines)
+
+    def rung_path(self, epochs: int) -> Path:
+        """What a halving sweep saw of the run after so many epochs."""
+        return self.path / "rungs" / f"epoch-{epochs}.json"
 
     def read_problems(self) -> list[dict[str, Any]]:
         return _read_lines(self.problems_path) if self.problems_path.exists() else []

@@ -1,5 +1,6 @@
 """What each config key does to a run: the one table behind resuming, sharing and comparing."""
 
+import json
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any
@@ -8,12 +9,16 @@ from eartune.runs.settings import Config, differing_keys, flatten
 
 EARLY_STOPPING = "eartune.callbacks.EarlyStoppingOnWER"
 ADAPTIVE_SCHEDULE = "eartune.callbacks.AdaptiveTrainScheduling"
+ADAPTER_CHECKPOINT = "eartune.callbacks.AdapterCheckpoint"
+FORGETTING_GUARD = "eartune.callbacks.ForgettingGuard"
+PLATEAU = "eartune.training.schedulers.Plateau"
 
 
 class Role(Enum):
     FIXED = auto()  # changes the training, and a checkpoint would mean something else under it
     INPUT = auto()  # picks a model or clips, which a resume compares by their content
     ADJUSTABLE = auto()  # changes the training, and may change on a resume
+    FORKING = auto()  # the same, but only from the validation at which it moves the learning rate
     STOPPING = auto()  # only decides which epochs are validated and where the run ends
     NEUTRAL = auto()  # changes no result
 
@@ -39,8 +44,8 @@ _ENTRIES = {
         # Torch's own schedulers restore their settings from the checkpoint, so theirs are FIXED.
         "eartune.training.schedulers.WarmupConstant",
         "eartune.training.schedulers.WarmupCosine",
-        "eartune.training.schedulers.Plateau",
     ],
+    Role.FORKING: [PLATEAU, f"{ADAPTIVE_SCHEDULE}.min_lrschedule_patience"],
     Role.STOPPING: [
         *(f"{EARLY_STOPPING}.{name}" for name in ("patience", "min_delta")),
         *(f"{EARLY_STOPPING}.{name}" for name in ("warmup_steps", "warmup_epochs")),
@@ -70,6 +75,11 @@ def settings_of(config: Config, *roles: Role) -> dict[str, Any]:
 def effective_settings(config: Config) -> dict[str, Any]:
     """The values that can change a result."""
     return settings_of(config, *(set(Role) - {Role.NEUTRAL}))
+
+
+def setting_key(config: Config) -> str:
+    """Equal for configs that are seeds of one setting."""
+    return json.dumps(effective_settings(config) | {"seed": None}, sort_keys=True)
 
 
 def changed_settings(old: Config, new: Config) -> list[str]:

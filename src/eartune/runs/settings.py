@@ -20,6 +20,11 @@ def own_metrics(config: Config) -> dict[str, Any]:
     return {name: node for name, node in nodes.items() if node is not None}
 
 
+def callback_nodes(config: Config, target: str) -> list[Config]:
+    nodes = (config.get("callbacks") or {}).values()
+    return [node for node in nodes if isinstance(node, Mapping) and node.get("_target_") == target]
+
+
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` becomes `{"a.b": 1}`, the key that a user would override."""
     flat: dict[str, Any] = {}

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from eartune.scoring.metrics import Direction, loss_sign
 from eartune.stored_format import FORMAT
 
-Status = Literal["running", "completed", "early_stopped", "interrupted", "failed"]
+Status = Literal[
+    "running", "completed", "early_stopped", "interrupted", "failed", "waiting", "pruned"
+]
 
 
 @dataclass
@@ -35,10 +37,16 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
     direction: Direction = "min"
     baseline_validation: dict[str, Any] | None = None
+    branch: str | None = None
 
     @property
     def finished(self) -> bool:
         return self.status in ("completed", "early_stopped")
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether its sweep has halted it between two epochs, with a checkpoint of its own."""
+        return self.status in ("waiting", "pruned")
 
     @property
     def objective(self) -> float:

@@ -69,19 +69,25 @@ def paired_difference(
             "A paired comparison needs the same clips, references and normaliser on both sides, "
             f"and these differ ({len(before)} clips and {len(after)})."
         )
-    pairs = zip(before, after, strict=True)
-    if rate == "wer":
-        changes = [new.word_errors - old.word_errors for old, new in pairs]
-        lengths = [clip.words for clip in before]
-    else:
-        changes = [new.character_errors - old.character_errors for old, new in pairs]
-        lengths = [clip.characters for clip in before]
+    (old_errors, lengths), (new_errors, _) = _counts(before, rate), _counts(after, rate)
+    changes = [new - old for old, new in zip(old_errors, new_errors, strict=True)]
     low, high = _interval(changes, lengths, [clip.speaker for clip in before])
     return Difference(
         delta=error_rate(sum(changes), sum(lengths)),
         interval=(low, high),
         significant=len(before) >= MIN_CLIPS_FOR_SIGNIFICANCE and not low <= 0 <= high,
     )
+
+
+def rate_interval(clips: Sequence[ScoredClip], rate: Literal["wer", "cer"]) -> tuple[float, float]:
+    return _interval(*_counts(clips, rate), [clip.speaker for clip in clips])
+
+
+def _counts(clips: Sequence[ScoredClip], rate: str) -> tuple[list[int], list[int]]:
+    """Each clip's errors, and its length."""
+    if rate == "wer":
+        return [clip.word_errors for clip in clips], [clip.words for clip in clips]
+    return [clip.character_errors for clip in clips], [clip.characters for clip in clips]
 
 
 def _interval(

@@ -17,6 +17,7 @@ from eartune.runs.settings import with_implied_settings
 from eartune.stored_format import check_format
 from eartune.sweeps.cells import Cell, digest
 from eartune.sweeps.sharing import trajectory_key, why_not_shared
+from eartune.sweeps.slurm_queue import queued_job
 
 GROUPS_FOLDER = ".shared"
 CELLS_FILE = "cells.json"
@@ -27,6 +28,7 @@ class Group:
     subfolder: str  # of the sweep: a lone cell's own, or one under GROUPS_FOLDER
     cells: Sequence[Cell]
     forked_from: str | None = None  # the subfolder whose checkpoint it goes on from
+    branch: str | None = None  # set if its cells go on from their own checkpoints, joined
     is_new: bool = False  # whether its folder is to be made afresh
 
     @property
@@ -38,7 +40,7 @@ def group_cells(cells: Sequence[Cell], sweep_path: Path, *, share: bool) -> list
     """A cell goes on with the training that it began in; only new cells are grouped afresh.
 
     Cells that go on without the rest of their training take a copy of its checkpoint, so that the
-    others lose nothing.
+    others lose nothing. Cells that have left a training go on with the others of their branch.
     """
     begun = _begun_trainings(sweep_path)
     source_of = {cell.name: source for source, members in begun.items() for cell in members}
@@ -51,18 +53,22 @@ def group_cells(cells: Sequence[Cell], sweep_path: Path, *, share: bool) -> list
                 f"{cell.name} began in a shared training, which can't go on now that {reason}. "
                 "Change that back, or set hydra.sweep.dir to a new folder."
             )
-        is_alone = not source and (not share or reason or folder.checkpoint_path.exists())
-        by_training[source, cell.name if is_alone else trajectory_key(cell.config)].append(cell)
+        summary = folder.read_summary()
+        branch = summary.branch if summary and summary.is_set_aside and not reason else None
+        is_alone = not (source or branch) and (
+            not share or reason or folder.checkpoint_path.exists()
+        )
+        key = cell.name if is_alone else trajectory_key(cell.config)
+        by_training[source, branch, key].append(cell)
 
     groups = []
-    for (source, key), members in by_training.items():
+    for (source, branch, key), members in by_training.items():
         names = [cell.name for cell in members]
         if source and set(names) == {cell.name for cell in begun[source]}:
             groups.append(Group(source, members))
-        elif source or len(members) > 1:
-            groups.append(
-                Group(f"{GROUPS_FOLDER}/{digest([key, *names])}", members, source, is_new=True)
-            )
+        elif source or branch or len(members) > 1:
+            subfolder = f"{GROUPS_FOLDER}/{digest([key, source or branch or '', *names])}"
+            groups.append(Group(subfolder, members, source, branch, is_new=True))
         else:
             groups.append(Group(names[0], members))
     return groups
@@ -74,6 +80,10 @@ def write_group(group: Group, sweep_path: Path) -> None:
     if group.forked_from:
         with replacing_file(folder.checkpoint_path) as draft:
             shutil.copyfile(RunFolder(sweep_path / group.forked_from).checkpoint_path, draft)
+    elif group.branch:
+        from eartune.fit.cells import join_checkpoints  # late, since it needs torch
+
+        join_checkpoints([RunFolder(sweep_path / cell.name) for cell in group.cells], folder)
     elif group.is_new:
         folder.checkpoint_path.unlink(missing_ok=True)  # of cells that have since been deleted
     _write_cells(folder.path, group.cells)
@@ -84,12 +94,12 @@ def release_cells(groups: Sequence[Group], sweep_path: Path) -> None:
     current = {group.subfolder for group in groups}
     taken = {cell.name for group in groups for cell in group.cells}
     for subfolder, members in _begun_trainings(sweep_path).items():
-        if subfolder in current:
+        if subfolder in current or queued_job(sweep_path / subfolder):
             continue
         remaining = [cell for cell in members if cell.name not in taken]
         if not remaining:
             remove_folder(sweep_path / subfolder)
-        elif remaining != members:
+        else:
             _write_cells(sweep_path / subfolder, remaining)
 
 
@@ -110,13 +120,13 @@ def read_training(
 def _begun_trainings(sweep_path: Path) -> dict[str, list[Cell]]:
     """Each shared training that has a checkpoint, and the cells whose progress is in it."""
 
-    def is_waiting(path: Path) -> bool:
+    def is_inside(path: Path) -> bool:
         summary = RunFolder(path).read_summary()
-        return bool(summary and summary.shared and not summary.finished)
+        return bool(summary and summary.shared and not (summary.finished or summary.is_set_aside))
 
     return {
         f"{GROUPS_FOLDER}/{checkpoint.parent.name}": [
-            cell for path, cell in read_group(checkpoint.parent) if is_waiting(path)
+            cell for path, cell in read_group(checkpoint.parent) if is_inside(path)
         ]
         for checkpoint in sorted(sweep_path.glob(f"{GROUPS_FOLDER}/[!.]*/resume.ckpt"))
     }

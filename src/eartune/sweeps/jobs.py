@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
@@ -13,6 +14,18 @@ from eartune.config import Composer, Training
 from eartune.runs.settings import Config
 from eartune.sweeps.groups import read_training
 from eartune.sweeps.preflight import fetch_models
+
+# Hydra hands `hydra.job.env_set` to a job under any launcher, and keeps it out of the run's config.
+PAUSE_KEY = "EARTUNE_PAUSE_AFTER_EPOCHS"
+
+
+def pause_override(epochs: int) -> str:
+    return f"++hydra.job.env_set.{PAUSE_KEY}={epochs}"
+
+
+def pause_of(hydra_config: Any) -> int | None:
+    """The epochs after which a job's sweep wants it to pause."""
+    return int(hydra_config.job.env_set.get(PAUSE_KEY, 0)) or None
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def run_locally(jobs: Sequence[Job], sweep_config: DictConfig, n_jobs: int | Non
             for process in [process for process in running if process.poll() is not None]:
                 job, slot = running.pop(process)
                 free.append(slot)
-                log.info(f"{job.path.name} {'failed' if process.returncode else 'finished'}.")
+                log.info(f"{job.path.name} {'failed' if process.returncode else 'ended'}.")
         for process in running:
             process.send_signal(signal.SIGTERM)  # each saves, then exits
         for process in running:

@@ -3,20 +3,21 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rich.table import Table
 
 from eartune.batching.clip_set import ClipSet
 from eartune.config import build, device_count
+from eartune.corpora import fingerprint
 from eartune.corpora.model_limits import read_model_limits
 from eartune.errors import EartuneError
-from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING
-from eartune.runs.settings import Config
+from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU
+from eartune.runs.settings import Config, callback_nodes
 from eartune.sweeps.cells import Cell
 from eartune.sweeps.groups import Group
 from eartune.sweeps.sharing import (
-    callback_nodes,
     trajectory_key,
     why_not_shared,
 )
@@ -26,50 +27,85 @@ from eartune.training.validation_schedule import planned_epochs
 
 @dataclass(frozen=True)
 class InEffect:
-    interval: int | None
-    patience: int | None
+    interval: int | None = None
+    patience: int | None = None
+    plateau_patience: int | None = None
+
+
+@dataclass(frozen=True)
+class CorpusFacts:
+    batches: int  # in an epoch, before any limit
+    fingerprints: dict[str, list[str]]  # as a run's provenance has them
 
 
 class Planner:
     def __init__(self) -> None:
-        self._batches: dict[str, int] = {}
+        self._facts: dict[str, CorpusFacts] = {}
 
     def in_effect(self, config: Config) -> InEffect:
-        trainer = config["trainer"]
+        trainer, scheduler = config["trainer"], config["scheduler"]
         interval = trainer.get("check_val_every_n_epoch", 1)
         stoppers = [build("callbacks", node) for node in callback_nodes(config, EARLY_STOPPING)]
         patience = stoppers[0].patience if stoppers else None
+        plateau = scheduler.get("patience") if scheduler.get("_target_") == PLATEAU else None
         for node in callback_nodes(config, ADAPTIVE_SCHEDULE):
             if interval is None or str(trainer.get("val_check_interval")) not in ("None", "1.0"):
                 break
-            schedule, batches = build("callbacks", node).schedule, self._batches_per_epoch(config)
+            schedule, batches = build("callbacks", node).schedule, self.batches_per_epoch(config)
             steps = math.ceil(batches / trainer["accumulate_grad_batches"])
             epochs = planned_epochs(trainer["max_epochs"], trainer["max_steps"], steps)
             if (spaced := schedule.interval(batches, epochs)) != interval:
                 interval = spaced
                 patience = patience and schedule.stopping_patience(patience, interval)
-        return InEffect(interval, patience)
+                if isinstance(plateau, int):
+                    plateau = schedule.plateau_patience(plateau, interval)
+        return InEffect(interval, patience, plateau)
 
-    def _batches_per_epoch(self, config: Config) -> int:
-        """From the manifests and the tokenizer; the model itself isn't loaded."""
-        model, ranks = config["model"], device_count(config)
-        key = json.dumps([config["data"], model, ranks])
-        if key not in self._batches:
-            data = build("data", config["data"])
-            corpora = data.read(read_model_limits(model["name"], model.get("revision")))
-            sets = [ClipSet("", corpus.train.utterances, {}) for corpus in corpora if corpus.train]
-            self._batches[key] = len(data.training_mix(sets, model["bucket_seconds"], 0, ranks))
-        batches, limit = self._batches[key], config["trainer"].get("limit_train_batches")
+    def first_validated_epoch(self, cells: Sequence[Cell]) -> int:
+        """By the end of this epoch, counted from 1, every cell has validated."""
+        intervals = [1]
+        for cell in cells:
+            with suppress(EartuneError):  # it will fail alone
+                intervals.append(self.in_effect(cell.config).interval or 1)
+        return max(intervals)
+
+    def batches_per_epoch(self, config: Config) -> int:
+        batches, limit = (
+            self.corpus_facts(config).batches,
+            config["trainer"].get("limit_train_batches"),
+        )
         if limit is None:
             return batches
         return max(min(batches, limit) if isinstance(limit, int) else int(batches * limit), 1)
 
+    def corpus_facts(self, config: Config) -> CorpusFacts:
+        """From the manifests and the tokenizer; the model itself isn't loaded."""
+        model, ranks = config["model"], device_count(config)
+        key = json.dumps([config["data"], model, ranks])
+        if key not in self._facts:
+            data = build("data", config["data"])
+            corpora = data.read(read_model_limits(model["name"], model.get("revision")))
+            sets = [ClipSet("", corpus.train.utterances, {}) for corpus in corpora if corpus.train]
+            batches = len(data.training_mix(sets, model.get("bucket_seconds", 1), 0, ranks))
+            fingerprints = {
+                role: [fingerprint(s.utterances) for c in corpora if (s := getattr(c, role))]
+                for role in ("train", "val")
+            }
+            if test := corpora[0].test:
+                fingerprints["test"] = [fingerprint(test.utterances)]
+            self._facts[key] = CorpusFacts(batches, fingerprints)
+        return self._facts[key]
+
 
 def print_plan(
-    cells: Sequence[Cell], groups: Sequence[Group], queued: Mapping[str, str], *, share: bool
+    planner: Planner,
+    cells: Sequence[Cell],
+    groups: Sequence[Group],
+    queued: Mapping[str, str],
+    *,
+    share: bool,
 ) -> None:
     """Show which training serves each cell. `queued` has the Slurm jobs of those under way."""
-    planner = Planner()
     training_of = {cell.name: str(n) for n, group in enumerate(groups, 1) for cell in group.cells}
     training_of |= {name: f"Slurm job {job_id}" for name, job_id in queued.items()}
     first_alike: dict[str, str] = {}
@@ -79,7 +115,7 @@ def print_plan(
         try:
             in_effect = planner.in_effect(cell.config)
         except EartuneError as error:
-            in_effect, note = InEffect(None, None), f"will fail: {error}"
+            in_effect, note = InEffect(), f"will fail: {error}"
         else:
             twin = first_alike.setdefault(_outcome_key(cell, in_effect), cell.name)
             reason = why_not_shared(cell.config) if share else None
@@ -92,7 +128,11 @@ def print_plan(
     trainings = "1 training" if len(groups) == 1 else f"{len(groups)} trainings"
     counts = {"done": len(cells) - len(training_of), "already with Slurm": len(queued)}
     asides = "".join(f", {count} of them {state}" for state, count in counts.items() if count)
-    console.print(f"{len(cells)} cells{asides}: {trainings} will run.")
+    forks = any(
+        g.is_shared and g.cells[0].config["scheduler"]["_target_"] == PLATEAU for g in groups
+    )
+    forking = ", and fork where learning rates part" if forks else ""
+    console.print(f"{len(cells)} cells{asides}: {trainings} will run{forking}.")
 
 
 def _outcome_key(cell: Cell, in_effect: InEffect) -> str:
@@ -103,4 +143,5 @@ def _outcome_key(cell: Cell, in_effect: InEffect) -> str:
         {**node, "patience": None} if index == 0 else node
         for index, node in enumerate(callback_nodes(cell.config, EARLY_STOPPING))
     ]
-    return json.dumps([trajectory_key(cell.config), stopping, vars(in_effect)])
+    scheduler = {**cell.config["scheduler"], "patience": None}
+    return json.dumps([trajectory_key(cell.config), stopping, scheduler, vars(in_effect)])

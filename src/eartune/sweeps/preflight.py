@@ -1,13 +1,21 @@
 """What is checked or fetched before any job starts."""
 
+import json
 import logging
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from eartune.config import device_count
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
+from eartune.runs import RunFolder
 from eartune.runs.command_line import train_command, typed_arguments
+from eartune.runs.roles import Role, settings_of
 from eartune.runs.settings import Config
+from eartune.sweeps.cells import Cell
+
+if TYPE_CHECKING:
+    from eartune.sweeps.plan import Planner
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +31,38 @@ def refuse_ddp_in_one_process(hydra_config: Any, config: Config) -> None:
             f"hydra/launcher=slurm, or on this machine:\n  {command}"
         )
         raise SystemExit(USER_ERROR_EXIT_CODE)  # an exception would fail only this one job
+
+
+def refuse_changed_corpus(sweep_path: Path, cells: Sequence[Cell], planner: "Planner") -> None:
+    """New cells would train on other clips than the sweep's earlier ones, and not compare.
+
+    A cell that has begun checks its own clips when it resumes.
+    """
+
+    def inputs(config: Config) -> str:
+        return json.dumps(settings_of(config, Role.INPUT), sort_keys=True)
+
+    # A class of the user's own may read the same files differently than the planner does.
+    configs = {
+        inputs(cell.config): cell.config
+        for cell in cells
+        if not RunFolder(sweep_path / cell.name).has_begun()
+        and all(cell.config[key]["_target_"].startswith("eartune.") for key in ("model", "data"))
+    }
+    for file in sorted(sweep_path.glob("*/provenance.json")):
+        run = RunFolder(file.parent)
+        if not (config := configs.get(inputs(run.read_config() or {}))):
+            continue
+        then, now = (
+            (run.read_provenance() or {})["corpora"],
+            planner.corpus_facts(config).fingerprints,
+        )
+        if changed := [split for split in now if now[split] != then[split]]:
+            raise EartuneError(
+                f"The corpus has changed since {run.path.name} began: its {' and '.join(changed)} "
+                "clips differ, so the cells could not be compared. Restore it, or set "
+                "hydra.sweep.dir to a new folder."
+            )
 
 
 def fetch_models(configs: Iterable[Config]) -> None:

@@ -4,11 +4,17 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, Role, settings_of
+from eartune.runs.roles import (
+    ADAPTER_CHECKPOINT,
+    ADAPTIVE_SCHEDULE,
+    EARLY_STOPPING,
+    FORGETTING_GUARD,
+    PLATEAU,
+    Role,
+    settings_of,
+)
 from eartune.runs.settings import IMPLIED_SETTINGS, Config, flatten
 
-ADAPTER_CHECKPOINT = "eartune.callbacks.AdapterCheckpoint"
-FORGETTING_GUARD = "eartune.callbacks.ForgettingGuard"
 EVENTS = "eartune.callbacks.TrainingEvents"
 PROGRESS = "eartune.callbacks.TerminalProgress"
 ANNEALED_VALUE = "eartune.callbacks.AnnealedValue"
@@ -21,15 +27,10 @@ BLIND_SCHEDULERS = (
 UNSHARED_TRAINER_SETTINGS = ("max_time", "val_check_interval", "min_epochs", "min_steps")
 
 
-def callback_nodes(config: Config, target: str) -> list[Config]:
-    nodes = (config.get("callbacks") or {}).values()
-    return [node for node in nodes if isinstance(node, Mapping) and node.get("_target_") == target]
-
-
 def why_not_shared(config: Config) -> str | None:
     if config["module"]["_target_"] != IMPLIED_SETTINGS["module"]["_target_"]:
         return "the module may depend on validation"
-    if config["scheduler"].get("_target_") not in BLIND_SCHEDULERS:
+    if config["scheduler"].get("_target_") not in (*BLIND_SCHEDULERS, PLATEAU):
         return "the scheduler may depend on validation"
     trainer = config["trainer"]
     for key in UNSHARED_TRAINER_SETTINGS:
@@ -44,7 +45,7 @@ def why_not_shared(config: Config) -> str | None:
 
 
 def trajectory_key(config: Config) -> str:
-    """Equal for configs that differ only in when they validate and stop."""
+    """Equal for configs that differ only in when they validate and stop, and in their plateaus."""
     settings = settings_of(config, Role.FIXED, Role.INPUT, Role.ADJUSTABLE)
     return json.dumps({k: v for k, v in settings.items() if v is not None}, sort_keys=True)
 

@@ -89,6 +89,14 @@ def is_last_step(trainer: Trainer) -> bool:
     return out_of_epochs or stopping or 0 < trainer.max_steps <= trainer.global_step
 
 
+def has_steps_left(trainer: Trainer) -> bool:
+    """Between two steps: whether training would go on."""
+    out_of_epochs = 0 <= (trainer.max_epochs or 0) <= position(trainer).epoch
+    return not (
+        trainer.should_stop or out_of_epochs or 0 <= trainer.max_steps <= trainer.global_step
+    )
+
+
 def just_logged(trainer: Trainer) -> dict[str, float]:
     """What this training step or this validation logged; `callback_metrics` keeps older values."""
     metrics = trainer._logger_connector.metrics["callback"]

@@ -1,7 +1,7 @@
 """A W&B logger that never costs a run."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,8 @@ class WandbRunLogger(WandbLogger):
         self.is_lost = False
         self.met_an_outage = False
         self.siblings: Sequence[WandbRunLogger] = ()  # of one training, which waits out one outage
+        # Gives the figures to log beside a step's own, such as the best so far.
+        self.derive_metrics: Callable[[Mapping[str, float]], Mapping[str, float]] = lambda _: {}
 
     @property
     @rank_zero_experiment
@@ -67,7 +69,7 @@ class WandbRunLogger(WandbLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self.experiment and not self.is_lost:
             with self.surviving():
-                super().log_metrics(metrics, step)
+                super().log_metrics({**self.derive_metrics(metrics), **metrics}, step)
 
     def upload_model(self, folder: Path, *, is_whole: bool) -> None:
         run = self.experiment

@@ -1,22 +1,23 @@
-"""`hydra/sweeper=grid` and `hydra/sweeper=shared`."""
+"""`hydra/sweeper=grid`, `shared`, `halving` and `optuna`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from eartune.errors import exiting_on_user_error
+from eartune.errors import EartuneError, exiting_on_user_error
+
+if TYPE_CHECKING:
+    from eartune.sweeps.halving import Halving
+    from eartune.sweeps.sweep import Sweep
 
 
-class GridSweeper(Sweeper):
-    def __init__(
-        self, share: bool, dry_run: bool = False, params: Mapping[str, str] | None = None
-    ) -> None:
-        self._share = share
-        self._dry_run = dry_run
-        self._preset = [f"{key}={values}" for key, values in (params or {}).items()]
+class _EartuneSweeper(Sweeper):
+    _share = False
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -27,16 +28,58 @@ class GridSweeper(Sweeper):
         )
 
     def sweep(self, arguments: list[str]) -> None:
-        from eartune.sweeps.grid import run_grid
+        from eartune.sweeps.sweep import Sweep
 
         with exiting_on_user_error():
-            finished = run_grid(
-                self._context,
-                self._config,
-                self._launcher,
-                [*self._preset, *arguments],
-                share=self._share,
-                dry_run=self._dry_run,
-            )
-        if not finished:
+            sweep = Sweep(self._context, self._config, self._launcher, share=self._share)
+            went_well = self._run(sweep, arguments)
+        if not went_well:
             raise SystemExit(1)
+
+    def _run(self, sweep: "Sweep", arguments: list[str]) -> bool:
+        raise NotImplementedError
+
+
+class GridSweeper(_EartuneSweeper):
+    def __init__(
+        self,
+        share: bool,
+        dry_run: bool = False,
+        params: Mapping[str, str] | None = None,
+        intervals: Sequence[int] | None = None,
+    ) -> None:
+        self._share, self._dry_run = share, dry_run
+        self._preset = dict(params or {}), list(intervals or ())
+
+    def _run(self, sweep: "Sweep", arguments: list[str]) -> bool:
+        from eartune.sweeps.grid import run_grid
+        from eartune.sweeps.presets import Preset
+
+        preset = Preset(*self._preset)
+        return run_grid(sweep, preset, arguments, self._halving(), dry_run=self._dry_run)
+
+    def _halving(self) -> "Halving | None":
+        return None
+
+
+class HalvingSweeper(GridSweeper):
+    def __init__(self, reduction: float, first_rung_epochs: int | None, **grid: Any) -> None:
+        super().__init__(**grid)
+        self._reduction, self._first_rung_epochs = reduction, first_rung_epochs
+
+    def _halving(self) -> "Halving":
+        from eartune.sweeps.halving import Halving
+
+        return Halving(self._reduction, self._first_rung_epochs)
+
+
+class OptunaSweeper(_EartuneSweeper):
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def _run(self, sweep: "Sweep", arguments: list[str]) -> bool:
+        if not find_spec("optuna"):
+            raise EartuneError("This sweep needs Optuna: pip install 'eartune[optuna]'.")
+        from eartune.sweeps.search import Search, SearchSettings
+
+        return Search(sweep, SearchSettings(**self._settings), arguments).run()

@@ -1,0 +1,3 @@
+# Optuna has merged this sampler into TPE.
+defaults:
+  - tpe

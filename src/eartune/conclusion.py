@@ -1,0 +1,73 @@
+"""A comparison that ends in a command: the one that trains its winner again."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from eartune.config import Composer, override_key, resolved
+from eartune.errors import EartuneError
+from eartune.report.comparison import Comparison, compare_runs
+from eartune.runs import RunFolder
+from eartune.runs.command_line import train_command
+from eartune.runs.roles import Role, role_of
+from eartune.runs.settings import Config, with_implied_settings
+
+
+def conclude(paths: Iterable[Path]) -> Comparison:
+    comparison = compare_runs(paths)
+    if not comparison.winner:
+        return comparison
+    return replace(comparison, command=train_command(repeating_overrides(comparison.winner.folder)))
+
+
+def repeating_overrides(run: RunFolder) -> list[str]:
+    """Overrides that give the run's config from today's defaults, in a single run.
+
+    They are the run's own, and one more for each value that those no longer lead to: one from a
+    sweep's preset, from a config file that is not at hand, or from an earlier release's defaults.
+    """
+    composer, stored = Composer.stock(), run.read_config() or {}
+    keys = {override_key(override): override for override in run.read_overrides()}
+    overrides = [
+        override
+        for override in run.read_overrides()
+        if override_key(override) != "sweep" and not override_key(override).startswith("hydra")
+        # Of two for one key the later wins, unless the earlier one made the key.
+        if override == keys[override_key(override)] or override.startswith(("+", "~"))
+    ]
+    try:
+        composed = resolved(composer.compose(overrides))
+    except (HydraException, OmegaConfBaseException, EartuneError):
+        overrides, composed = [], resolved(composer.compose([]))
+    return [*overrides, *_differences(with_implied_settings(composed), stored)]
+
+
+def _differences(composed: Config, stored: Config, path: Sequence[str] = ()) -> list[str]:
+    overrides = []
+    for name in dict.fromkeys([*composed, *stored]):
+        key, ours, theirs = ".".join([*path, name]), composed.get(name), stored.get(name)
+        if ours == theirs or role_of(key, {}) is Role.NEUTRAL:
+            continue
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            overrides += _differences(ours, theirs, [*path, name])
+        elif name not in stored or (theirs is None and isinstance(ours, dict)):
+            overrides.append(f"~{key}")
+        else:
+            overrides.append(f"{'' if name in composed else '+'}{key}={_written(theirs)}")
+    return overrides
+
+
+def _written(value: Any) -> str:
+    """In the grammar of overrides."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    if isinstance(value, str):
+        return "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+    return json.dumps(value)

@@ -1,0 +1,95 @@
+"""What a comparison comes to, in a few sentences."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eartune.scoring.metrics import format_metric, loss_sign, metric_title
+
+if TYPE_CHECKING:
+    from eartune.report.comparison import Comparison, Row
+
+
+@dataclass(frozen=True)
+class Verdict:
+    sentence: str
+    remarks: list[str]  # what should make the reader look twice
+    winner: Path  # the run folder
+
+    def to_json(self) -> dict[str, Any]:
+        return {"sentence": self.sentence, "remarks": self.remarks, "winner": str(self.winner)}
+
+
+def reach_verdict(comparison: "Comparison") -> Verdict | None:
+    """None until a run has finished with a best validation."""
+    row, run = comparison.winning_row, comparison.winner
+    if row is None or run is None:
+        return None
+    remarks, summary = [], run.summary
+    if summary.best and summary.best["step"] == summary.steps:
+        remarks.append(
+            "The winner's best validation was its last, so it may gain from training longer: "
+            "raise the limit that ended it."
+        )
+    base, sign = comparison.base_figure("baseline_validation"), loss_sign(summary.direction)
+    if base is not None and sign * (row.validation_rate or 0) >= sign * base:
+        remarks.append("The winner is no better than the base model on validation.")
+    if len(comparison.columns) > 1 and not _all_alike(comparison):
+        remarks += [
+            f"{name} made no difference to the best validation."
+            for key, name in comparison.columns.items()
+            if _made_no_difference(comparison, key)
+        ]
+    under_way = [
+        r for r in comparison.runs if r.summary.status in ("running", "interrupted", "waiting")
+    ]
+    if under_way:
+        remarks.append(
+            f"This may change, since {len(under_way)} of the {len(comparison.runs)} runs did not "
+            "reach their end yet."
+        )
+    return Verdict(_sentence(comparison, row), remarks, run.folder.path)
+
+
+def _sentence(comparison: "Comparison", winner: "Row") -> str:
+    monitor = comparison.monitor
+    rate = (
+        f"validation {metric_title(monitor)} {format_metric(monitor, winner.validation_rate or 0)}"
+    )
+    others = [row for row in comparison.rows if row.rank and row is not winner]
+    if not others:
+        return f"{winner.label} reached {rate}."
+    if _all_alike(comparison):
+        same = f"The settings made no difference: all {len(others) + 1} reached {rate}"
+        if winner.cheapest_of_tied:
+            return f"{same}, and {winner.label} did so at the least cost, {_cost(winner)}."
+        return f"{same}, at the same cost."
+    tied = [row for row in others if row.tied_with_best]
+    if not tied:
+        return f"{winner.label} wins with {rate}, clearly ahead of the rest."
+    sentence = (
+        f"{winner.label} wins with {rate}, but validation can't tell it from {len(tied)} of the "
+        f"other {len(others)}"
+    )
+    if cheaper := next((row for row in tied if row.cheapest_of_tied), None):
+        return f"{sentence}; the cheapest of those is {cheaper.label}, with {_cost(cheaper)}."
+    return f"{sentence}."
+
+
+def _cost(row: "Row") -> str:
+    return f"{row.steps or 0:.0f} steps and {row.validations or 0:.0f} validations"
+
+
+def _all_alike(comparison: "Comparison") -> bool:
+    return len({row.validation_rate for row in comparison.rows if row.rank}) == 1
+
+
+def _made_no_difference(comparison: "Comparison", key: str) -> bool:
+    """Whether rows that differ in `key` alone exist, and always have the same rate."""
+    rates: dict[str, list[float | None]] = {}
+    for row in comparison.rows:
+        if row.rank and row.finished:
+            rest = repr({other: value for other, value in row.settings.items() if other != key})
+            rates.setdefault(rest, []).append(row.validation_rate)
+    varied = [values for values in rates.values() if len(values) > 1]
+    return bool(varied) and all(len(set(values)) == 1 for values in varied)

@@ -1,0 +1,128 @@
+"""Successive halving: train all cells to a rung, prune the weaker ones, and go on with the rest."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from itertools import chain
+
+from eartune.errors import EartuneError
+from eartune.report.ties import Validation
+from eartune.runs import FORMAT, RunFolder
+from eartune.runs.atomic import write_json
+from eartune.runs.roles import setting_key
+from eartune.scoring import ScoredClip
+from eartune.stored_format import read_stored_json
+from eartune.sweeps.cells import Cell
+from eartune.sweeps.halving_rule import RUNG_GROWTH, HalvingRule
+from eartune.sweeps.plan import Planner
+from eartune.sweeps.sweep import Sweep
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Halving:
+    """Each cell's folder keeps what it showed at each rung, so a rerun decides as the first did.
+
+    Args:
+        reduction: A rung has a place for one in so many settings.
+        first_rung_epochs: By default, as soon as every cell has validated.
+    """
+
+    reduction: float = 3
+    first_rung_epochs: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reduction, int | float) or not self.reduction >= 1:
+            raise EartuneError(f"hydra.sweeper.reduction={self.reduction} must be 1 or more.")
+        epochs = self.first_rung_epochs
+        if epochs is not None and not (isinstance(epochs, int) and epochs >= 1):
+            raise EartuneError(
+                f"hydra.sweeper.first_rung_epochs={epochs} must be a whole number, 1 or more."
+            )
+
+    def plan(self, cells: Sequence[Cell], planner: Planner) -> int:
+        """Check that the cells can be ranked, and return the epochs of the first rung."""
+        grounds = set()
+        for cell in cells:
+            with suppress(EartuneError):  # it will fail alone
+                clips = planner.corpus_facts(cell.config).fingerprints["val"]
+                grounds.add(
+                    json.dumps([clips, cell.config["scoring"], cell.config["data"].get("monitor")])
+                )
+        if len(grounds) > 1:
+            raise EartuneError(
+                "Halving ranks cells by validation, but these differ in their validation clips or "
+                "in how they are scored. Use hydra/sweeper=grid, or a sweep for each kind."
+            )
+        epochs = self.first_rung_epochs or planner.first_validated_epoch(cells)
+        rungs = ", ".join(str(epochs * RUNG_GROWTH**rung) for rung in range(3))
+        log.info(
+            f"After {rungs}, ... epochs, about one in {self.reduction:g} of the settings goes on."
+        )
+        return epochs
+
+    def survivors(self, sweep: Sweep, cells: Sequence[Cell], epochs: int) -> list[Cell]:
+        """Train and prune from the rung at `epochs` on, until at most one setting is in play."""
+        in_play: dict[str, list[Cell]] = defaultdict(list)  # each setting's seeds
+        for cell in cells:
+            in_play[setting_key(cell.config)].append(cell)
+        ended: dict[str, list[Validation]] = {}  # settings that stopped by themselves
+        rule = HalvingRule(self.reduction)
+        while len(in_play) > 1 or (in_play and ended):
+            unseen = [
+                c for c in chain(*in_play.values()) if not _read_rung(sweep.folder_of(c), epochs)
+            ]
+            sweep.train(unseen, pause_after_epochs=epochs)
+            if any(sweep.summary_of(cell).status == "interrupted" for cell in unseen):
+                return []  # its job was cancelled, and a decision without it would be unfair
+
+            at_rung = {}
+            for setting, seeds in in_play.items():
+                if seeds := [cell for cell in seeds if not sweep.has_failed(cell)]:
+                    shown = [_record_rung(sweep, cell, epochs) for cell in seeds]
+                    (at_rung if any(shown) else ended)[setting] = [
+                        validation or _best_validation(sweep.folder_of(cell))
+                        for validation, cell in zip(shown, seeds, strict=True)
+                    ]
+                    monitor = sweep.summary_of(seeds[0]).monitor
+
+            kept = rule.choose(at_rung | ended, monitor, ended) if at_rung else set()
+            for setting in sorted(at_rung.keys() - kept):
+                for cell in in_play[setting]:
+                    sweep.prune(cell, f"After epoch {epochs}, other settings were ahead of it.")
+            in_play = {setting: seeds for setting, seeds in in_play.items() if setting in kept}
+            epochs *= RUNG_GROWTH
+        return list(chain(*in_play.values()))
+
+
+def _best_validation(run: RunFolder) -> Validation:
+    summary = run.read_summary()
+    if not (summary and summary.best):
+        return Validation(float("inf"), [])
+    clips = sorted(run.read_predictions("best_validation"), key=lambda clip: clip.id)
+    return Validation(summary.objective, clips)
+
+
+def _record_rung(sweep: Sweep, cell: Cell, epochs: int) -> Validation | None:
+    """The cell's best validation at the rung; None if it ended by itself before that."""
+    folder = sweep.folder_of(cell)
+    if not (_read_rung(folder, epochs) or sweep.is_finished(cell)):
+        best = _best_validation(folder)
+        record = {
+            "objective": best.objective if best.clips else None,
+            "clips": list(map(asdict, best.clips)),
+        }
+        write_json(folder.rung_path(epochs), {"format": FORMAT, **record})
+    return _read_rung(folder, epochs)
+
+
+def _read_rung(run: RunFolder, epochs: int) -> Validation | None:
+    if not run.rung_path(epochs).exists():
+        return None
+    stored = read_stored_json(run.rung_path(epochs))
+    clips = [ScoredClip(**clip) for clip in stored["clips"]]
+    return Validation(stored["objective"] if clips else float("inf"), clips)
