@@ -1,4 +1,3 @@
-import re
 import shlex
 import shutil
 import subprocess
@@ -29,7 +28,6 @@ def test_its_commands_run(tmp_path):
     for line in commands:
         program, *arguments = shlex.split(line, comments=True)
         if program == "python":
-            arguments = [re.sub("=path/to/.*", "=my_corpus", argument) for argument in arguments]
             arguments.append("trainer.max_steps=1")
         subprocess.run(
             [Path(sys.executable).with_name(program), *arguments], cwd=tmp_path, check=True

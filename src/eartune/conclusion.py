@@ -1,7 +1,9 @@
 """A comparison that ends in a command: the one that trains its winner again."""
 
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from eartune.report.comparison import Comparison, compare_runs
 from eartune.runs import RunFolder
 from eartune.runs.command_line import train_command
 from eartune.runs.roles import Role, role_of
-from eartune.runs.settings import Config, with_implied_settings
+from eartune.runs.settings import Config
 
 
 def conclude(paths: Iterable[Path]) -> Comparison:
@@ -29,32 +31,28 @@ def repeating_overrides(run: RunFolder) -> list[str]:
     """Overrides that give the run's config from today's defaults, in a single run.
 
     They are the run's own, and one more for each value that those no longer lead to: one from a
-    sweep's preset, from a config file that is not at hand, or from an earlier release's defaults.
+    config file that is not at hand, or from an earlier release's defaults.
     """
     composer, stored = Composer.stock(), run.read_config() or {}
-    keys = {override_key(override): override for override in run.read_overrides()}
-    overrides = [
-        override
-        for override in run.read_overrides()
-        if override_key(override) != "sweep" and not override_key(override).startswith("hydra")
-        # Of two for one key the later wins, unless the earlier one made the key.
-        if override == keys[override_key(override)] or override.startswith(("+", "~"))
-    ]
-    try:
-        composed = resolved(composer.compose(overrides))
-    except (HydraException, OmegaConfBaseException, EartuneError):
-        overrides, composed = [], resolved(composer.compose([]))
-    return [*overrides, *_differences(with_implied_settings(composed), stored)]
+    own = [o for o in run.read_overrides() if not override_key(o).startswith("hydra")]
+    latest = {override_key(override): override for override in own}
+    # One that a later one replaced is left out, unless it made or removed the key.
+    own = [o for o in own if o in latest.values() or o.startswith(("+", "~"))]
+    without_preset = [override for override in own if override_key(override) != "sweep"]
+    for overrides in (without_preset, [*own, "hydra.mode=RUN"]):
+        with suppress(HydraException, OmegaConfBaseException, EartuneError, ValueError):
+            return [*overrides, *_differences(resolved(composer.compose(overrides)), stored)]
+    return _differences(resolved(composer.compose([])), stored)
 
 
-def _differences(composed: Config, stored: Config, path: Sequence[str] = ()) -> list[str]:
+def _differences(composed: Config, stored: Config, prefix: str = "") -> list[str]:
     overrides = []
     for name in dict.fromkeys([*composed, *stored]):
-        key, ours, theirs = ".".join([*path, name]), composed.get(name), stored.get(name)
+        key, ours, theirs = f"{prefix}{name}", composed.get(name), stored.get(name)
         if ours == theirs or role_of(key, {}) is Role.NEUTRAL:
             continue
         if isinstance(ours, dict) and isinstance(theirs, dict):
-            overrides += _differences(ours, theirs, [*path, name])
+            overrides += _differences(ours, theirs, f"{key}.")
         elif name not in stored or (theirs is None and isinstance(ours, dict)):
             overrides.append(f"~{key}")
         else:
@@ -69,5 +67,6 @@ def _written(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_written, value))}]"
     if isinstance(value, str):
-        return "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+        is_word = re.fullmatch(r"(?!(true|false|null|inf|nan)$)[a-z/][\w./-]*", value, re.A | re.I)
+        return value if is_word else '"' + value.replace('"', '\\"').replace("${", "\\${") + '"'
     return json.dumps(value)

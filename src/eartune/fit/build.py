@@ -192,10 +192,9 @@ def _build_metrics(config: Config) -> list[Metric]:
 
 def try_out_optimizer(config: Config) -> None:
     """Refuse a bad optimiser or scheduler now: Lightning makes them only once training starts."""
+    make_optimizer = build_partial("optimizer", config["optimizer"])
     with naming_mistakes("optimizer", config["optimizer"]):
-        optimizer = build_partial("optimizer", config["optimizer"])(
-            [torch.zeros(1, requires_grad=True)]
-        )
+        optimizer = make_optimizer([torch.zeros(1, requires_grad=True)])
     with naming_mistakes("scheduler", config["scheduler"]):
         make_scheduler(build_partial("scheduler", config["scheduler"]), optimizer, total_steps=1)
 

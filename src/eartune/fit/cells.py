@@ -251,9 +251,9 @@ class SharedCells(LoopCallback):
 
 
 def cells_in_checkpoint(training: RunFolder) -> list[str]:
-    return list(
-        read_checkpoint(training.checkpoint_path)["callbacks"].get(SharedCells.__name__, ())
-    )
+    """The names of the cells that a shared training had when it last saved."""
+    states = read_checkpoint(training.checkpoint_path)["callbacks"]
+    return list(states.get(SharedCells.__name__, ()))
 
 
 def join_checkpoints(cells: Sequence[RunFolder], training: RunFolder) -> None:

@@ -54,10 +54,8 @@ def _score(
 ) -> Scores:
     each: dict[str, list[dict[str, Any]]] = {name: [] for name in test_sets}
     for source in seeds:
-        normalizer, precision = (
-            choose_normalizer(None, False, source.run),
-            source.choose_precision(None),
-        )
+        normalizer = choose_normalizer(None, False, source.run)
+        precision = source.choose_precision(None)
         listener = source.listen(precision=precision)
         for name, split in test_sets.items():
             clips = label_split(split, listener, None, source.language)

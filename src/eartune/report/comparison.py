@@ -151,9 +151,8 @@ class Comparison:
         from eartune.report.table import tabulate, tabulate_test_sets
         from eartune.report.table_formats import format_table
 
-        return format_table(
-            (tabulate_test_sets if self.test_set_scores else tabulate)(self), format
-        )
+        table = tabulate_test_sets(self) if self.test_set_scores else tabulate(self)
+        return format_table(table, format)
 
     @property
     def winning_row(self) -> Row | None:

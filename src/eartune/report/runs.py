@@ -87,9 +87,8 @@ def _tell_data_apart(runs: list[Run]) -> None:
         versions[sources].add(tuple(run.provenance["corpora"]["train"]))
     if any(len(fingerprints) > 1 for fingerprints in versions.values()):
         for run in known:
-            run.settings[TRAINING_DATA] = "+".join(
-                f[:6] for f in run.provenance["corpora"]["train"]
-            )
+            fingerprints = run.provenance["corpora"]["train"]
+            run.settings[TRAINING_DATA] = "+".join(each[:6] for each in fingerprints)
 
 
 def _load(folder: RunFolder) -> Run:

@@ -45,8 +45,8 @@ def reach_verdict(comparison: "Comparison") -> Verdict | None:
     ]
     if under_way:
         remarks.append(
-            f"This may change, since {len(under_way)} of the {len(comparison.runs)} runs did not "
-            "reach their end yet."
+            f"This may change, since {len(under_way)} of the {len(comparison.runs)} runs have yet "
+            "to finish."
         )
     return Verdict(_sentence(comparison, row), remarks, run.folder.path)
 

@@ -55,10 +55,8 @@ def group_cells(cells: Sequence[Cell], sweep_path: Path, *, share: bool) -> list
             )
         summary = folder.read_summary()
         branch = summary.branch if summary and summary.is_set_aside and not reason else None
-        is_alone = not (source or branch) and (
-            not share or reason or folder.checkpoint_path.exists()
-        )
-        key = cell.name if is_alone else trajectory_key(cell.config)
+        may_join = share and not reason and not folder.checkpoint_path.exists()
+        key = trajectory_key(cell.config) if source or branch or may_join else cell.name
         by_training[source, branch, key].append(cell)
 
     groups = []

@@ -70,10 +70,8 @@ class Planner:
         return max(intervals)
 
     def batches_per_epoch(self, config: Config) -> int:
-        batches, limit = (
-            self.corpus_facts(config).batches,
-            config["trainer"].get("limit_train_batches"),
-        )
+        batches = self.corpus_facts(config).batches
+        limit = config["trainer"].get("limit_train_batches")
         if limit is None:
             return batches
         return max(min(batches, limit) if isinstance(limit, int) else int(batches * limit), 1)

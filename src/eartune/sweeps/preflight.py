@@ -53,10 +53,8 @@ def refuse_changed_corpus(sweep_path: Path, cells: Sequence[Cell], planner: "Pla
         run = RunFolder(file.parent)
         if not (config := configs.get(inputs(run.read_config() or {}))):
             continue
-        then, now = (
-            (run.read_provenance() or {})["corpora"],
-            planner.corpus_facts(config).fingerprints,
-        )
+        then = (run.read_provenance() or {})["corpora"]
+        now = planner.corpus_facts(config).fingerprints
         if changed := [split for split in now if now[split] != then[split]]:
             raise EartuneError(
                 f"The corpus has changed since {run.path.name} began: its {' and '.join(changed)} "

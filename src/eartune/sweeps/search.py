@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -199,5 +199,5 @@ def _tell(
 ) -> None:
     is_grid = isinstance(study.sampler, optuna.samplers.GridSampler)
     # At its last point, the grid sampler tries to stop a loop that ask and tell don't have.
-    with suppress(*[RuntimeError] * is_grid):
+    with suppress(RuntimeError) if is_grid else nullcontext():
         study.tell(trial, value, state)

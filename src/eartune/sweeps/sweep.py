@@ -1,6 +1,7 @@
 """A sweep's folder and launcher: training cells in waves, pruning them, and the final answer."""
 
 import logging
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -119,9 +120,7 @@ class Sweep:
 
     def _is_due(self, cell: Cell, pause_after_epochs: int | None) -> bool:
         summary = self.summary_of(cell)
-        is_at_pause = summary.is_set_aside and summary.epochs >= (
-            pause_after_epochs or float("inf")
-        )
+        is_at_pause = summary.is_set_aside and summary.epochs >= (pause_after_epochs or math.inf)
         return not (is_at_pause or self.has_failed(cell) or self.is_finished(cell))
 
     def _launch(self, groups: Sequence[Group], pause_after_epochs: int | None) -> None:

@@ -92,9 +92,8 @@ def is_last_step(trainer: Trainer) -> bool:
 def has_steps_left(trainer: Trainer) -> bool:
     """Between two steps: whether training would go on."""
     out_of_epochs = 0 <= (trainer.max_epochs or 0) <= position(trainer).epoch
-    return not (
-        trainer.should_stop or out_of_epochs or 0 <= trainer.max_steps <= trainer.global_step
-    )
+    out_of_steps = 0 <= trainer.max_steps <= trainer.global_step
+    return not (trainer.should_stop or out_of_epochs or out_of_steps)
 
 
 def just_logged(trainer: Trainer) -> dict[str, float]:
