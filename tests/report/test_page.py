@@ -19,7 +19,7 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
             write_run(
                 f"{patience}{len(decay)}",
                 wrong=10 + patience,
-                seconds=20 * patience + len(decay),
+                seconds=200 * patience - len(decay),  # so that the markup wins
                 config={"stop": {"patience": patience, "decay": decay}},
                 normalizer="none",
                 heard=f"a b {MARKUP}",
