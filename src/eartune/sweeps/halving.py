@@ -80,7 +80,7 @@ class Halving:
             if any(sweep.summary_of(cell).status == "interrupted" for cell in unseen):
                 return []  # its job was cancelled, and a decision without it would be unfair
 
-            at_rung = {}
+            at_rung: dict[str, list[Validation]] = {}
             for setting, seeds in in_play.items():
                 if seeds := [cell for cell in seeds if not sweep.has_failed(cell)]:
                     shown = [_record_rung(sweep, cell, epochs) for cell in seeds]

@@ -21,7 +21,7 @@ def read_search_space(
     `declared` is `hydra.sweeper.search_space`. An argument replaces an earlier entry for its key.
     """
     space = {key: _declared(key, node) for key, node in declared.items()}
-    fixed = []
+    fixed: list[str] = []
     for override in OverridesParser.create().parse_overrides(list(arguments)):
         key = override.get_key_element()
         if override.is_sweep_override():
