@@ -53,7 +53,9 @@ def test_a_run_and_its_resume_are_one_upload(server, train, monkeypatch, capsys)
 def test_each_cell_of_a_shared_sweep_is_uploaded(server, tiny_overrides, tmp_path):
     grid = ["callbacks.early_stopping.patience=1,8", "hydra/sweeper=shared"]
     cells = sweep_into(tmp_path / "my-sweep", *tiny_overrides, *server.overrides, *grid)
-    assert len(server.runs) == server.artifact_files.count(ADAPTER_FILE) == 2
+    assert server.artifact_files.count(ADAPTER_FILE) == 2
+    names = {stored.settings["displayName"] for stored in server.runs.values()}
+    assert names == {*cells, "my-sweep ranking"}
     for name, run in cells.items():
         stored = uploaded(server, run)
         assert (stored.settings["displayName"], stored.settings["groupName"]) == (name, "my-sweep")
