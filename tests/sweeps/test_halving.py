@@ -115,6 +115,15 @@ def test_seeds_go_on_together_and_shared_cells_stay_shared(settings, tmp_path):
     assert all(run.read_summary().shared for run in cells.values())
 
 
+def test_a_cell_that_has_gone_on_keeps_its_place_when_the_grid_grows(settings, tmp_path):
+    weak = ["-m", *settings, "optimizer.lr=1e-6,0.002", HALVING, f"hydra.sweep.dir={tmp_path}"]
+    in_its_third_epoch = ("eartune.training.module.SpeechModule.training_step", 14, "SIGKILL")
+    assert faults.exit_code(weak, in_its_third_epoch) == -signal.SIGKILL
+    (survivor,) = (name for name, s in statuses(cells_of(tmp_path)).items() if s == "running")
+    cells = sweep_into(tmp_path, *settings, "optimizer.lr=1e-6,0.002,0.02", HALVING)
+    assert cells[survivor].read_summary().is_at_rest
+
+
 def test_a_killed_sweep_decides_as_it_would_have(settings, tmp_path):
     arguments = [*settings, RATES, HALVING, "hydra.sweeper.reduction=2"]
     for fault in [

@@ -102,8 +102,7 @@ class FailureRecord:
                 summary = folder.read_summary() or Summary()
                 if not folder.has_begun():
                     folder.write_config(request.config, request.overrides)
-                has_left = summary.finished or summary.is_set_aside
-                if not has_left and (self.recorders or not folder.has_begun()):
+                if not summary.is_at_rest and (self.recorders or not folder.has_begun()):
                     folder.write_summary(replace(summary, status="failed", reason=failure.reason))
             with suppress(OSError), (folder.path / "train.log").open("ab") as file:
                 file.write(line.encode(errors="backslashreplace"))

@@ -142,7 +142,7 @@ class RunRecorder(LoopCallback):
 
     def record_unfinished(self, status: Status, reason: str) -> None:
         """Close a run that was interrupted or has failed, without hiding that error by another."""
-        if self._writes and not (self.summary.finished or self.summary.is_set_aside):
+        if self._writes and not self.summary.is_at_rest:
             self._note_position(self._scorer.module.trainer)
             with contextlib.suppress(OSError):
                 self.close(status, reason)

@@ -12,11 +12,12 @@ from eartune.runs.command_line import short_path
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 from eartune.terminal import make_console, printable
 
-LEGEND = "= tied with the best, allowing for the noise of clips and seeds   * the cheapest of those"
+LEGEND = "= tied with the best, within the noise of clips and seeds  * the cheapest tied"
 LEGEND_WITHOUT_A_TEST = (
     "= tied with the best (only WER and CER allow for the noise of clips)   * the cheapest of those"
 )
 STATUS_WORDS = {"early_stopped": "stopped", "completed": "done"}
+SPARE_HEADINGS = ("patience in effect", "interval", "best step", "validations", "val 95%")
 
 Cells = list[tuple[str, str]]  # each with its heading
 
@@ -26,13 +27,15 @@ def tabulate(comparison: Comparison) -> TextTable:
     rows = [_cells(comparison, row) for row in comparison.rows]
     texts = [[text for _, text in row] for row in rows]
     headings = [heading for heading, _ in rows[0]]
+    settings = len(comparison.columns) or 1  # whose headings are the user's, and may be any
+    own_columns = {heading: index for index, heading in enumerate(headings) if index > settings}
+    spare = [own_columns[heading] for heading in SPARE_HEADINGS if heading in own_columns]
     if base := _base_cells(comparison):
-        settings = len(comparison.columns) or 1  # whose headings are the user's, and may be any
         figures = [base.get(heading, "") for heading in headings[1 + settings :]]
         texts.append(["base", *[""] * settings, *figures])
     winning_row = comparison.winning_row
     index = next((i for i, row in enumerate(comparison.rows) if row is winning_row), None)
-    return TextTable(headings, texts, _notes(comparison), index)
+    return TextTable(headings, texts, _notes(comparison), index, spare)
 
 
 def tabulate_less_patience(run: Run) -> TextTable | None:

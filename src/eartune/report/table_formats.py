@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rich.cells import cell_len
 from rich.table import Table
 
 from eartune.errors import EartuneError
@@ -33,18 +34,39 @@ class TextTable:
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
     winning_row: int | None = None  # its index
+    spare_columns: list[int] = field(default_factory=list)  # for a narrow terminal to drop, in turn
 
 
 def print_table(text: TextTable) -> None:
-    table = Table(box=None, header_style="dim", pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(text.headings):
-        table.add_column(printable(heading), justify="right" if index else "left", overflow="fold")
-    for index, cells in enumerate(text.rows):
-        table.add_row(*map(printable, cells), style="bold" if index == text.winning_row else None)
     console = make_console()
+    lines = [[printable(cell) for cell in line] for line in (text.headings, *text.rows)]
+    # A heading may wrap between its words, but a cell that wraps is hard to read.
+    widths = {
+        index: max(map(cell_len, [*heading.split(), *cells]), default=0)
+        for index, (heading, *cells) in enumerate(zip(*lines, strict=True))
+    }
+    left_out = []
+    for index in text.spare_columns:
+        if sum(widths.values()) + len(widths) > console.width:
+            del widths[index]
+            left_out.append(text.headings[index])
+    is_tight = sum(max(width, cell_len(lines[0][i])) + 1 for i, width in widths.items()) > console.width
+
+    table = Table(box=None, header_style="dim", pad_edge=False, collapse_padding=True)
+    for index, width in widths.items():
+        table.add_column(
+            lines[0][index],
+            justify="right" if index else "left",
+            overflow="fold",
+            max_width=width if is_tight else None,
+        )
+    for index, cells in enumerate(lines[1:]):
+        style = "bold" if index == text.winning_row else None
+        table.add_row(*(cells[column] for column in widths), style=style)
     console.print()
     console.print(table)
-    for note in text.notes:
+    narrow = [f"A wider terminal also shows: {', '.join(left_out)}."] if left_out else []
+    for note in (*text.notes, *narrow):
         console.print(printable(note), style="dim", soft_wrap=True)
 
 

@@ -49,6 +49,11 @@ class Summary:
         return self.status in ("waiting", "pruned")
 
     @property
+    def is_at_rest(self) -> bool:
+        """Whether it left its training in good order: finished, or set aside."""
+        return self.finished or self.is_set_aside
+
+    @property
     def objective(self) -> float:
         """What a sweep minimises: the best validation's figure, or infinity if there is none."""
         return math.inf if self.best_rate is None else loss_sign(self.direction) * self.best_rate

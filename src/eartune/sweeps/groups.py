@@ -120,7 +120,7 @@ def _begun_trainings(sweep_path: Path) -> dict[str, list[Cell]]:
 
     def is_inside(path: Path) -> bool:
         summary = RunFolder(path).read_summary()
-        return bool(summary and summary.shared and not (summary.finished or summary.is_set_aside))
+        return bool(summary and summary.shared and not summary.is_at_rest)
 
     return {
         f"{GROUPS_FOLDER}/{checkpoint.parent.name}": [

@@ -91,6 +91,12 @@ class Halving:
                     monitor = sweep.summary_of(seeds[0]).monitor
 
             kept = rule.choose(at_rung | ended, monitor, ended) if at_rung else set()
+            # A cell that is added or mended later takes no place from one that has gone on.
+            kept |= {
+                setting
+                for setting in at_rung
+                if any(sweep.summary_of(cell).epochs > epochs for cell in in_play[setting])
+            }
             for setting in sorted(at_rung.keys() - kept):
                 for cell in in_play[setting]:
                     sweep.prune(cell, f"After epoch {epochs}, other settings were ahead of it.")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from rich.table import Table
 
@@ -17,10 +18,7 @@ from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU
 from eartune.runs.settings import Config, callback_nodes
 from eartune.sweeps.cells import Cell
 from eartune.sweeps.groups import Group
-from eartune.sweeps.sharing import (
-    trajectory_key,
-    why_not_shared,
-)
+from eartune.sweeps.sharing import trajectory_key, why_not_shared
 from eartune.terminal import make_console, printable
 from eartune.training.validation_schedule import planned_epochs
 
@@ -39,19 +37,22 @@ class CorpusFacts:
 
 
 class Planner:
+    """Works out what cells will do. Each distinct corpus and callback is built only once."""
+
     def __init__(self) -> None:
         self._facts: dict[str, CorpusFacts] = {}
+        self._callbacks: dict[str, Any] = {}
 
     def in_effect(self, config: Config) -> InEffect:
         trainer, scheduler = config["trainer"], config["scheduler"]
         interval = trainer.get("check_val_every_n_epoch", 1)
-        stoppers = [build("callbacks", node) for node in callback_nodes(config, EARLY_STOPPING)]
+        stoppers = [self._callback(node) for node in callback_nodes(config, EARLY_STOPPING)]
         patience = stoppers[0].patience if stoppers else None
         plateau = scheduler.get("patience") if scheduler.get("_target_") == PLATEAU else None
         for node in callback_nodes(config, ADAPTIVE_SCHEDULE):
             if interval is None or str(trainer.get("val_check_interval")) not in ("None", "1.0"):
                 break
-            schedule, batches = build("callbacks", node).schedule, self.batches_per_epoch(config)
+            schedule, batches = self._callback(node).schedule, self.batches_per_epoch(config)
             steps = math.ceil(batches / trainer["accumulate_grad_batches"])
             epochs = planned_epochs(trainer["max_epochs"], trainer["max_steps"], steps)
             if (spaced := schedule.interval(batches, epochs)) != interval:
@@ -93,6 +94,11 @@ class Planner:
                 fingerprints["test"] = [fingerprint(test.utterances)]
             self._facts[key] = CorpusFacts(batches, fingerprints)
         return self._facts[key]
+
+    def _callback(self, node: Config) -> Any:
+        if (key := json.dumps(node)) not in self._callbacks:
+            self._callbacks[key] = build("callbacks", node)
+        return self._callbacks[key]
 
 
 def print_plan(
