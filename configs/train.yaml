@@ -41,4 +41,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}
   sweep:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S}
+  callbacks:
+    folder_check:
+      _target_: eartune.commands.train.FolderCheck
   output_subdir: null # eartune writes .hydra itself, once it holds the folder's lock

@@ -162,3 +162,24 @@ def test_damaged_files_give_samples_or_an_audio_error(encoded, kind):
             continue
         assert samples.ndim == 1
         assert np.isfinite(samples).all()
+
+
+def test_channels_that_cancel_keep_their_sound(tmp_path):
+    wave = 0.3 * np.sin(np.arange(16_000) / 10)
+    soundfile.write(tmp_path / "a.wav", np.stack([-0.9 * wave, wave], axis=1), 16_000, "FLOAT")
+    np.testing.assert_allclose(load_audio(tmp_path / "a.wav"), wave, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1, 2**15, 2**31])
+def test_floats_on_an_integer_scale_are_brought_to_full_scale(tmp_path, scale):
+    wave = 0.3 * np.sin(np.arange(16_000) / 10)
+    soundfile.write(tmp_path / "a.wav", scale * wave, 16_000, "FLOAT")
+    np.testing.assert_allclose(load_audio(tmp_path / "a.wav"), wave, atol=1e-6)
+
+
+def test_a_segment_is_read_from_a_file_that_can_not_seek(tmp_path):
+    soundfile.write(
+        tmp_path / "a.wav", 0.3 * np.sin(np.arange(48_000) ** 1.2 / 90), 16_000, "GSM610"
+    )
+    whole = load_audio(tmp_path / "a.wav")
+    np.testing.assert_array_equal(load_audio(tmp_path / "a.wav", 1, 1), whole[16_000:32_000])

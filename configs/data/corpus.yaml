@@ -9,8 +9,10 @@ name: null # default: the folder's
 language: null # default: the corpus's own, else detected
 layout: null # default: detected
 encoding: null # of text files that are not Unicode, such as windows-1250
+tier: null # of Praat or ELAN files: a name, a list, or a pattern such as tx@*
 audio_root: null
-columns: { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null }
+columns: # default: found by their usual names
+  { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null, channel: null, split: null }
 allow_commands: false
 drop_tags: false # leave [noise] and <unk> out of labels and scores
 max_bad_share: 0.1

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import stat
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ MAX_BAD_PACKETS = 3  # a recording that was stopped abruptly ends in one
 SEEK_PREROLL_SECONDS = 0.5  # lossy decoders need a run-up before their output is right
 # Programs that write to a pipe cannot go back to fill in the length, and leave a huge one.
 PLACEHOLDER_LENGTH = 0x7FFF_0000
+# The energy of the channels' sum, over the sum of theirs: 1 if they are unrelated, 0 if opposite.
+CANCELLING_ENERGY_RATIO = 0.25
+MAX_FLOAT_PEAK = 8  # a float file may go somewhat over 1; beyond this it holds whole-number values
+INTEGER_FULL_SCALES = (2**15, 2**23, 2**31)
 
 Samples: TypeAlias = NDArray[np.float32]
 _Block: TypeAlias = tuple[Samples, int]  # frames by channels, and their rate in Hz
@@ -52,6 +57,8 @@ AudioSource: TypeAlias = str | os.PathLike[str] | AudioBytes
 class AudioHeader:
     seconds: float
     truncated: bool = False  # the header promises more than the file holds
+    rate_hz: int = SAMPLE_RATE_HZ
+    channels: int = 1
 
 
 def load_audio(
@@ -60,11 +67,15 @@ def load_audio(
     duration_seconds: float | None = None,
     channel: int | None = None,
 ) -> Samples:
-    """Mono 16 kHz samples: the mean of all channels, or one `channel` counted from 0."""
+    """Mono 16 kHz samples: the mean of all channels, or one `channel` counted from 0.
+
+    Where the channels would cancel each other, the loudest one stands for them.
+    """
     name = _name_of(path)
     if start_seconds < 0 or (duration_seconds is not None and duration_seconds <= 0):
         raise AudioError(name, f"cannot read {duration_seconds} s from {start_seconds} s")
-    pieces = []
+    pieces, mean_energy = [], 0.0
+    energies: defaultdict[int, float] = defaultdict(float)  # by channel
     with _opened(path) as file:
         blocks = _blocks(file, start_seconds, duration_seconds)
         for rate_hz, run in itertools.groupby(blocks, key=lambda block: block[1]):
@@ -73,6 +84,10 @@ def load_audio(
             resampler = soxr.ResampleStream(rate_hz, SAMPLE_RATE_HZ, 1, dtype="float32")
             for frames, _ in run:
                 mono = _downmix(frames, channel, name)
+                if channel is None and frames.shape[1] > 1:
+                    for index, own in enumerate(frames.T):
+                        energies[index] += _energy(own)
+                    mean_energy += _energy(mono)
                 pieces.append(mono if rate_hz == SAMPLE_RATE_HZ else resampler.resample_chunk(mono))
             pieces.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
     if not any(piece.size for piece in pieces):
@@ -81,7 +96,10 @@ def load_audio(
     samples: Samples = np.concatenate(pieces)
     if not np.isfinite(samples).all():
         raise AudioError(name, "the audio holds NaN or infinite samples")
-    return samples
+    if mean_energy * len(energies) ** 2 < CANCELLING_ENERGY_RATIO * sum(energies.values()):
+        loudest = max(energies, key=energies.__getitem__)
+        return load_audio(path, start_seconds, duration_seconds, loudest)
+    return _within_full_scale(samples)
 
 
 def probe_audio(path: AudioSource) -> AudioHeader:
@@ -90,11 +108,14 @@ def probe_audio(path: AudioSource) -> AudioHeader:
         sound = _open_soundfile(file)
         if sound is None:
             # Browsers write no length, and other containers give only an estimate.
-            blocks = _ffmpeg_blocks(file, 0.0, None)
-            header = AudioHeader(sum(len(frames) / rate_hz for frames, rate_hz in blocks))
+            seconds, rate_hz, channels = 0.0, SAMPLE_RATE_HZ, 1
+            for frames, rate_hz in _ffmpeg_blocks(file, 0.0, None):
+                seconds, channels = seconds + len(frames) / rate_hz, frames.shape[1]
+            header = AudioHeader(seconds, False, rate_hz, channels)
         else:
             with sound:
-                header = AudioHeader(sound.frames / sound.samplerate, _is_truncated(sound, file))
+                seconds, truncated = sound.frames / sound.samplerate, _is_truncated(sound, file)
+                header = AudioHeader(seconds, truncated, sound.samplerate, sound.channels)
     if header.seconds <= 0:
         raise AudioError(_name_of(path), "the file holds no audio")
     return header
@@ -143,6 +164,19 @@ def _downmix(frames: Samples, channel: int | None, name: str) -> Samples:
     if not 0 <= channel < frames.shape[1]:
         raise AudioError(name, f"channel {channel + 1} is wanted, but it has {frames.shape[1]}")
     return np.ascontiguousarray(frames[:, channel])
+
+
+def _energy(samples: Samples) -> float:
+    return float(np.square(samples, dtype=np.float64).sum())
+
+
+def _within_full_scale(samples: Samples) -> Samples:
+    """Scripts often write integer samples into a float file without dividing them."""
+    peak = max(samples.max(), -samples.min())
+    if peak > MAX_FLOAT_PEAK:
+        # Twice, since resampling overshoots.
+        samples /= next((scale for scale in INTEGER_FULL_SCALES if peak < 2 * scale), peak)
+    return samples
 
 
 def _open_soundfile(file: BinaryIO) -> soundfile.SoundFile | None:
@@ -204,8 +238,11 @@ def _blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iter
         remaining = sound.frames - first
         if seconds is not None:
             remaining = min(remaining, round(seconds * sound.samplerate))
-        if first and remaining > 0:
+        if first and remaining > 0 and sound.seekable():
             sound.seek(first)
+        elif remaining > 0:  # GSM and some other telephone codecs can only be read from the start
+            for skipped in range(0, first, BLOCK_FRAMES):
+                sound.read(min(first - skipped, BLOCK_FRAMES), dtype="int16")
         while remaining > 0:
             frames = sound.read(min(remaining, BLOCK_FRAMES), dtype="float32", always_2d=True)
             if not len(frames):

@@ -27,8 +27,10 @@ from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.continuation import continued_config
+from eartune.runs.outputs import check_writable
 from eartune.runs.roles import changed_settings
 from eartune.runs.settings import Config, flatten, with_implied_settings
+from eartune.typed_paths import quote_paths
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +120,7 @@ class Composer:
     def request(self, path: Path, composed: DictConfig, overrides: Sequence[str]) -> RunRequest:
         """The run that `composed` asks for; one that has begun in `path` keeps its defaults."""
         folder, asked = RunFolder(path), with_implied_settings(resolved(composed))
+        folder.refuse_if_foreign()
         stored = folder.read_config() if folder.has_begun() else None
         if stored is None or not changed_settings(stored, asked):
             return RunRequest(folder, asked, overrides)
@@ -160,9 +163,10 @@ def override_key(override: str) -> str:
 
 def resolved(config: DictConfig) -> dict[str, Any]:
     """The config as plain values, without Hydra's own section."""
-    without_hydra = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    if "hydra" in config:  # a copy is slow, and a sweep's cells have none
+        config = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     try:
-        plain = OmegaConf.to_container(without_hydra, resolve=True, throw_on_missing=True)
+        plain = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise EartuneError(f"{cause}. Give {error.full_key}=... on the command line.") from error
@@ -175,7 +179,7 @@ def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | 
         raise EartuneError(f"Give the overrides as a list, such as {overrides.split()}.")
     composer = Composer.stock()
     try:
-        composed = composer.compose(overrides)
+        composed = composer.compose(quote_paths(overrides))
     except HydraException as error:
         meant = key_probably_meant(error)
         cause = str(error).partition("\nConfig search path")[0].strip()
@@ -185,6 +189,7 @@ def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | 
     path = Path(folder or composed.hydra.run.dir).expanduser().resolve()
     if not folder and not any(override_key(override) == "hydra.run.dir" for override in overrides):
         path = Path(f"{path}_{secrets.token_hex(2)}")  # a loop may start several in one second
+    check_writable(f"The run's folder {path}", path)
     request = composer.request(path, composed, list(composed.hydra.overrides.task))
     return Training(request.folder, [request])
 

@@ -1,7 +1,8 @@
-"""Reusing a step's memory on a CPU, without letting it pile up. Nothing here changes a result."""
+"""Reusing a step's memory on a CPU, and pausing the collector. Nothing here changes a result."""
 
 import ctypes
 import functools
+import gc
 import os
 import platform
 from collections import deque
@@ -65,3 +66,15 @@ def _set_allocator(settings: Mapping[int, int]) -> None:
 @functools.cache
 def _glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making millions of objects that all stay alive, which the collector would only walk."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

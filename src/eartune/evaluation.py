@@ -14,6 +14,7 @@ from eartune.scoring import (
     Normalizer,
     Score,
     ScoredClip,
+    for_language,
     has_case_or_punctuation,
     score_clip,
     total_score,
@@ -121,7 +122,8 @@ def evaluate_batch(
         own = [transcript for (owner, _), transcript in transcripts if owner is clip]
         text = " ".join(transcript.text for transcript in own)
         runaway = any(transcript.runaway for transcript in own)
-        evaluation.predictions.append(Prediction.of(clip.utterance, text, runaway, normalizer))
+        normalize = for_language(normalizer, clip.language)
+        evaluation.predictions.append(Prediction.of(clip.utterance, text, runaway, normalize))
     if with_loss and pieces:
         labels = [c.label if len(piece) == len(c.waveform) else None for c, piece in pieces]
         loss = cast(Recognizer[Any], recognizer).loss(encoded, labels)

@@ -13,14 +13,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eartune import messages
-from eartune.corpora import Corpus, Problem, ReadOptions, check_corpus, prepare_evaluation
+from eartune.corpora import (
+    Corpus,
+    Problem,
+    ReadOptions,
+    Utterance,
+    check_corpus,
+    prepare_evaluation,
+)
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.model_limits import read_model_limits
+from eartune.corpora.labels import example_labels
+from eartune.corpora.model_limits import CTC_LIMITS, default_model_limits, read_model_limits
 from eartune.corpora.overview import totals
 from eartune.errors import EartuneError
 from eartune.report.comparison import Comparison
 from eartune.runs import Summary
 from eartune.runs.atomic import write_lines, write_text
+from eartune.runs.outputs import check_output_file
 from eartune.terminal import ShowProgress
 
 if TYPE_CHECKING:
@@ -47,6 +56,7 @@ class TrainedRun:
 @dataclass(frozen=True)
 class CheckedCorpus:
     corpus: Corpus
+    examples: Sequence[tuple[Utterance, str]] = ()  # a few clips, each with its training label
 
     @property
     def problems(self) -> list[Problem]:
@@ -59,6 +69,8 @@ class CheckedCorpus:
             "problems": [asdict(problem) for problem in self.problems],
             "splits": {split.name: totals(split.utterances)._asdict() for split in splits},
             "notes": list(self.corpus.notes),
+            "reading": {s.name: {"layout": s.layout, "notes": list(s.reading)} for s in splits},
+            "examples": [{"id": clip.id, "label": label} for clip, label in self.examples],
         }
 
 
@@ -136,6 +148,7 @@ def evaluate(
         model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
         corpus: A folder, or one manifest.
         split: `train`, `val` or `test`. By default, the last of these that the corpus has.
+            The clips that a run held out of a corpus are its `val`.
         base: Where an adapter's base model is, if it has moved.
         language: By default each clip's own, else the one that the model was trained on.
         beams: 1 decodes greedily.
@@ -151,19 +164,28 @@ def evaluate(
     """
     if batch_size < 1:
         raise EartuneError(f"--batch-size {batch_size} must be 1 or more.")
-    clips = prepare_evaluation(os.fspath(corpus), split, ReadOptions(**reading))
-    if unusable := sum(not problem.usable for problem in clips.problems):
-        log.warning(f"{unusable} of the split's entries are unusable; `eartune check` lists them.")
+    if predictions:
+        inputs = [Path(corpus), Path(model)]
+        check_output_file("--predictions", Path(predictions), inputs, _holds_predictions)
+    options = ReadOptions(language=language, **reading)
     with messages.quiet_models():
         from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
         from eartune.inference.opening import ModelSource
+        from eartune.inference.run_corpus import read_for_evaluation, warn_of_training_clips
 
         source = ModelSource.find(model)
+        clips, language = read_for_evaluation(os.fspath(corpus), split, options, source.run)
+        if unusable := sum(not problem.usable for problem in clips.problems):
+            log.warning(
+                f"{unusable} of the split's entries are unusable; `eartune check` lists them."
+            )
         normalize = choose_normalizer(normalizer, drop_tags, source.run)
         precision = source.choose_precision(precision)
         listener = source.listen(base, beams, device, precision, window)
         labelled = label_split(clips, listener, language, source.language)
         score = score_split(listener, labelled, normalize, batch_size, precision, progress)
+        if seen := warn_of_training_clips(clips, source.run):
+            score = replace(score, figures={**score.figures, "trained_on": seen})
     if predictions:
         lines = map(asdict, score.predictions)
         _write("--predictions", predictions, lambda path: write_lines(path, lines))
@@ -189,6 +211,10 @@ def compare(
     paths = [p for f in folders for p in ([f] if isinstance(f, str | os.PathLike) else f)]
     if not paths:
         raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
+    if html:
+        check_output_file(
+            "--html", Path(html), list(map(Path, paths)), lambda head: b"<html" in head.lower()
+        )
     comparison = conclude(map(Path, paths))
     if test_sets:
         names = [Path(corpus).resolve().name for corpus in test_sets]
@@ -308,12 +334,19 @@ def check(
 
     Args:
         corpus: A folder, or one manifest.
-        model: A hub name or a folder, whose limits on a clip are applied too.
+        model: Whose limits on a clip apply: a hub name, a folder or `none`. By default, Whisper's.
         progress: Is told what is being done, how much of it, and of how much.
         reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
     """
-    limits = read_model_limits(os.fspath(model)) if model else None
-    return CheckedCorpus(check_corpus(os.fspath(corpus), ReadOptions(**reading), limits, progress))
+    options, limits = ReadOptions(**reading), None
+    if model != "none":
+        limits = read_model_limits(os.fspath(model)) if model else default_model_limits()
+    checked = check_corpus(os.fspath(corpus), options, limits, progress)
+    return CheckedCorpus(checked, example_labels(checked, options.language, limits is CTC_LIMITS))
+
+
+def _holds_predictions(head: bytes) -> bool:
+    return head.startswith(b'{"id": ') and b', "reference": ' in head
 
 
 def _write(option: str, path: PathLike, write: Callable[[Path], None]) -> None:

@@ -11,6 +11,7 @@ from eartune.audio import SAMPLE_RATE_HZ, AudioError
 from eartune.corpora import Split, fingerprint, load_clip
 from eartune.errors import EartuneError
 from eartune.recognizers import Listener, Recognizer
+from eartune.scoring.casing import looks_turkish
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,9 @@ def detect_language(corpus_name: str, split: Split, recognizer: Listener[Any]) -
     language = recognizer.detect_language(waveforms)
     if language:
         log.info(f"{corpus_name} states no language; detected {language}.")
+    elif looks_turkish(utterance.text for utterance in split.utterances):
+        log.info(f"{corpus_name} states no language; its letters look Turkish, so I pairs with ı.")
+        language = "tr"
     return language or UNDETERMINED_LANGUAGE
 
 

@@ -6,7 +6,7 @@ Each of these is a context manager that puts logging back as it found it.
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -29,7 +29,22 @@ class _ConsoleHandler(logging.Handler):
             print(message, file=sys.stderr if self._on_stderr else sys.stdout, flush=True)
 
 
-class _QuietFileHandler(logging.FileHandler):
+class _LogFileHandler(logging.FileHandler):
+    def __init__(self, path: Path, held_back: bool) -> None:
+        super().__init__(path, encoding="utf-8", delay=True)
+        self._held: list[logging.LogRecord] | None = [] if held_back else None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._held is None:
+            super().emit(record)
+        else:
+            self._held.append(record)
+
+    def stop_holding(self) -> None:
+        held, self._held = self._held or [], None
+        for record in held:
+            self.emit(record)
+
     def handleError(self, record: logging.LogRecord) -> None:
         """Say nothing: on a full disk the run's own error says so, once."""
 
@@ -63,14 +78,17 @@ def showing_messages_unless_logging_is_set_up() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def logging_to_file(path: Path) -> Iterator[None]:
-    """Also write messages to `path`, but for a failure, which is written with its traceback."""
-    handler = _QuietFileHandler(path, encoding="utf-8", delay=True)
+def logging_to_file(path: Path, *, held_back: bool = False) -> Iterator[Callable[[], None]]:
+    """Also write messages to `path`, but for a failure, which is written with its traceback.
+
+    If `held_back`, they wait for a call of what this yields, and without one are never written.
+    """
+    handler = _LogFileHandler(path, held_back)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     handler.addFilter(lambda record: record.levelno < logging.ERROR)
     _log.addHandler(handler)
     try:
-        yield
+        yield handler.stop_holding
     finally:
         _log.removeHandler(handler)
         with suppress(OSError):

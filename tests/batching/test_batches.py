@@ -6,9 +6,10 @@ import torch
 
 from eartune.batching.augmentation import SpecAugment, change_speed
 from eartune.batching.buckets import BatchSize, LengthBuckets, evaluation_batches
-from eartune.batching.clip_set import is_all_capitals, to_sentence_case
 from eartune.batching.mix import TrainingMix
 from eartune.corpora import Utterance
+from eartune.corpora.labels import is_all_capitals
+from eartune.scoring.casing import sentence_case
 
 
 def durations(count, seed=0):
@@ -100,5 +101,8 @@ def test_only_a_corpus_wholly_in_capitals_is_recased():
     assert is_all_capitals(corpus("YES I'M IN", "<unk> NO", "42"))
     assert not is_all_capitals(corpus("NASA", "Yes"))
     assert not is_all_capitals(corpus("അപ്പോൾ"))
-    assert to_sentence_case("YES I'M IN", "en") == "Yes I'm in"
-    assert to_sentence_case("BOR I OSLO", "no") == "Bor i oslo"
+    assert sentence_case("YES I'M IN", "en") == "Yes I'm in"
+    assert sentence_case("BOR I OSLO", "no") == "Bor i oslo"
+    assert sentence_case("İYİ KIZ", "tr") == "İyi kız"
+    assert sentence_case("ILIK SU", "az") == "Ilık su"
+    assert sentence_case("ΚΑΛΟΣ ΛΟΓΟΣ", "el") == "Καλος λογος"

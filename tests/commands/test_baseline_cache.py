@@ -5,7 +5,7 @@ import pytest
 
 from eartune.fit import baseline_cache
 from eartune.runs import RunFolder
-from tests.support import faults, tiny
+from tests.support import tiny
 
 REUSED = "reusing that"
 
@@ -58,26 +58,13 @@ def test_what_could_change_a_transcript_makes_it_decode_again(baseline, corpus, 
     assert not baseline("second", *overrides.get(change, []))[1]
 
 
-def test_a_resumed_run_whose_best_is_step_zero_keeps_the_base_models_transcripts(
-    baseline, train, corpus, tmp_path, monkeypatch
-):
-    # The first validation comes before the first step; those after it find a wrecked model.
-    wrecking = [
-        "callbacks=minimal",
-        "optimizer.lr=1",
-        "scheduler.warmup_steps=0",
-        "trainer.accumulate_grad_batches=2",
-        "trainer.val_check_interval=1",
-    ]
-    with monkeypatch.context() as patch:
-        faults.signal_at("eartune.training.module.SpeechModule.training_step", 2, "SIGTERM", patch)
-        with pytest.raises(SystemExit):
-            baseline("first", *wrecking, "trainer.max_steps=2")
+def test_a_lost_baseline_is_rebuilt_from_the_base_models_weights(baseline, tmp_path):
+    before, _ = baseline("first", "optimizer.lr=1", "scheduler.warmup_steps=0")
     (entry,) = tmp_path.glob("cache/baseline-*/*.json")
     kept = entry.read_text()
     entry.unlink()
+    RunFolder(tmp_path / "first").predictions_path("baseline").unlink()
 
-    before, _ = baseline("first", *wrecking, "trainer.max_steps=2")
-    assert RunFolder(tmp_path / "first").read_summary().best["step"] == 0
-    assert (tmp_path / "first" / "predictions" / "final.jsonl").read_text() == before
+    rebuilt, _ = baseline("first", "optimizer.lr=1", "scheduler.warmup_steps=0")
+    assert rebuilt == before != (tmp_path / "first" / "predictions" / "final.jsonl").read_text()
     assert entry.read_text() == kept

@@ -130,3 +130,15 @@ def test_a_models_limits_are_applied_without_importing_torch(corpus, tmp_path_fa
     output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
     assert "metadata.csv:3: unusable: b has 9 label tokens, over the model's limit of 8" in output
     assert "torch" not in output.split()
+
+
+def test_check_says_how_it_read_and_applies_the_default_models_limits(eartune, tmp_path):
+    for name, seconds in {"short": 2, "long": 31}.items():
+        soundfile.write(tmp_path / f"{name}.wav", np.sin(np.arange(8_000 * seconds)), 8_000)
+    rows = "file,sentence,lang,mood\nshort.wav,KIZ İYİ,tr,calm\nlong.wav,EVET,tr,calm\n"
+    (tmp_path / "metadata.csv").write_text(rows, "utf-8")
+    shown = eartune("check", tmp_path, exit_code=1).out
+    assert "text from 'sentence', language from 'lang'. Not read: 'mood'." in shown
+    assert '"Kız iyi"' in shown
+    assert "over the model's limit of 30 s" in shown
+    assert "No problems found" in eartune("check", tmp_path, "--model", "none").out

@@ -113,3 +113,60 @@ def test_english_scores_a_pipe_without_importing_torch(tmp_path):
     output = subprocess.check_output(command, input="21 colors\n", text=True)
     assert "WER   0.00%" in output
     assert "torch" not in output.split()
+
+
+PREDICTIONS = "".join(
+    json.dumps({"id": key, "reference": said, "hypothesis": heard}) + "\n"
+    for key, said, heard in [("k-1", "tie up", "tie it"), ("k-2", "cast off", "cast off")]
+)
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis"),
+    [
+        ("tie up (k-1)\ncast off (k-2)\n", "cast off (k-2 -340)\ntie it (k-1 -12)\n"),
+        ("k-1 tie up\nk-2 cast off\n", "k-2 cast off\nk-1 tie it\n"),
+        (PREDICTIONS, PREDICTIONS),
+        ("k-2 cast off\nk-1 tie up\n", PREDICTIONS),
+        ("tie up\ncast off\n", PREDICTIONS),
+    ],
+)
+def test_ids_and_syntax_are_never_scored_as_words(run, reference, hypothesis):
+    score = json.loads(run(reference, hypothesis, "--json")[1])
+    assert (score["wer"], score["words"]) == (0.25, 4)
+
+
+def test_what_may_be_an_id_or_a_time_is_pointed_out(run):
+    assert "if it is an id, add --ids" in run("1 go\n2 stop\n", "1 go\n2 top\n")[2]
+    assert "holds times or markup" in run("00:00:01 go\n", "go\n")[2]
+    assert (
+        json.loads(run("a1 go\na2 go\n", "a1 go\na2 go\n", "--no-ids", "--json")[1])["words"] == 4
+    )
+
+
+def test_turkish_capitals_are_folded_as_turkish(run):
+    def wer(*arguments):
+        return json.loads(run(*arguments, "--json")[1])["wer"]
+
+    assert wer("SICAK İÇECEK\n", "sıcak içecek\n") == 0
+    assert wer("SICAK\n", "sicak\n", "--language", "tr") == 1
+    assert (
+        wer("I AM IN İZMİR AND IT IS " + "VERY " * 50, "i am in izmir and it is " + "very " * 50)
+        == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "hypothesis"),
+    [
+        ("chinese", "我们学习汉语", "我們學習漢語"),
+        ("arabic", "ذَهَبَ أَحْمَدُ", "ذهب احمد"),
+        ("persian", "یک کتاب", "يك كتاب"),
+        ("hebrew", "שָׁלוֹם", "שלום"),
+    ],
+)
+def test_a_second_spelling_has_a_normaliser_that_is_pointed_to(run, name, reference, hypothesis):
+    _, output, notes = run(reference, hypothesis, "--json")
+    assert json.loads(output)["cer"] > 0
+    assert f"--normalizer {name}" in notes
+    assert json.loads(run(reference, hypothesis, "--json", "--normalizer", name)[1])["cer"] == 0

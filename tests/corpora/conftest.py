@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from eartune.corpora import ReadOptions, check_corpus
+
 
 class Workshop:
     """Writes a small corpus into a folder."""
@@ -43,3 +45,14 @@ class Workshop:
 @pytest.fixture
 def make(tmp_path):
     return Workshop(tmp_path / "corpus")
+
+
+@pytest.fixture
+def read(make):
+    """Checks the workshop's corpus, or a file in it, and returns its only split."""
+
+    def run(name=".", **options):
+        (split,) = check_corpus(make.root / name, ReadOptions(**options)).splits
+        return split
+
+    return run

@@ -6,15 +6,12 @@ import pytest
 from eartune.audio import AudioError, load_audio
 from eartune.corpora import ReadOptions, check_corpus, load_clip, prepare_corpus
 from eartune.errors import EartuneError
+from tests.support.clips import spans
 
 
 def read(root, **options):
     (split,) = check_corpus(root, ReadOptions(**options)).splits
     return split
-
-
-def spans(split):
-    return [(clip.text, clip.start, clip.duration) for clip in split.utterances]
 
 
 def test_an_offset_makes_a_segment(make):

@@ -107,3 +107,37 @@ def test_a_runs_config_gets_nothing_imported(eartune, adapted_run, corpus, tmp_p
     config, code = run.read_config(), {"_target_": "no_such_module.function"}
     run.write_config({**config, "model": code, "scoring": {"normalizer": code}}, [])
     assert "give --normalizer" in eartune("evaluate", run.path, corpus).err
+
+
+def test_a_run_is_scored_on_its_held_out_clips_with_its_own_settings(
+    eartune, train, trained_model, tmp_path
+):
+    corpus = tiny.write_corpus(tmp_path / "flat", train=30, val=0, test=0)
+    clips = tiny.read_manifest(corpus / "train.jsonl")
+    tiny.write_manifest(
+        corpus / "train.jsonl", [c | {"said": c["text"], "text": "f"} for c in clips]
+    )
+    settings = [f"data.root={corpus}", "data.columns.text=said", "data.language=de"]
+    run = train(*settings, f"model.name={trained_model}", "trainer.max_epochs=1")
+    final, moved = run.read_summary().final, corpus.rename(tmp_path / "moved")
+
+    printed = eartune("evaluate", run.path, moved, "--json")
+    score = json.loads(printed.out)
+    assert ({key: score[key] for key in final}, score["languages"]) == (final, ["de"])
+    assert "trained on" not in printed.err
+    seen = eartune("evaluate", run.path, moved, "--split", "train").err
+    assert "trained on 27 of these 30 clips" in seen
+
+    moved.rename(corpus)
+    run.training_clips_path.unlink()  # as in a run of the first release
+    assert "trained on 27 of" in eartune("evaluate", run.path, corpus, "--split", "train").err
+
+
+def test_predictions_replace_only_earlier_predictions(eartune, adapted_run, corpus, tmp_path):
+    copy = shutil.copytree(corpus, tmp_path / "corpus")
+    for kept in (copy / "test.jsonl", copy / "train.jsonl", adapted_run.predictions_path("final")):
+        before = kept.read_bytes()
+        refused = eartune("evaluate", adapted_run.path, copy, "--predictions", kept, exit_code=2)
+        assert ("would replace a file" in refused.err, kept.read_bytes()) == (True, before)
+    for _ in range(2):
+        eartune("evaluate", adapted_run.path, copy, "--predictions", tmp_path / "heard.jsonl")

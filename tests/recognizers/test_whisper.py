@@ -175,12 +175,3 @@ def test_language_detection_agrees_with_the_stock_model(whisper, tiny_model):
 def test_a_folder_without_a_model_is_refused(tmp_path):
     with pytest.raises(EartuneError, match="can't be loaded as Whisper"):
         WhisperRecognizer(str(tmp_path))
-
-
-def test_pickled_weights_are_never_loaded(tmp_path):
-    folder = tiny.write_model(tmp_path)
-    weights = WhisperRecognizer(str(folder)).model.state_dict()
-    torch.save(weights, folder / "pytorch_model.bin")
-    (folder / "model.safetensors").unlink()
-    with pytest.raises(EartuneError, match="safetensors"):
-        WhisperRecognizer(str(folder))

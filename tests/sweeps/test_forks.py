@@ -106,6 +106,7 @@ def test_a_cell_with_an_impossible_factor_fails_alone(tiny_overrides, tmp_path):
 )
 def test_each_hook_of_a_cells_callback_also_runs_when_it_is_shared(callback):
     hooks = {name for name in {**vars(Callback), **vars(LoopCallback)} if name.startswith("on_")}
-    # The first acts only in a run without validation, and the second only undoes changes.
-    not_needed = {"on_train_epoch_end", "on_exception"}
+    # These act only in a run without validation; to undo changes; and after a change of
+    # `dirpath`, which no shared cell has.
+    not_needed = {"on_train_epoch_end", "on_exception", "on_load_checkpoint"}
     assert hooks & vars(callback).keys() <= vars(SharedCells).keys() | not_needed

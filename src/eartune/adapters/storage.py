@@ -28,15 +28,21 @@ def adapted_model(module: nn.Module, *, whole_model: bool = False) -> PeftModel 
 
 
 def save_adapter(model: PeftModel | PreTrainedModel, folder: Path) -> None:
-    try:
+    with system_errors_of_safetensors(folder):
         if isinstance(model, PeftModel):
             # Left to decide, PEFT asks the hub whether the vocabulary grew.
             model.save_pretrained(str(folder), save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # a model card with every field blank
         else:
             model.save_pretrained(folder)
+
+
+@contextmanager
+def system_errors_of_safetensors(folder: Path) -> Iterator[None]:
+    """It reports a full disk as its own error, with the system's code only in the text."""
+    try:
+        yield
     except SafetensorError as error:
-        # It reports a full disk as its own error, with the system's code only in the text.
         if code := re.search(r"os error (\d+)", str(error)):
             raise OSError(int(code[1]), os.strerror(int(code[1])), str(folder)) from error
         raise

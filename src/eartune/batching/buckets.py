@@ -1,5 +1,6 @@
 """Cutting clips into batches of similar length."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,9 +63,27 @@ class LengthBuckets:
 
 
 def evaluation_batches(
-    durations_seconds: NDArray[np.float64], size: BatchSize, rank: int = 0, ranks: int = 1
+    durations_seconds: NDArray[np.float64],
+    size: BatchSize,
+    rank: int = 0,
+    ranks: int = 1,
+    limit: float | None = None,
 ) -> list[Indices]:
-    """Every clip goes to one rank, once. Some batches may be empty, so that ranks keep in step."""
+    """Every clip goes to one rank, once. Some batches may be empty, so that ranks keep in step.
+
+    The batches within Lightning's `limit` come first, and hold a sample of all lengths.
+    """
     order = np.argsort(-durations_seconds, kind="stable")
     stride = size.clips * ranks
+    sampled = stride * limited_batches(math.ceil(len(order) / stride), limit)
+    if 0 < sampled < len(order):
+        places = (2 * np.arange(sampled) + 1) * len(order) // (2 * sampled)
+        order = np.concatenate([order[places], np.delete(order, places)])
     return [order[start + rank : start + stride : ranks] for start in range(0, len(order), stride)]
+
+
+def limited_batches(batches: int, limit: float | None) -> int:
+    """As Lightning reads a limit: a whole number is a count, and a fraction a share."""
+    if limit is None:
+        return batches
+    return min(batches, limit) if isinstance(limit, int) else int(batches * limit)

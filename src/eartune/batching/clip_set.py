@@ -1,6 +1,5 @@
 """A split of one corpus, with what turns its transcripts into training labels."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from eartune.batching.timing import following_segments
 from eartune.corpora import Utterance
 from eartune.scoring import remove_tags
+from eartune.scoring.casing import lower_case, sentence_case
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class ClipSet:
     sentence_case: bool = False
     drop_tags: bool = False
     stock_window: bool = False  # even in validation
+    lower_case: bool = False
 
     def __len__(self) -> int:
         return len(self.utterances)
@@ -39,16 +40,6 @@ class ClipSet:
 
     def label(self, utterance: Utterance) -> str:
         text = remove_tags(utterance.text) if self.drop_tags else utterance.text
-        return to_sentence_case(text, self.language(utterance)) if self.sentence_case else text
-
-
-def is_all_capitals(utterances: Sequence[Utterance]) -> bool:
-    """Tags such as `<unk>` are often lower case in such corpora, and don't count."""
-    cased = (text for u in utterances if (text := remove_tags(u.text)).lower() != text.upper())
-    first = next(cased, "")
-    return first.isupper() and all(text.isupper() for text in cased)
-
-
-def to_sentence_case(text: str, language: str) -> str:
-    sentence = text.strip().capitalize()
-    return re.sub(r"\bi\b", "I", sentence) if language == "en" else sentence
+        if self.sentence_case:
+            return sentence_case(text, self.language(utterance))
+        return lower_case(text, self.language(utterance)) if self.lower_case else text

@@ -98,6 +98,16 @@ class AdapterCheckpoint(LoopCallback):
         self._periodic_steps = list(state_dict["periodic_steps"])
         self._top = list(state_dict["top"])
 
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        """With another `dirpath` it has another key, but the best so far is still the best."""
+        states = checkpoint["callbacks"]
+        same_figure = f"'monitor': {self.monitor!r}}}"
+        for key, state in states.items() if self.state_key not in states else ():
+            if key.startswith(type(self).__qualname__) and key.endswith(same_figure):
+                self.load_state_dict({"best": state["best"], "periodic_steps": [], "top": []})
+
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
         adapted_model(pl_module, whole_model=self.whole_model)  # fail now, not an epoch from now
         if self.best:

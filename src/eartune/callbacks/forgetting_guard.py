@@ -122,7 +122,7 @@ class ForgettingGuard(LoopCallback):
 
     def _score_base_model(self, trainer: Trainer) -> float:
         assert self._data.guard_set is not None
-        loader = self._data.evaluation_loader(self._data.guard_set)
+        loader = self._data.validation_loader(self._data.guard_set)
         # As many as validation takes, which limit_val_batches may lower.
         batches = int((trainer.num_val_batches or [0])[-1])
         title = "the base model on general speech"

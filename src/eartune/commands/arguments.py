@@ -4,9 +4,9 @@ import argparse
 import pkgutil
 import sys
 from collections.abc import Callable
+from typing import Any
 
-from eartune.corpora import ReadOptions
-from eartune.corpora.fields import USUAL_COLUMNS
+from eartune.corpora.columns import USUAL_COLUMNS
 from eartune.corpora.layouts import READERS
 from eartune.errors import EartuneError
 
@@ -40,6 +40,9 @@ def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"the column that holds a field ({', '.join(USUAL_COLUMNS)}); may be repeated",
     )
     parser.add_argument(
+        "--tier", metavar="NAME", help="of Praat or ELAN files: names, or a pattern such as 'tx@*'"
+    )
+    parser.add_argument(
         "--allow-commands",
         action="store_true",
         help="run the shell commands in a wav.scp; only for a corpus that you trust",
@@ -53,14 +56,14 @@ def add_encoding_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_options(given: argparse.Namespace) -> ReadOptions:
+def reading_options(given: argparse.Namespace) -> dict[str, Any]:
+    """The fields of `ReadOptions` that `add_corpus_arguments` has flags for."""
     for pair in given.column:
         if "=" not in pair:
             raise EartuneError(f"--column takes FIELD=NAME, such as text=sentence, not {pair!r}.")
     columns = dict(pair.split("=", 1) for pair in given.column)
-    return ReadOptions(
-        given.layout, given.audio_root, columns, given.allow_commands, given.encoding
-    )
+    names = ("layout", "audio_root", "allow_commands", "encoding", "tier")
+    return {"columns": columns, **{name: getattr(given, name) for name in names}}
 
 
 def normalizer_spec(name: str) -> str | Callable[[str], str]:

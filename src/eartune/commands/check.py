@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from eartune.commands.arguments import add_corpus_arguments, read_options
+from eartune.commands.arguments import add_corpus_arguments, reading_options
 from eartune.corpora import Corpus
 from eartune.corpora.overview import describe_corpus, describe_problem
 from eartune.interface import check
@@ -18,7 +18,8 @@ UNUSABLE_CLIPS_EXIT_CODE = 1
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
     with showing_progress() as show:
-        checked = check(given.corpus, model=given.model, progress=show, **vars(read_options(given)))
+        reading = reading_options(given) | {"language": given.language}
+        checked = check(given.corpus, model=given.model, progress=show, **reading)
     corpus, problems = checked.corpus, checked.problems
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 whatever the locale; a report must not fail on a terminal that isn't.
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     elif given.json:
         print(json.dumps(checked.to_json(), indent=2))
     else:
-        print(describe_corpus(corpus, given.corpus, every_problem=given.all))
+        print(describe_corpus(corpus, given.corpus, given.all, checked.examples))
     return 0 if all(problem.usable for problem in problems) else UNUSABLE_CLIPS_EXIT_CODE
 
 
@@ -46,8 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     output.add_argument("--json", action="store_true", help="print totals and problems as JSON")
     output.add_argument("--list", action="store_true", help="print a JSON line per usable clip")
     parser.add_argument(
-        "--model", help="also apply this model's limits: a hub name such as openai/whisper-tiny"
+        "--model", help="whose limits apply: a hub name, a folder or none; default: Whisper's"
     )
+    parser.add_argument("--language", help="such as en: picks among subtitles in several languages")
     return parser
 
 

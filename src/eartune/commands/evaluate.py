@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
             predictions=given.predictions,
             progress=show,
             **{name: getattr(given, name) for name in PASSED_ON},
-            **vars(shared.read_options(given)),
+            **shared.reading_options(given),
         )
     if given.json:
         print(json.dumps(score.to_json(), indent=2))

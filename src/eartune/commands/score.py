@@ -8,18 +8,22 @@ from pathlib import Path
 
 from eartune.commands.arguments import add_encoding_argument, normalizer_spec
 from eartune.corpora import Problem
-from eartune.corpora.text_pairs import keyed_texts, read_by_id, read_by_line
+from eartune.corpora.text_pairs import TextPairs, keyed_texts, read_pairs
 from eartune.errors import EartuneError
 from eartune.scoring import (
     NORMALIZER_NAMES,
+    Normalizer,
     Score,
+    for_language,
     has_case_or_punctuation,
     lacks_spaces,
     make_normalizer,
     score_clip,
+    spelling_advice,
     total_score,
     unnormalized_wer,
 )
+from eartune.scoring.casing import looks_turkish
 from eartune.terminal import printable
 
 
@@ -28,12 +32,15 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse_args(arguments)
     if given.utt2spk and not given.ids:
         parser.error("--utt2spk needs --ids")
-    normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
-    read_pair = read_by_id if given.ids else read_by_line
-    references, hypotheses = read_pair(given.reference, given.hypothesis, given.encoding, _warn_of)
+    pairs = read_pairs(given.reference, given.hypothesis, given.ids, given.encoding, _warn_of)
+    references, hypotheses = pairs.references, pairs.hypotheses
     if not references:
         raise EartuneError(f"{given.reference} is empty, so there is nothing to score.")
-    speakers = keyed_texts(given.utt2spk, given.encoding, _warn_of) if given.utt2spk else {}
+    normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
+    normalizer = for_language(normalizer, given.language or _language_by_letters(pairs, normalizer))
+    speakers = (
+        keyed_texts(given.utt2spk, given.encoding, _warn_of) if given.utt2spk else pairs.speakers
+    )
     clips = [
         score_clip(key, speakers.get(key), text, hypotheses.get(key, ""), normalizer)
         for key, text in references.items()
@@ -47,6 +54,8 @@ def main(arguments: Sequence[str]) -> int:
         print(_describe(score, raw_wer))
     if lacks_spaces(references.values()):
         _warn("this script has no spaces between words, so go by CER, not WER.")
+    if advice := spelling_advice(clips, normalizer.name):
+        _warn(advice)
     if not score.words:
         _warn("the references hold no words, so each inserted word counts as 100%.")
     return 0
@@ -54,13 +63,21 @@ def main(arguments: Sequence[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="eartune score", description="Score two text files, line against line."
+        prog="eartune score",
+        description="Score two files of transcripts: plain lines, Kaldi text, .trn or JSON Lines.",
     )
     parser.add_argument("reference", metavar="REF", type=Path, help="what was said")
     parser.add_argument("hypothesis", metavar="HYP", type=Path, help="what was recognised")
     parser.add_argument(
-        "--ids", action="store_true", help="each line is `id text`, as in Kaldi; match by id"
+        "--ids",
+        action="store_true",
+        default=None,
+        help="each line is `id text`, as in Kaldi; by default, that is told from the lines",
     )
+    parser.add_argument(
+        "--no-ids", action="store_false", dest="ids", default=None, help="every word is a word"
+    )
+    parser.add_argument("--language", help="such as tr, in which I is the capital of ı")
     parser.add_argument(
         "--normalizer",
         default="default",
@@ -77,6 +94,16 @@ def _parser() -> argparse.ArgumentParser:
     add_encoding_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
+
+
+def _language_by_letters(pairs: TextPairs, normalizer: Normalizer) -> str | None:
+    texts = [*pairs.references.values(), *pairs.hypotheses.values()]
+    if for_language(normalizer, "tr") == normalizer or not looks_turkish(texts):
+        return None
+    _warn(
+        "the letters look Turkish, so I is taken for the capital of ı; --language overrules that."
+    )
+    return "tr"
 
 
 def _warn(message: str) -> None:

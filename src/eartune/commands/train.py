@@ -16,21 +16,36 @@ from typing import Any
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from eartune.commands.run_report import print_report
 from eartune.config import CONFIG_FOLDER, Composer, Training, key_probably_meant
-from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
+from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError, exiting_on_user_error
 from eartune.messages import quiet_training, showing_messages
 from eartune.runs import Summary
 from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
+from eartune.runs.outputs import check_writable
+from eartune.typed_paths import quote_paths
 
 log = logging.getLogger(__name__)
 
 SLURM_LAUNCHER = "hydra_plugins.eartune_plugins.launchers.SlurmLauncher"
 
 Train = Callable[[Training], Sequence[Summary]]
+
+
+class FolderCheck(Callback):
+    """Refuses an output folder that can't be written, before Hydra fails to make it."""
+
+    def on_run_start(self, config: DictConfig, **_: Any) -> None:
+        with exiting_on_user_error():
+            check_writable(f"hydra.run.dir={config.hydra.run.dir}", str(config.hydra.run.dir))
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        with exiting_on_user_error():
+            check_writable(f"hydra.sweep.dir={config.hydra.sweep.dir}", str(config.hydra.sweep.dir))
 
 
 def _train(training: Training) -> Sequence[Summary]:
@@ -49,7 +64,7 @@ def main(arguments: Sequence[str], train: Train = _train) -> int:
         with showing_messages():  # again, since a Slurm job starts here
             return _run_job(config, train)
 
-    original, sys.argv = sys.argv, [sys.argv[0], *arguments]
+    original, sys.argv = sys.argv, [sys.argv[0], *quote_paths(arguments)]
     try:
         with showing_messages():
             hydra.main(str(CONFIG_FOLDER), "train", version_base="1.3")(task)()

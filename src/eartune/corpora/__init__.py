@@ -2,6 +2,7 @@
 
 from eartune.corpora.clips import load_clip
 from eartune.corpora.preparation import (
+    audio_fingerprint,
     check_corpus,
     fingerprint,
     prepare_corpus,
@@ -19,6 +20,7 @@ __all__ = [
     "ReadOptions",
     "Split",
     "Utterance",
+    "audio_fingerprint",
     "check_corpus",
     "fingerprint",
     "load_clip",

@@ -6,24 +6,51 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from eartune.audio import AudioBytes, AudioError, AudioSource, probe_audio
 from eartune.corpora.cache import Finding, FindingCache, file_stamp
 from eartune.corpora.clips import audio_source, durations_disagree, load_clip
 from eartune.corpora.draft import DraftSplit
-from eartune.corpora.records import Command, ParquetCell, Utterance
+from eartune.corpora.fields import id_from_file
+from eartune.corpora.records import UNKNOWN_DURATION, Command, ParquetCell, Utterance
 
 # Before a run. `eartune check` looks at every clip.
 MAX_HEADERS_READ = 20_000  # beyond that, only a sample and the clips without a duration
 SAMPLED_HEADERS = 1_000
 SAMPLED_DECODES = 100
+SAMPLED_STARTS = 10
 
 DIGEST_BYTES = 1 << 20
 MAX_THREADS = 8
 CLIPS_PER_ROUND = 128
 
 Progress = Callable[[str, int, int], None]  # what is being done, clips done, clips in all
+
+
+def drop_times_of_origin(draft: DraftSplit) -> None:
+    """Some manifests of clips that are already cut keep the times at which they were cut.
+
+    The sign is that each such file lasts as long as its clip, so it can't hold it at that start.
+    """
+    clips = draft.clips
+    late = list(islice((c for c in clips if c.start > 0 and c.source is None), SAMPLED_STARTS))
+    has_own_files = len({clip.audio for clip in late}) == len(late) > 1
+    try:
+        are_cut = has_own_files and all(_lasts_as_long_as_its_file(clip) for clip in late)
+    except AudioError:
+        return  # which the other checks report
+    if not (are_cut and any(durations_disagree(c.start + c.duration, c.duration) for c in late)):
+        return
+    draft.log.say("Each file lasts as long as its clip, so it is taken whole, whatever its start.")
+    for index, clip in enumerate(clips):
+        name = (
+            id_from_file(clip.audio) if clip.id == id_from_file(clip.audio, clip.start) else clip.id
+        )
+        clips[index] = replace(
+            clip, id=name, start=0.0, duration=UNKNOWN_DURATION, is_segment=False
+        )
 
 
 def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None = None) -> None:
@@ -58,6 +85,10 @@ def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None =
         cache.save()
     if not every_clip:
         _recall_faults(draft, cache)
+
+
+def _lasts_as_long_as_its_file(clip: Utterance) -> bool:
+    return not durations_disagree(probe_audio(clip.audio).seconds, clip.duration)
 
 
 def _sample(indices: Sequence[int], count: int) -> list[int]:
@@ -100,7 +131,7 @@ def _check_header(draft: DraftSplit, index: int, cache: FindingCache) -> None:
         )
         draft.reject(index, f"{clip.audio}: {found.fault}{hint}")
         return
-    draft.digests[index] = found.digest
+    draft.clips[index] = clip = replace(clip, digest=found.digest)
     if available_seconds <= 0:
         draft.reject(
             index,

@@ -12,14 +12,13 @@ AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".webm", ".m4a", ".mp4", ".aac", ".oga"),
     *(".aif", ".aiff", ".amr", ".au", ".caf", ".mka", ".mkv", ".mov", ".wma", ".3gp"),
 )
-AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio")
+AUDIO_FOLDERS = ("clips", "wavs", "wav", "audio", "audios", "sph")
 MAX_FOLDERS_UP = 4
 # After this many, paths go where the last one was found: a huge manifest is read without the disk.
 MAX_SEARCHES = 20_000
 MAX_FAILED_SEARCHES = 500
 
 _ROOT_VARIABLE = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's $data_root/
-_LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(-[A-Za-z]{2,4})?$")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 _Recipe = tuple[str, int, str]  # a folder to put in front, leading parts to drop, a suffix to add
@@ -32,6 +31,7 @@ class AudioLocator:
             folder = Path(os.path.abspath(manifest_folder))  # noqa: PTH100 (keeps symlinks)
             further = [*folder.parents[1:MAX_FOLDERS_UP], Path.cwd()]
             folders = [folder, folder.parent, *(folder / name for name in AUDIO_FOLDERS), *further]
+            folders += [folder.parent / name for name in AUDIO_FOLDERS]
         else:
             folder = Path(audio_root).expanduser().absolute()
             if not folder.is_dir():
@@ -41,6 +41,7 @@ class AudioLocator:
         self.first_folder = self._folders[0]
         self._last_found: _Recipe = (self.first_folder, 0, "")
         self._searches = self._failures = 0
+        self._listings: dict[str, dict[str, str]] = {}
 
     def locate(self, written: str) -> str:
         """The file if it can be found, else the likeliest place, for the message."""
@@ -50,15 +51,28 @@ class AudioLocator:
         elif path.startswith("~/"):
             path = f"{Path.home()}{path[1:]}"
         if not self._rerooted and _ABSOLUTE.match(path):
-            return path if path.isascii() else _existing_spelling(path) or path
+            return self._as_stored(path)
         if self._searches < MAX_SEARCHES and self._failures < MAX_FAILED_SEARCHES:
             self._searches += 1
             for recipe in self._recipes(path):
-                if found := _existing_spelling(_follow(recipe, path)):
+                if os.path.isfile(found := self._as_stored(_follow(recipe, path))):  # noqa: PTH113
                     self._last_found = recipe
                     return found
             self._failures += 1
-        return _follow(self._last_found, path)
+        return self._as_stored(_follow(self._last_found, path))
+
+    def _as_stored(self, path: str) -> str:
+        """The path with each name's accents stored as they are on the disk."""
+        if path.isascii():
+            return path
+        folder, slash, name = path.rpartition("/")
+        folder = self._as_stored(folder) + slash
+        if not name.isascii():
+            if folder not in self._listings:
+                self._listings[folder] = _non_ascii_names(folder)
+            stored = self._listings[folder]
+            name = stored.get(name) or stored.get(composed(name), name)
+        return folder + name
 
     def _recipes(self, path: str) -> Iterator[_Recipe]:
         has_suffix = path.lower().endswith(AUDIO_SUFFIXES)
@@ -74,29 +88,37 @@ def _follow(recipe: _Recipe, path: str) -> str:
     return folder + path.split("/", dropped)[-1].lstrip("/") + suffix
 
 
-def _existing_spelling(path: str) -> str | None:
+def composed(name: str) -> str:
     """macOS stores an accent apart from its letter, and editors store them joined."""
-    forms = () if path.isascii() else (unicodedata.normalize(f, path) for f in ("NFC", "NFD"))
-    return next(filter(os.path.isfile, (path, *forms)), None)
+    return unicodedata.normalize("NFC", name)
+
+
+def _non_ascii_names(folder: str) -> dict[str, str]:
+    """Each by its composed spelling, and by its own."""
+    try:
+        names = [name for name in os.listdir(folder) if not name.isascii()]  # noqa: PTH208
+    except (OSError, ValueError):
+        return {}
+    return {composed(name): name for name in names} | {name: name for name in names}
 
 
 def audio_files_in(folder: Path) -> list[Path]:
-    return [folder / name for name in _names_in(folder) if name.lower().endswith(AUDIO_SUFFIXES)]
+    return files_in(folder, AUDIO_SUFFIXES)
 
 
-def files_beside(
-    folder: Path, suffixes: Sequence[str], with_language: bool = False
-) -> Callable[[Path], Path | None]:
-    """A look-up from talk.wav to talk.txt or talk.wav.txt, and if asked to talk.en.txt."""
+def files_in(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    return [folder / name for name in _names_in(folder) if name.lower().endswith(tuple(suffixes))]
+
+
+def files_beside(folder: Path, suffixes: Sequence[str]) -> Callable[[Path], Path | None]:
+    """A look-up from talk.wav to talk.txt or talk.wav.txt."""
     name_of: dict[str, str] = {}
     names = _names_in(folder)
     for suffix in reversed(suffixes):  # so that the first one wins
-        name_of |= {n[: -len(suffix)]: n for n in names if n.lower().endswith(suffix)}
-    if with_language:
-        name_of = {_LANGUAGE_TAG.sub("", stem): name for stem, name in name_of.items()} | name_of
+        name_of |= {composed(n[: -len(suffix)]): n for n in names if n.lower().endswith(suffix)}
 
     def find(audio: Path) -> Path | None:
-        name = name_of.get(audio.stem) or name_of.get(audio.name)
+        name = name_of.get(composed(audio.stem)) or name_of.get(composed(audio.name))
         return folder / name if name else None
 
     return find

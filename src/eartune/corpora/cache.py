@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-CACHE_FORMAT = 1  # raise it whenever a check changes its verdict
+CACHE_FORMAT = 2  # raise it whenever a check changes its verdict
 LINES_PER_WRITE = 500
 
 

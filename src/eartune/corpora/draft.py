@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from eartune.corpora.records import Problem, Split, Unavailable, Utterance
+from eartune.corpora.records import Problem, ReadingLog, Split, Unavailable, Utterance
 from eartune.terminal import printable
 
 
@@ -13,11 +13,11 @@ class DraftSplit:
     cache_name: str
     clips: list[Utterance] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    log: ReadingLog = field(default_factory=ReadingLog)
     # These hold indices into `clips`.
     unusable: set[int] = field(default_factory=set)
     beyond_model: set[int] = field(default_factory=set)  # sound, but too long to train on
     foreseen: set[int] = field(default_factory=set)  # kept, though they will fail to load
-    digests: dict[int, str] = field(default_factory=dict)
     lost_rows: int = 0  # so broken that they gave no clip
     _unseen_faults: float = 0.0
 
@@ -54,7 +54,9 @@ class DraftSplit:
     def finish(self, only_usable: bool) -> Split:
         dropped = self.unusable | self.beyond_model if only_usable else set()
         kept = [clip for index, clip in enumerate(self.clips) if index not in dropped]
-        return Split(self.name, kept, sorted(self.problems, key=_file_and_line), self.layout)
+        problems = sorted(self.problems, key=_file_and_line)
+        reading = [printable(statement) for statement in self.log.statements]
+        return Split(self.name, kept, problems, self.layout, reading)
 
     def _record(self, verdicts: set[int], index: int, problem: str) -> None:
         verdicts.add(index)

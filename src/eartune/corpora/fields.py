@@ -1,33 +1,19 @@
 """From a row of named values, in any layout that has them, to an Utterance."""
 
+import functools
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from eartune.audio import AudioError, AudioHeader, probe_audio
+from eartune.corpora.cache import file_stamp
+from eartune.corpora.columns import unit_of
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, Utterance
-from eartune.errors import EartuneError
 
-# The first name present wins.
-USUAL_COLUMNS = {
-    "audio": (
-        *("audio_filepath", "audio", "audio_path", "audio_file", "audio_filename", "file_name"),
-        *("filename", "file_path", "filepath", "wav", "wav_path", "wav_filename", "path", "file"),
-    ),
-    "text": (
-        *("text", "sentence", "transcription", "transcript", "wrd", "words", "normalized_text"),
-        *("raw_text", "raw_transcription"),
-    ),
-    "id": ("id", "utt_id", "utterance_id", "clip_id", "segment_id", "audio_id"),
-    "duration": ("duration", "duration_seconds", "duration_sec", "duration_s", "seconds"),
-    "start": ("offset", "start", "start_time", "start_seconds", "begin", "begin_time"),
-    "end": ("end", "end_time", "end_seconds", "stop"),
-    "speaker": ("speaker", "speaker_id", "spk_id", "spk", "client_id", "speaker_name"),
-    "language": ("language", "lang", "locale", "source_lang"),
-}
 TICKS_PER_SECOND = (1, 1_000, 8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
-IGNORE_COLUMN = "none"
+SECONDS_PER_UNIT = {"seconds": 1, "milliseconds": 0.001, "minutes": 60}
 MAX_SECONDS = 1e10  # only keeps arithmetic safe; clips have a far lower limit
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d+)?)")
@@ -38,49 +24,17 @@ class BadValueError(Exception):
     """One row is wrong; the rest of the manifest can still be read."""
 
 
-def column_key(name: str) -> str:
-    """`File Name`, ` file_name` and `FileName` are one column."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+def header_of(audio: str) -> AudioHeader:
+    """For a reader that can't tell what its times or channels mean without the recording."""
+    try:
+        return _probed(audio, file_stamp(audio))
+    except AudioError as error:
+        raise BadValueError(str(error)) from None
 
 
-def match_columns(names: Iterable[str], chosen: Mapping[str, str] | None) -> dict[str, str]:
-    """For each field that is present, the name that it has in this file."""
-    name_of = {column_key(name): name for name in reversed(list(names))}
-    chosen = {field: name for field, name in (chosen or {}).items() if name is not None}
-    if unknown := chosen.keys() - USUAL_COLUMNS.keys():
-        raise EartuneError(
-            f"data.columns (--column) has no field {min(unknown)!r}. "
-            f"The fields are {', '.join(USUAL_COLUMNS)}."
-        )
-    taken = {column_key(str(name)) for name in chosen.values()}
-    columns = {}
-    for field, usual in USUAL_COLUMNS.items():
-        if chosen.get(field) == IGNORE_COLUMN:
-            keys = []
-        elif field in chosen:
-            keys = [column_key(str(chosen[field]))]
-        else:
-            keys = [key for key in map(column_key, usual) if key not in taken]
-        if present := [name_of[key] for key in keys if key in name_of]:
-            columns[field] = present[0]
-    return columns
-
-
-def missing_column_message(
-    names: Iterable[str], columns: Mapping[str, str], chosen: Mapping[str, str] | None
-) -> str | None:
-    named = {
-        field: name for field, name in (chosen or {}).items() if name not in (None, IGNORE_COLUMN)
-    }
-    for field in ("audio", "text", *named):
-        if field not in columns:
-            wanted = f"column {named[field]!r}" if field in named else f"column for the {field}"
-            present = ", ".join(repr(name[:40]) for name in list(names)[:20])
-            return (
-                f"no {wanted} among {present or 'no columns at all'}; "
-                f"name it with data.columns.{field}=NAME (--column {field}=NAME)"
-            )
-    return None
+@functools.lru_cache(maxsize=256)  # asked again for each segment of a recording
+def _probed(audio: str, stamp: str) -> AudioHeader:
+    return probe_audio(audio)
 
 
 def parse_seconds(value: object, field: str) -> float | None:
@@ -88,7 +42,9 @@ def parse_seconds(value: object, field: str) -> float | None:
     if value is None:
         return None
     number = value
-    if isinstance(value, str):
+    if isinstance(value, str) and value.replace(".", "", 1).isdecimal():  # as nearly all are
+        number = float(value)
+    elif isinstance(value, str):
         text = value.strip().lower()
         if text in _MISSING_NUMBERS:
             return None
@@ -170,19 +126,20 @@ def _ticks_per_second(start: float, duration: float, end: float) -> int:
 def utterance_from_row(
     row: Mapping[Any, Any], columns: Mapping[str, str], where: str, locate: Callable[[str], str]
 ) -> Utterance | Problem:
+    """All of the row but its channel, which `with_channels` reads from the column as a whole."""
     value, column = row.get, columns.get
     audio = value(column("audio"))
     if isinstance(audio, dict):  # as the `datasets` library writes it
-        audio = audio.get("path")
+        audio = audio.get("path") or audio.get("file")
     try:
         if not isinstance(audio, str) or not audio.strip():
             raise BadValueError("the audio path is missing")
-        start, duration, is_segment = clip_span(
-            parse_seconds(value(column("start")), "start"),
-            parse_seconds(value(column("duration")), "duration"),
-            parse_seconds(value(column("end")), "end"),
-        )
         audio = locate(audio.strip())
+        start, duration, is_segment = clip_span(
+            _time_in(row, column("start"), "start", audio),
+            _time_in(row, column("duration"), "duration", audio),
+            _time_in(row, column("end"), "end", audio),
+        )
         given_id = value(column("id"))
         return Utterance(
             id=("" if given_id is None else str(given_id).strip()) or id_from_file(audio, start),
@@ -194,6 +151,19 @@ def utterance_from_row(
             language=clean_label(value(column("language"))),
             where=where,
             is_segment=is_segment,
+            split=clean_label(value(columns["split"])) or "" if "split" in columns else None,
         )
     except BadValueError as error:
         return Problem(where, str(error), usable=False)
+
+
+def _time_in(row: Mapping[Any, Any], name: str | None, field: str, audio: str) -> float | None:
+    """The column's value in seconds. A time such as 01:02.5 needs no unit."""
+    if name is None:
+        return None
+    written = row.get(name)
+    number, unit = parse_seconds(written, field), unit_of(name)
+    if unit == "seconds" or not number or ":" in str(written):
+        return number
+    per_unit = 1 / header_of(audio).rate_hz if unit == "samples" else SECONDS_PER_UNIT[unit]
+    return round(number * per_unit, 6)

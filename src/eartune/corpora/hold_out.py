@@ -45,6 +45,6 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split, str]:
     )
     return (
         replace(train, utterances=[clip for clip in clips if clip.id not in ids]),
-        Split("val", [clip for clip in clips if clip.id in ids], [], train.layout),
+        Split("val", [clip for clip in clips if clip.id in ids], [], train.layout, train.reading),
         note,
     )

@@ -9,14 +9,20 @@ from itertools import combinations
 from eartune.corpora.clips import MAX_CLIP_SECONDS, over_clip_limit
 from eartune.corpora.draft import DraftSplit
 from eartune.corpora.fields import id_from_file
+from eartune.corpora.markup import times_or_markup
 from eartune.corpora.records import ModelLimits, ParquetCell, Utterance
 
 MAX_REPEATS_LISTED = 10  # of one clip; some manifests repeat clips on purpose
+MIN_SHARE_OF_REPEATED_IDS = 0.2  # more than a few slips: the column is not the clips' ids
 MIN_CLIP_SECONDS = 0.05
 MAX_TEXT_CHARACTERS = 100_000
 MAX_CHARACTERS_PER_SECOND = 35  # fast speech is about 20
 # No token is shorter than a byte, but a label may gain a space or change case first.
 TOKEN_BOUND_MARGIN = 8
+NAME_THE_TIMES = (
+    "if they are parts of the recording, name the columns of their times with data.columns.start "
+    "and data.columns.end (--column start=NAME)"
+)
 
 # Control codes, the replacement character, and UTF-8 once read as Windows-1252 ("cafÃ©").
 _GARBLED = re.compile("[\x00-\x1f\x7f-\x9f\ufffd]|Ã[\xa1-\xbf]|â€")
@@ -24,6 +30,11 @@ _GARBLED = re.compile("[\x00-\x1f\x7f-\x9f\ufffd]|Ã[\xa1-\xbf]|â€")
 
 def check_ids(draft: DraftSplit) -> None:
     """Leave every clip with an id of its own."""
+    if len({clip.id for clip in draft.clips}) == len(draft.clips):
+        return
+    if _ids_number_sentences(draft.clips):
+        draft.log.say("Ids repeat for different audio, so clips are named after their files.")
+        draft.clips[:] = [replace(c, id=id_from_file(c.audio, c.start)) for c in draft.clips]
     index_of: dict[str, int] = {}
     repeats: Counter[str] = Counter()
     for index, clip in enumerate(draft.clips):
@@ -35,13 +46,45 @@ def check_ids(draft: DraftSplit) -> None:
             elif not (_is_named_after_file(first) and _is_named_after_file(clip)):
                 draft.reject(index, f"duplicate id {name}, first used at {first.where}")
             elif _place(first) == _place(clip) and repeats[name] < MAX_REPEATS_LISTED:
-                draft.suspect(index, f"duplicate id and audio, first used at {first.where}")
+                hint = "" if first.text == clip.text else f"; {NAME_THE_TIMES}"
+                draft.suspect(index, f"duplicate id and audio, first used at {first.where}{hint}")
             # What remains is one file name in two folders, which is nobody's mistake.
             while name in index_of:
                 repeats[clip.id] += 1
                 name = f"{clip.id}#{repeats[clip.id] + 1}"
             draft.clips[index] = replace(clip, id=name)
         index_of[name] = index
+
+
+def _ids_number_sentences(clips: Sequence[Utterance]) -> bool:
+    """Whether several people read each numbered sentence, or each reader's count starts anew."""
+    first_with: dict[str, Utterance] = {}
+    same_texts = []
+    for clip in clips:
+        first = first_with.setdefault(clip.id, clip)
+        if _place(first) != _place(clip) and not _is_named_after_file(clip):
+            same_texts.append(first.text == clip.text)
+    are_many = len(same_texts) >= MIN_SHARE_OF_REPEATED_IDS * len(clips)
+    return len(same_texts) > 1 and (are_many or all(same_texts))
+
+
+def check_whole_recordings(draft: DraftSplit) -> None:
+    """Different texts for the whole of one recording are segments whose times went unread."""
+    first_with: dict[str, Utterance] = {}
+    reported = set()
+    for index, clip in enumerate(draft.clips):
+        if clip.is_segment or clip.source or index in draft.unusable:
+            continue
+        first = first_with.setdefault(clip.audio, clip)
+        # Rows with one id are reported as duplicates.
+        differs = first.text != clip.text and first.id != clip.id and first.channel == clip.channel
+        if differs and clip.audio not in reported:
+            reported.add(clip.audio)
+            draft.suspect(
+                index,
+                f"this row and {first.where} each take the whole of {clip.audio}, with different "
+                f"texts; {NAME_THE_TIMES}",
+            )
 
 
 def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
@@ -80,9 +123,11 @@ def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
 def _oddity_of(text: str, seconds: float) -> str | None:
     if not text:
         return "the transcript is empty, which is right only for no speech"
+    if markup := times_or_markup(text):
+        return f"the transcript holds times or markup, which would be learnt as words: {markup!r}"
     if len(text) > MAX_CHARACTERS_PER_SECOND * max(seconds, 0.5):
         return f"the text is too long for its audio: {len(text)} characters in {seconds:.1f} s"
-    if garbled := _GARBLED.search(text):
+    if not (text.isascii() and text.isprintable()) and (garbled := _GARBLED.search(text)):
         return f"the transcript holds {garbled[0]!a}, a sign of a wrong encoding or of pasted codes"
     if text[0] == text[-1] == '"' and '""' in text:
         return "the transcript has doubled quotes, as if quoted for CSV; they are kept as they are"
@@ -119,8 +164,8 @@ def _identities(draft: DraftSplit, index: int) -> list[Hashable]:
     clip = draft.clips[index]
     if index in draft.unusable:
         return []
-    if digest := draft.digests.get(index):
-        return [_place(clip), (digest, clip.start, clip.channel)]
+    if clip.digest:
+        return [_place(clip), (clip.digest, clip.start, clip.channel)]
     return [_place(clip)]
 
 
@@ -130,7 +175,7 @@ def _mark_shared_audio(earlier: DraftSplit, later: DraftSplit) -> int:
     files = {clip.audio for clip in later.clips}
     twins: dict[int, str] = {}
     for index, clip in enumerate(earlier.clips):
-        if clip.audio in files or index in earlier.digests:
+        if clip.audio in files or clip.digest:
             for key in _identities(earlier, index):
                 if key in index_of:
                     twins.setdefault(index_of[key], clip.where)

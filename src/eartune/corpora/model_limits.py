@@ -1,6 +1,8 @@
 """A model's limits on a clip, from its config and tokenizer alone: no weights, and no torch."""
 
+import functools
 import json
+import logging
 import math
 import sys
 from pathlib import Path
@@ -8,10 +10,27 @@ from pathlib import Path
 from eartune.corpora.records import ModelLimits
 from eartune.errors import EartuneError
 
+log = logging.getLogger(__name__)
+
 WHISPER_POSITIONS_PER_SECOND = 50
 ENGLISH_ONLY_VOCABULARY_SIZE = 51_864
 NO_LIMITS = ModelLimits(math.inf, sys.maxsize, len)
 CTC_LIMITS = ModelLimits(60.0, sys.maxsize, len)  # memory grows with the square of the length
+DEFAULT_MODEL = "openai/whisper-tiny"
+
+
+def default_model_limits() -> ModelLimits:
+    """Whisper's. Its tokenizer is fetched only for a text so long that it may be over them."""
+
+    @functools.cache
+    def loaded() -> ModelLimits:
+        try:
+            return read_model_limits(DEFAULT_MODEL)
+        except EartuneError:
+            log.warning(f"{DEFAULT_MODEL} can't be fetched, so label tokens are not counted.")
+            return ModelLimits(30.0, 448, lambda _: 0)
+
+    return ModelLimits(30.0, 448, lambda text: loaded().count_tokens(text) if text else 5)
 
 
 def read_model_limits(model: str, revision: str | None = None) -> ModelLimits:

@@ -3,8 +3,9 @@
 import bisect
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from eartune.corpora.records import Corpus, Problem, Utterance
@@ -14,6 +15,8 @@ HISTOGRAM_EDGES_SECONDS = (1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 HISTOGRAM_WIDTH = 40
 PROBLEMS_SHOWN_PER_KIND = 5
 MAX_PROBLEMS_SHOWN = 30
+STATEMENTS_SHOWN = 8
+LABEL_CHARACTERS_SHOWN = 200
 
 # What differs between two problems of one kind: paths, ids, numbers, and all from a quotation on.
 _PARTICULARS = re.compile(r"\S*[\d/]\S*| '.*")
@@ -35,12 +38,49 @@ def describe_problem(problem: Problem) -> str:
     return f"{problem.where}: {verdict}: {problem.problem}"
 
 
-def describe_corpus(corpus: Corpus, root: str, every_problem: bool = False) -> str:
+def describe_reading(corpus: Corpus, examples: Sequence[tuple[Utterance, str]]) -> list[str]:
+    """Lines that say how the files were understood, and show some clips with their labels."""
+    splits_by_reading = defaultdict(list)
+    for split in corpus.splits:
+        splits_by_reading[split.layout, tuple(split.reading)].append(split.name)
+    lines = []
+    for (layout, statements), names in splits_by_reading.items():
+        lines.append(f"{', '.join(names)}: read as {layout}.")
+        lines += [f"  {statement}" for statement in statements[:STATEMENTS_SHOWN]]
+        if len(statements) > STATEMENTS_SHOWN:
+            lines.append(f"  ... and {len(statements) - STATEMENTS_SHOWN:,} more of the kind.")
+    if examples:
+        lines.append("Some clips, as they will be trained on:")
+    for clip, label in examples:
+        end = clip.start + clip.duration
+        facts = [
+            PurePath(clip.audio).name,
+            f"{clip.start:.2f} to {end:.2f} s" if clip.is_segment else f"{clip.duration:.2f} s",
+            "" if clip.channel is None else f"channel {chr(ord('A') + clip.channel)}",
+            f"speaker {clip.speaker[:20]}" if clip.speaker else "",
+            f"language {clip.language[:20]}" if clip.language else "",
+        ]
+        cut = (
+            label
+            if len(label) <= LABEL_CHARACTERS_SHOWN
+            else f"{label[:LABEL_CHARACTERS_SHOWN]}..."
+        )
+        lines += [printable(f"  {', '.join(filter(None, facts))}"), printable(f'    "{cut}"')]
+    return lines
+
+
+def describe_corpus(
+    corpus: Corpus,
+    root: str,
+    every_problem: bool = False,
+    examples: Sequence[tuple[Utterance, str]] = (),
+) -> str:
     clips = [clip for split in corpus.splits for clip in split.utterances]
     problems = [problem for split in corpus.splits for problem in split.problems]
     paragraphs = [
         [printable(root)],
         _split_table(corpus, clips),
+        describe_reading(corpus, examples),
         _histogram(clips),
         _problem_list(problems, every_problem),
         list(corpus.notes),

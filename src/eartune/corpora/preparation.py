@@ -8,21 +8,39 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from eartune.corpora.audio_checks import Progress, check_audio
+from eartune.corpora.audio_checks import Progress, check_audio, drop_times_of_origin
 from eartune.corpora.detection import Manifest
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.draft import DraftSplit
 from eartune.corpora.hold_out import hold_out
 from eartune.corpora.layouts import READERS
-from eartune.corpora.manifest_checks import check_ids, check_lengths, check_overlaps
-from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
+from eartune.corpora.manifest_checks import (
+    check_ids,
+    check_lengths,
+    check_overlaps,
+    check_whole_recordings,
+)
+from eartune.corpora.records import (
+    Command,
+    Corpus,
+    ModelLimits,
+    Problem,
+    ReadOptions,
+    Split,
+    Utterance,
+)
+from eartune.corpora.split_names import split_of
 from eartune.corpora.text_files import ASSUMPTION, log_problem
+from eartune.corpora.unread_files import note_unread_files
+from eartune.cpu import collector_paused
 from eartune.errors import EartuneError
 from eartune.terminal import printable, printable_errors
 
 PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OPTIONS = ReadOptions()
 PROBLEMS_IN_A_REFUSAL = 5
+# Found in the problems that say a corpus may have been misread, each of which names an option.
+MISREADING_SIGNS = (ASSUMPTION, "times or markup", "data.columns.", "may be a translation")
 # Which split to take from a folder that was named for one role but holds several.
 PREFERRED_SPLITS = {"train": ("train",), "val": ("val", "test"), "test": ("test", "val")}
 
@@ -52,6 +70,8 @@ def prepare_corpus(
             found[role] = _manifests_for(role, _as_path(path), options)
     drafts = [_checked(role, found[role], options, limits) for role in named if role in found]
     notes += check_overlaps(drafts)
+    if root is not None:
+        notes += note_unread_files(_as_path(root), drafts, notes)
     splits = {
         draft.name: _accepted(draft, found[draft.name], draft.name == "train", max_bad_share)
         for draft in drafts
@@ -87,8 +107,9 @@ def prepare_evaluation(
         raise EartuneError(f"{path} has no {name} split. It has: {', '.join(found)}.")
     draft = _checked(name, found[name], options, None)
     # An evaluation lists no problems, but misread references would spoil its score unnoticed.
-    if assumed := next((p for p in draft.problems if p.problem.startswith(ASSUMPTION)), None):
-        log_problem(assumed)
+    for sign in MISREADING_SIGNS:
+        if doubt := next((p for p in draft.problems if p.usable and sign in p.problem), None):
+            log_problem(doubt)
     return _accepted(draft, found[name], for_training=False, max_bad_share=math.nextafter(1, 0))
 
 
@@ -105,6 +126,7 @@ def check_corpus(
         for name, manifests in found.items()
     ]
     notes += check_overlaps(drafts)
+    notes += note_unread_files(_as_path(root), drafts, notes)
     return _corpus({draft.name: draft.finish(only_usable=True) for draft in drafts}, notes)
 
 
@@ -115,6 +137,13 @@ def fingerprint(utterances: Iterable[Utterance]) -> str:
         line = f"{clip.id}\0{clip.text}\0{clip.start:.3f}\0{clip.duration:.3f}\n"
         digest.update(line.encode(errors="replace"))
     return digest.hexdigest()[:16]
+
+
+def audio_fingerprint(utterances: Iterable[Utterance]) -> str:
+    """Changes when an audio file is replaced: any that was opened before the run."""
+    # A command may add random dither.
+    digests = (clip.digest for clip in utterances if not isinstance(clip.source, Command))
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
 def _as_path(path: PathLike) -> Path:
@@ -139,14 +168,20 @@ def _manifests_for(role: str, path: Path, options: ReadOptions) -> list[Manifest
 
 
 def _read(manifest: Manifest, options: ReadOptions) -> Iterator[Utterance | Problem]:
+    options.log.files.add(str(manifest.path))
+    if manifest.rows is not None:
+        options.log.statements.update(dict.fromkeys(manifest.reading))
+        yield from manifest.rows
+        return
     for item in READERS[manifest.layout](manifest.path, options):
-        if manifest.speaker and isinstance(item, Utterance):
+        if manifest.speaker and isinstance(item, Utterance) and not item.speaker:
             yield replace(item, speaker=manifest.speaker)
         else:
             yield item
 
 
 @printable_errors()
+@collector_paused()
 def _checked(
     name: str,
     manifests: Sequence[Manifest],
@@ -158,14 +193,28 @@ def _checked(
     layouts = ", ".join(dict.fromkeys(manifest.layout for manifest in manifests))
     draft = DraftSplit(name, layouts, cache_name=str(manifests[0].path.resolve()))
     for manifest in manifests:
-        for item in _read(manifest, options):
+        for item in _read(manifest, replace(options, log=draft.log)):
             draft.add(item)
+            if isinstance(item, Utterance) and item.split and manifest.rows is None:
+                _check_split_of_row(draft, item.split)
     if not draft.clips and not draft.lost_rows:
         raise EartuneError(f"{manifests[0].path} lists no clips.")
+    drop_times_of_origin(draft)
     check_audio(draft, every_clip, progress)
+    check_whole_recordings(draft)
     check_ids(draft)
     check_lengths(draft, limits)
     return draft
+
+
+def _check_split_of_row(draft: DraftSplit, written: str) -> None:
+    """For the latest row, of a manifest that was not divided by its column of splits."""
+    if draft.name == "train" and split_of(Path(written)) not in (None, "train"):
+        draft.reject(
+            len(draft.clips) - 1,
+            f"it is marked {written!r}, so it must not be trained on; give the first row a split "
+            "too, or set data.columns.split=none (--column split=none)",
+        )
 
 
 def _accepted(

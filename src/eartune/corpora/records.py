@@ -1,7 +1,8 @@
 """The small frozen types that readers yield and that the rest of eartune takes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 UNKNOWN_DURATION = 0.0
 
@@ -42,6 +43,8 @@ class Utterance:
     is_segment: bool = False  # else the whole file is the clip, whatever `duration` says
     channel: int | None = None  # counted from 0; None mixes them all
     source: ParquetCell | Command | Unavailable | None = None  # None for a plain file
+    split: str | None = None  # as its row writes it, if there is a column for that
+    digest: str = field(default="", compare=False)  # of its audio file, if the checks opened that
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,17 @@ class Problem:
     usable: bool  # True: only suspicious
 
 
+class ReadingLog:
+    """Where a reader says how it understood its files, for `eartune check` and a run's log."""
+
+    def __init__(self) -> None:
+        self.statements: dict[str, None] = {}  # each once, in order
+        self.files: set[str] = set()  # read besides the manifest itself
+
+    def say(self, statement: str) -> None:
+        self.statements[statement] = None
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     layout: str | None = None
@@ -58,6 +72,30 @@ class ReadOptions:
     columns: Mapping[str, str] | None = None  # from a field, such as "text", to its column
     allow_commands: bool = False
     encoding: str | None = None  # of the text files that are not Unicode
+    tier: str | None = None  # of Praat and ELAN files: names or patterns, between commas
+    language: str | None = None  # picks among subtitles in several languages
+    log: ReadingLog = field(default_factory=ReadingLog, compare=False, repr=False)
+
+    @classmethod
+    def of_settings(cls, settings: Mapping[str, Any]) -> "ReadOptions":
+        """From a corpus's section of a config, where YAML has made numbers of some names."""
+
+        def text(key: str) -> str | None:
+            value = settings.get(key)
+            if isinstance(value, list | tuple):
+                return ",".join(map(str, value))
+            return "no" if value is False else None if value is None else str(value)  # Norwegian
+
+        columns = {key: name for key, name in (settings.get("columns") or {}).items() if name}
+        return cls(
+            layout=text("layout"),
+            audio_root=text("audio_root"),
+            columns=columns,
+            allow_commands=bool(settings.get("allow_commands")),
+            encoding=text("encoding"),
+            tier=text("tier"),
+            language=text("language"),
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +111,7 @@ class Split:
     utterances: Sequence[Utterance]
     problems: Sequence[Problem]
     layout: str = ""
+    reading: Sequence[str] = ()  # how its files were understood, in sentences
 
 
 @dataclass(frozen=True)

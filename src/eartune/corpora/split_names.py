@@ -10,15 +10,43 @@ SPLIT_OF_WORD = {
     **dict.fromkeys(("eval", "evaluation"), "eval"),
 }
 _FILLER_WORDS = frozenset(("manifest", "metadata", "data", "set", "cuts", "filelist"))
+# Val and Dev are also people. Beside one of these words, they are splits.
+_GIVEN_NAMES = frozenset(("val", "dev"))
+_CORPUS_WORDS = _FILLER_WORDS | {
+    *("split", "subset", "part", "clean", "other", "corpus", "dataset", "list", "labels"),
+    *("audio", "wav", "wavs", "clips", "files", "recordings", "speech", "transcripts"),
+}
 
 
 def split_of(relative: PurePath) -> str | None:
     """By the innermost name that mentions one: train.tsv, dev-clean, cuts_test.jsonl.gz."""
     for part in reversed(relative.parts):
+        if _is_full_name(part):
+            continue
         for word in re.findall(r"[a-z]+", part.lower()):
             if word in SPLIT_OF_WORD:
                 return SPLIT_OF_WORD[word]
     return None
+
+
+def may_name_a_person(name: str) -> bool:
+    """True for Val and val_smith, but not for val, dev-clean or dev_2023."""
+    words = _words(name)
+    split_words = {word.lower() for word in words} & SPLIT_OF_WORD.keys()
+    others = {word.lower() for word in words} - split_words
+    if not split_words or not split_words <= _GIVEN_NAMES or others & _CORPUS_WORDS:
+        return False
+    return bool(others) or words[0].istitle()
+
+
+def _is_full_name(name: str) -> bool:
+    """Val Smith, or Dev_Patel: there is no doubt that it is a person's."""
+    words = _words(name)
+    return len(words) > 1 and all(map(str.istitle, words)) and may_name_a_person(name)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(\.[A-Za-z]{2,8})+$", "", name))
 
 
 def is_plain_name(name: str) -> bool:

@@ -1,73 +1,203 @@
-"""A file of references and a file of hypotheses, matched line by line or by id."""
+"""A file of references and a file of hypotheses, matched by id or line by line.
 
+Each may hold plain lines, Kaldi's `id text`, sclite's `text (id)`, or JSON Lines.
+"""
+
+import json
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from eartune.corpora.columns import USUAL_COLUMNS, match_columns
+from eartune.corpora.markup import times_or_markup
 from eartune.corpora.records import Problem
-from eartune.corpora.text_files import Report, keyed_lines, read_lines
+from eartune.corpora.text_files import Report, read_lines
 from eartune.errors import EartuneError
 
 MAX_TEXT_CHARACTERS = 300_000  # five hours of speech; aligning costs the square of the length
+REFERENCE_KEYS = ("reference", "ref", *USUAL_COLUMNS["text"])
+HYPOTHESIS_KEYS = ("hypothesis", "hyp", "pred_text", "prediction", *USUAL_COLUMNS["text"])
+TABLE_SUFFIXES = (".csv", ".ctm", ".stm", ".srt", ".vtt", ".eaf", ".textgrid")
+
+_TRN_LINE = re.compile(r"(.*)\(([^\s()]+)(?: -?\d+)?\)\s*")  # Sphinx adds a score to the id
+_LIKE_AN_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w.@#:/-]+|\w+_\w+|0\d+")
 
 Texts = dict[str, str]  # by id, or by line number
+Lines = Sequence[tuple[int, str]]
 
 
-def read_by_line(
-    reference: Path, hypothesis: Path, encoding: str | None, report: Report
-) -> tuple[Texts, Texts]:
+@dataclass
+class _Transcripts:
+    """One file: its texts with their line numbers, and their ids if it has them."""
+
+    path: Path
+    lines: Lines
+    ids: Sequence[str] | None = None
+    speakers: dict[str, str] = field(default_factory=dict)
+    is_plain: bool = False
+
+
+@dataclass(frozen=True)
+class TextPairs:
+    references: Texts
+    hypotheses: Texts
+    speakers: Texts
+
+
+def read_pairs(
+    reference: Path, hypothesis: Path, by_id: bool | None, encoding: str | None, report: Report
+) -> TextPairs:
+    """`by_id` says whether plain lines begin with an id. With None, that is told from the lines."""
+    lines = {
+        path: list(read_lines(path, encoding, report))
+        for path in dict.fromkeys((reference, hypothesis))
+    }
+    files = [
+        _parse(reference, lines[reference], REFERENCE_KEYS, by_id is None),
+        _parse(hypothesis, lines[hypothesis], HYPOTHESIS_KEYS, by_id is None),
+    ]
+    keyed = [_with_leading_ids(file) if file.is_plain else file for file in files]
+    if by_id is None and any(file.is_plain for file in files):
+        by_id = _begin_with_ids(keyed, report)
+    references, hypotheses = keyed if by_id else files
+    for file in (references, hypotheses):
+        _check_holds_words(file, report)
+    if references.ids is None or hypotheses.ids is None:
+        return TextPairs(*_match_by_line(references, hypotheses), {})
+    return TextPairs(*_match_by_id(references, hypotheses, report), references.speakers)
+
+
+def keyed_texts(path: Path, encoding: str | None, report: Report) -> Texts:
+    return _by_id(_with_leading_ids(_Transcripts(path, list(read_lines(path, encoding, report)))))
+
+
+def _parse(path: Path, lines: Lines, keys: Sequence[str], may_be_trn: bool) -> _Transcripts:
+    filled = [(number, line) for number, line in lines if line.strip()]
+    if filled and re.match(r'\s*(\[\s*)?\{\s*("|$)|\[\s*$', filled[0][1]):
+        return _json_lines(path, filled, keys)
+    is_named_trn = path.name.lower().removesuffix(".gz").endswith(".trn")
+    matches = [_TRN_LINE.fullmatch(line) for _, line in filled]
+    found = [match for match in matches if match]
+    ids = [match[2] for match in found]
+    are_ids = is_named_trn or (may_be_trn and all(map(_LIKE_AN_ID.fullmatch, ids)))
+    if found and are_ids and len(found) == len(filled):
+        texts = (re.sub(r"</?s>", " ", match[1]).strip() for match in found)
+        return _Transcripts(path, list(zip((n for n, _ in filled), texts, strict=True)), ids)
+    if is_named_trn and found:
+        number = filled[matches.index(None)][0]
+        raise EartuneError(
+            f"{path}:{number}: the line lacks its id. End it with one, as in (ann-1)."
+        )
+    return _Transcripts(path, lines, is_plain=True)
+
+
+def _json_lines(path: Path, lines: Lines, keys: Sequence[str]) -> _Transcripts:
+    """Such as a run's predictions, or a NeMo manifest with `text` and `pred_text`."""
+    texts, ids, speakers = [], [], {}
+    columns: dict[str, str] = {}
+    for number, line in lines:
+        try:
+            row = json.loads(line)
+            text = next(row[key] for key in keys if key in row)
+        except (ValueError, TypeError, StopIteration, RecursionError):
+            text = None
+        if not isinstance(text, str):
+            raise EartuneError(
+                f"{path}:{number}: the file is JSON, but this line is no object with a text under "
+                f"{keys[0]!r} or 'text'. Give JSON Lines, or a plain line for each clip."
+            )
+        texts.append((number, text))
+        columns = columns or match_columns(row, None)
+        if (name := row.get(columns.get("id"))) is not None:
+            ids.append(str(name))
+            if speaker := row.get(columns.get("speaker")):
+                speakers[str(name)] = str(speaker)
+    return _Transcripts(path, texts, ids if len(ids) == len(texts) else None, speakers)
+
+
+def _with_leading_ids(file: _Transcripts) -> _Transcripts:
+    rows = [(number, [*line.split(maxsplit=1), ""]) for number, line in file.lines if line.strip()]
+    texts = [(number, parts[1].strip()) for number, parts in rows]
+    return _Transcripts(file.path, texts, [parts[0] for _, parts in rows])
+
+
+def _begin_with_ids(keyed: Sequence[_Transcripts], report: Report) -> bool:
+    """Whether each line's first word is its own, and the other file has it too."""
+    ours, theirs = (file.ids or () for file in keyed)
+    are_distinct = all(len(set(ids)) == len(ids) for ids in (ours, theirs))
+    if not (are_distinct and 2 * len(set(ours) & set(theirs)) > len(ours)):
+        return False
+    place = str(keyed[0].path)
+    # A call sign or a flight number may open a sentence, so one line shows too little.
+    if all(map(_LIKE_AN_ID.fullmatch, ours)) and len(ours) > 1:
+        message = f"each line begins with an id such as {ours[0]!r}, so clips are matched by it"
+        report(Problem(place, f"{message}; --no-ids scores it as a word", True))
+        return True
+    if all(re.search(r"[\d_]", word) for word in ours):
+        message = f"each line begins with something like {ours[0]!r}, which is scored as a word"
+        report(Problem(place, f"{message}; if it is an id, add --ids", True))
+    return False
+
+
+def _check_holds_words(file: _Transcripts, report: Report) -> None:
+    for number, text in file.lines:
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise EartuneError(
+                f"{file.path}:{number}: the text is over the limit of {MAX_TEXT_CHARACTERS:,} "
+                "characters. Score it in parts."
+            )
+    advice = "which are scored as words; give the transcripts alone, one on each line"
+    signs = ((number, sign) for number, text in file.lines if (sign := times_or_markup(text)))
+    if found := next(signs, None):
+        report(Problem(f"{file.path}:{found[0]}", f"holds times or markup, {advice}", True))
+    elif file.is_plain and (
+        file.path.suffix.lower() in TABLE_SUFFIXES
+        or any("\t" in t.strip() for _, t in file.lines[:1])
+    ):
+        report(Problem(str(file.path), f"seems to have several columns, {advice}", True))
+
+
+def _match_by_line(reference: _Transcripts, hypothesis: _Transcripts) -> tuple[Texts, Texts]:
     """A blank line is a clip with no words, except where it only pads the end of one file."""
-    references, hypotheses = (
-        [_within_limit(line, path, number) for number, line in read_lines(path, encoding, report)]
-        for path in (reference, hypothesis)
-    )
+    references, hypotheses = ([text for _, text in file.lines] for file in (reference, hypothesis))
     count = min(len(references), len(hypotheses))
     if any(line.strip() for line in references[count:] + hypotheses[count:]):
         raise EartuneError(
-            f"{reference} has {len(references)} lines, but {hypothesis} has {len(hypotheses)}. "
-            "Give each clip one line in both (blank if it has no words), or match them by id with "
-            "--ids."
+            f"{reference.path} has {len(references)} lines, but {hypothesis.path} has "
+            f"{len(hypotheses)}. Give each clip one line in both (blank if it has no words), or "
+            "match them by id with --ids."
         )
     keys = [str(number) for number in range(1, count + 1)]
     return dict(zip(keys, references, strict=False)), dict(zip(keys, hypotheses, strict=False))
 
 
-def read_by_id(
-    reference: Path, hypothesis: Path, encoding: str | None, report: Report
+def _match_by_id(
+    reference: _Transcripts, hypothesis: _Transcripts, report: Report
 ) -> tuple[Texts, Texts]:
-    references, hypotheses = (
-        keyed_texts(reference, encoding, report),
-        keyed_texts(hypothesis, encoding, report),
-    )
+    references, hypotheses = _by_id(reference), _by_id(hypothesis)
     if references and references.keys().isdisjoint(hypotheses):
         raise EartuneError(
-            f"No id of {reference}, such as {next(iter(references))!r}, is in {hypothesis}. "
-            "With --ids, each line starts with its clip's id."
+            f"No id of {reference.path}, such as {next(iter(references))!r}, is in "
+            f"{hypothesis.path}. With --ids, each line starts with its clip's id."
         )
     if missing := [key for key in references if key not in hypotheses]:
-        report(
-            Problem(str(hypothesis), f"lacks {_some(missing)}; each is scored as all deleted", True)
-        )
+        message = f"lacks {_some(missing)}; each is scored as all deleted"
+        report(Problem(str(hypothesis.path), message, True))
     if extra := [key for key in hypotheses if key not in references]:
-        report(Problem(str(reference), f"lacks {_some(extra)}; each is left out", True))
+        report(Problem(str(reference.path), f"lacks {_some(extra)}; each is left out", True))
     return references, hypotheses
 
 
-def keyed_texts(path: Path, encoding: str | None, report: Report) -> Texts:
+def _by_id(file: _Transcripts) -> Texts:
     texts: Texts = {}
-    for number, key, text in keyed_lines(path, encoding, report):
+    for key, (number, text) in zip(file.ids or (), file.lines, strict=True):
         if key in texts:
-            raise EartuneError(f"{path}:{number}: duplicate id {key!r}. Give each clip its own.")
-        texts[key] = _within_limit(text, path, number)
+            raise EartuneError(
+                f"{file.path}:{number}: duplicate id {key!r}. Give each clip its own."
+            )
+        texts[key] = text
     return texts
-
-
-def _within_limit(text: str, path: Path, number: int) -> str:
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise EartuneError(
-            f"{path}:{number}: the text is over the limit of {MAX_TEXT_CHARACTERS:,} characters. "
-            "Score it in parts."
-        )
-    return text
 
 
 def _some(ids: Sequence[str]) -> str:

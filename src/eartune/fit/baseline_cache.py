@@ -15,7 +15,7 @@ from eartune.corpora.cache import cache_folder, file_stamp
 from eartune.evaluation import Evaluation, Prediction
 from eartune.recognizers import Recognizer
 from eartune.runs.atomic import write_text
-from eartune.scoring import Normalizer
+from eartune.scoring import Normalizer, for_language
 
 CACHE_FORMAT = 1
 MIN_SECONDS_WORTH_KEEPING = 10
@@ -54,7 +54,8 @@ class BaselineCache:
             hypotheses = json.loads(self._path.read_bytes())
             for clip in sorted(self._clips.utterances, key=lambda utterance: utterance.id):
                 text, runaway = hypotheses[clip.id]
-                predictions.append(Prediction.of(clip, text, runaway, normalizer))
+                normalize = for_language(normalizer, self._clips.language(clip))
+                predictions.append(Prediction.of(clip, text, runaway, normalize))
         except (OSError, ValueError, LookupError, TypeError):
             return None
         return Evaluation(predictions)

@@ -16,8 +16,9 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from eartune.adapters import FullFineTuning, Lora
+from eartune.batching.buckets import limited_batches
 from eartune.config import RunRequest, build, build_partial, naming_mistakes
-from eartune.corpora import ModelLimits, Problem
+from eartune.corpora import ModelLimits, Problem, audio_fingerprint
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.evaluation import BUILT_IN_FIGURES
@@ -25,9 +26,9 @@ from eartune.fit.baseline_cache import BaselineCache
 from eartune.fit.final_scores import FinalScorer
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers.cpu_speed import gains_from_bf16
-from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.folder import SWEEP_FILE, RunFolder
 from eartune.runs.settings import Config, own_metrics
-from eartune.scoring import lacks_spaces, make_normalizer
+from eartune.scoring import for_language, lacks_spaces, make_normalizer
 from eartune.scoring.metrics import ERROR_RATES, Metric
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule
@@ -50,10 +51,11 @@ class Trajectory:
 
     def resume_facts(self) -> dict[str, Any]:
         data = self.data
-        clips = data.fingerprints()
+        clips, audio = data.fingerprints(), data.fingerprints(audio_fingerprint)
         return {
             "model.name (its weights)": self.module.recognizer.fingerprint,
             **{f"data.root or data.{role} (its clips)": clips[role] for role in clips},
+            **{f"data.root or data.{role} (its audio)": audio[role] for role in audio},
             "data.language": self.languages(),
             "data.monitor": data.val_sets.index(data.monitored_set),
             "data.weight or data.extra (the weights)": [s.weight for s in data.sources],
@@ -134,10 +136,12 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     if start_from := getattr(adapter, "start_from", None):
         recognizer.load_vocabulary(Path(start_from).expanduser())
         log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
-    detected = (request.folder.read_provenance() or {}).get("detected_languages")
-    data.detector = LanguageDetector(trainer.strategy.root_device, detected)
+    _follow_earlier_start(request.folder, recognizer, data, trainer)
     data.load(recognizer)
     _name_problems(data.problems)
+    _check_batch_counts(trainer, data)
+    if len(languages := set(data.monitored_set.languages.values())) == 1:
+        normalizer = for_language(normalizer, *languages)  # for the user's metrics
     on_cpu = trainer.strategy.root_device.type == "cpu"
     may_choose_precision = config["trainer"].get("precision") == "auto"
     module = build(
@@ -166,6 +170,40 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
         baselines = BaselineCache(recognizer, data.final_set, settings)
     return Trajectory(trainer, module, data, FinalScorer(module, data, baselines), whole_model)
+
+
+def _follow_earlier_start(
+    folder: RunFolder, recognizer: Any, data: SpeechDataModule, trainer: Trainer
+) -> None:
+    """A run that has begun keeps what it worked out then, even if today's code would differ."""
+    provenance = folder.read_provenance() or {}
+    detected = provenance.get("detected_languages")
+    data.detector = LanguageDetector(trainer.strategy.root_device, detected)
+    if not folder.has_begun():
+        return
+    data.samples_validation = provenance.get("samples_validation", False)
+    stored = next(folder.adapters_path.glob("[!.]*/vocab.json"), None)
+    if stored and not getattr(recognizer, "has_vocabulary", True):
+        recognizer.load_vocabulary(stored.parent)
+
+
+def _check_batch_counts(trainer: Trainer, data: SpeechDataModule) -> None:
+    """Lightning finds these only once the run has started."""
+    batches = data.batches_per_epoch(trainer.world_size)
+    val_batches = min(data.evaluation_batch_count(s, trainer.world_size) for s in data.val_sets)
+    for key, count in (("limit_train_batches", batches), ("limit_val_batches", val_batches)):
+        if (limit := getattr(trainer, key)) and not limited_batches(count, limit):
+            raise EartuneError(
+                f"trainer.{key}={limit} leaves none of the {count} batches. Give a larger "
+                "fraction, or a whole number of batches."
+            )
+    batches = limited_batches(batches, trainer.limit_train_batches)
+    interval = trainer.val_check_interval
+    if isinstance(interval, int) and interval > batches and trainer.check_val_every_n_epoch:
+        raise EartuneError(
+            f"trainer.val_check_interval={interval} is more than the {batches} batches of an "
+            "epoch. Lower it, or count across epochs with trainer.check_val_every_n_epoch=null."
+        )
 
 
 def _build_metrics(config: Config) -> list[Metric]:

@@ -15,7 +15,7 @@ from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 from eartune.fit.interruption import RunInterrupted
 from eartune.fit.recorder import RunRecorder
 from eartune.runs import Summary
-from eartune.runs.folder import FolderInUseError
+from eartune.runs.folder import SWEEP_FILE, FolderInUseError
 
 if TYPE_CHECKING:
     from eartune.fit.ranks import RankWatch
@@ -58,6 +58,11 @@ def explain(error: BaseException) -> EartuneError | None:
             f"The disk is full ({error.strerror}). The last checkpoint and adapters are intact: "
             "free some space, and run the same command into the same folder."
         )
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return EartuneError(
+            f"{error.filename or 'A file'} can't be used ({error.strerror}). Change its "
+            "permissions, or give another folder."
+        )
     return None
 
 
@@ -99,10 +104,15 @@ class FailureRecord:
         for request in self.runs:
             folder = request.folder
             with suppress(OSError, EartuneError):  # it must not hide the failure itself
+                is_refusal = failure.exit_code == USER_ERROR_EXIT_CODE and not self.recorders
+                # A sweep points to its cells' logs, since their jobs' output may be far away.
+                in_sweep = (folder.path.parent / SWEEP_FILE).exists()
+                if is_refusal and folder.has_begun() and not in_sweep:
+                    continue
                 summary = folder.read_summary() or Summary()
                 if not folder.has_begun():
                     folder.write_config(request.config, request.overrides)
                 if not summary.is_at_rest and (self.recorders or not folder.has_begun()):
                     folder.write_summary(replace(summary, status="failed", reason=failure.reason))
-            with suppress(OSError), (folder.path / "train.log").open("ab") as file:
+            with suppress(OSError), folder.log_path.open("ab") as file:
                 file.write(line.encode(errors="backslashreplace"))

@@ -63,7 +63,7 @@ class FinalScorer:
             started, clips = time.perf_counter(), self.data.monitored_set
             # As many as validation takes, which limit_val_batches may lower.
             count = int(self.module.trainer.num_val_batches[self.data.val_sets.index(clips)])
-            batches = islice(self.data.evaluation_loader(clips), count)
+            batches = islice(self.data.validation_loader(clips), count)
             title = "the base model on val, cached window"
             evaluation = score_batches(self.module, batches, count, title, stock_window=False)
             self._base_validation = ScoringPass(evaluation, time.perf_counter() - started)

@@ -52,6 +52,9 @@ class RunRecorder(LoopCallback):
         self._metrics_bytes = 0
         self._best_predictions: list[dict[str, Any]] = []
         self._problems = dict.fromkeys(scorer.data.problems)
+        # Taken now, before the checkpoint is loaded, if the baseline has to be decoded again.
+        has_lost_baseline = folder.has_begun() and not folder.predictions_path("baseline").exists()
+        self._untrained_weights = trainable_weights(scorer.module) if has_lost_baseline else None
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -92,6 +95,9 @@ class RunRecorder(LoopCallback):
             if self._scorer.module.caches_padding and trainer.enable_validation:
                 self.summary.baseline_validation = self._validate_base_model()
             self._write_progress(trainer)
+        elif weights := self._untrained_weights:
+            self.summary.baseline, _ = self._score("the base model", 0, weights, keep_as="baseline")
+        self._untrained_weights = None
         self.stopwatch.enter("train")
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -77,7 +77,7 @@ class Tracking:
             elif isinstance(logger, WandbLogger):
                 self._finish_wandb(logger, summary)
             else:
-                logger.finalize("success" if _ended_well(summary) else "failed")
+                logger.finalize("success" if summary.is_at_rest else "failed")
 
     def _setting_id(self) -> str:
         """Equal for runs that differ in nothing but their seed."""
@@ -98,7 +98,7 @@ class Tracking:
             elif is_adapter(adapter) and not run.offline and not run.disabled:
                 run.log_artifact(str(adapter), name=f"adapter-{run.id}", type="model")
         # Without this a multirun's jobs merge into one run, and a crash looks finished.
-        run.finish(exit_code=0 if _ended_well(summary) else 1)
+        run.finish(exit_code=0 if summary.is_at_rest else 1)
 
     def _best_validation(self, summary: Summary) -> dict[str, float]:
         """W&B's table of runs would otherwise show the last validation, which was not kept."""
@@ -114,10 +114,6 @@ class Tracking:
             for old, new in pairs[:: max(len(pairs) // SAMPLE_TRANSCRIPTS, 1)][:SAMPLE_TRANSCRIPTS]
         ]
         return ["id", "reference", "before", "after", "errors after"], rows
-
-
-def _ended_well(summary: Summary) -> bool:
-    return summary.finished or summary.is_set_aside
 
 
 def _last_step_in(logger: Logger) -> float:

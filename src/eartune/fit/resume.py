@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from eartune.adapters import check_trainable_weights
+from eartune.batching.clip_set import ClipSet
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.errors import EartuneError
 from eartune.fit.interruption import RunInterrupted, SignalWatch
@@ -17,11 +18,18 @@ from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
 from eartune.runs.roles import Role, role_of, settings_of
 from eartune.runs.settings import Config, differing_keys, flatten, is_under
-from eartune.scoring import Normalizer, score_clip
+from eartune.scoring import Normalizer, for_language, score_clip
+from eartune.scoring.casing import has_dotless_i
 from eartune.training import loops
 from eartune.training.module import SpeechModule
 
 log = logging.getLogger(__name__)
+
+READ_DIFFERENTLY = (
+    " If the corpus is as it was, this release reads it differently from the one that began the "
+    "run, which missed such things as times, splits and speakers: `eartune check` shows how. The "
+    "run's adapters still work, and adapter.start_from goes on from one."
+)
 
 
 @dataclass(frozen=True)
@@ -47,26 +55,35 @@ class ResumeSettings:
         for key, (old, new) in changes.items():
             if key in self.facts or role_of(key, flat) is Role.FIXED:
                 old, new = ("unset" if value is None else value for value in (old, new))
+                is_older = "audio" not in (self.folder.read_provenance() or {})
+                cause = READ_DIFFERENTLY if is_older and "(its clips)" in key else ""
                 raise EartuneError(
                     f"{self.folder.path} can't be resumed, because {key} has changed from {old} to "
                     f"{new}. Change it back, or train in a new folder (hydra.run.dir=, or "
-                    "folder= in Python)."
+                    f"folder= in Python).{cause}"
                 )
 
-    def check_normalizer(self, normalizer: Normalizer) -> None:
-        """Refuse the user's own normaliser if it no longer gives the baseline's counts."""
+    def check_normalizer(self, normalizer: Normalizer, clips: ClipSet) -> None:
+        """Refuse a normaliser that no longer gives the counts of the baseline, on `clips`."""
         is_built_in = isinstance(self.config["scoring"]["normalizer"], str)
-        if is_built_in or not self.folder.predictions_path("baseline").exists():
+        may_differ = not is_built_in or any(map(has_dotless_i, clips.languages.values()))
+        if not (may_differ and self.folder.predictions_path("baseline").exists()):
             return
+        languages = {clip.id: clips.language(clip) for clip in clips.utterances}
         for clip in self.folder.read_predictions("baseline"):
+            normalize = for_language(normalizer, languages.get(clip.id))
             if (
-                score_clip(clip.id, clip.speaker, clip.reference, clip.hypothesis, normalizer)
+                score_clip(clip.id, clip.speaker, clip.reference, clip.hypothesis, normalize)
                 != clip
             ):
+                remedy = (
+                    "An earlier release took I for i. Set"
+                    if is_built_in
+                    else "Restore its code, or set"
+                )
                 raise EartuneError(
-                    f"{self.folder.path} can't be resumed, because scoring.normalizer now "
-                    f"scores the clip {clip.id} differently. Restore its code, or set "
-                    "hydra.run.dir to a new folder."
+                    f"{self.folder.path} can't be resumed, because scoring.normalizer now scores "
+                    f"the clip {clip.id} differently. {remedy} hydra.run.dir to a new folder."
                 )
 
     def keeps_stop_of(self, checkpoint: Mapping[str, Any]) -> bool:
@@ -103,7 +120,7 @@ class ResumeCheckpoint(loops.LoopCallback):
         self._stays_stopped = False
         self._saved_at = time.monotonic()
 
-    def prepare(self, trainer: Trainer, module: SpeechModule) -> str | None:
+    def prepare(self, trainer: Trainer, module: SpeechModule, final_set: ClipSet) -> str | None:
         """Check the folder's checkpoint, if it has one, and return its path for `fit`."""
         loops.leave_signals_alone(trainer)
         path = self.folder.checkpoint_path
@@ -112,7 +129,7 @@ class ResumeCheckpoint(loops.LoopCallback):
         checkpoint = read_checkpoint(path)
         self.settings.check_against(checkpoint)
         check_trainable_weights(module, checkpoint["state_dict"])
-        self.settings.check_normalizer(module.normalizer)
+        self.settings.check_normalizer(module.normalizer, final_set)
         self._stays_stopped = self.settings.keeps_stop_of(checkpoint)
         loops.resume_at(trainer, loops.Position(**checkpoint["position"]))
         return str(path)
@@ -153,7 +170,7 @@ class ResumeCheckpoint(loops.LoopCallback):
     on_train_settled = on_epoch_settled
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if is_training_validation(trainer) and not loops.is_mid_step(trainer):
+        if is_training_validation(trainer):
             signal_number, _save_is_due = self._agree(trainer)
             if signal_number:
                 self.save(trainer)  # with this validation still owed

@@ -26,6 +26,8 @@ from eartune.fit.ranks import RankWatch
 from eartune.fit.resume import ResumeCheckpoint
 from eartune.fit.run_parts import RunParts
 from eartune.runs import Summary
+from eartune.runs.continuation import refuse_shorter_run
+from eartune.setting_checks import check_settings
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +42,19 @@ def run(training: Training, callbacks: Sequence[Callback] = ()) -> list[Summary]
     signals, failures = SignalWatch(), FailureRecord(training.runs)
     ranks = RankWatch(training.config, failures.write)
     with ranks, ExitStack() as held, failures.recording(ranks):
+        check_settings({"trainer": training.config["trainer"]})
         trainer = build_trainer(training.config, training.folder.path)
         ranks.join(trainer)
         check_devices(trainer)
         held.enter_context(cpu.reusing_memory(on_cpu=trainer.strategy.root_device.type == "cpu"))
 
         # Lock. Only the first rank writes or speaks.
+        open_logs = []
         if trainer.is_global_zero:
             for folder in training.folders:
                 held.enter_context(folder.locked())
-                held.enter_context(messages.logging_to_file(folder.path / "train.log"))
+                logging_to = messages.logging_to_file(folder.log_path, held_back=folder.has_begun())
+                open_logs.append(held.enter_context(logging_to))
         else:
             held.enter_context(messages.at_level("eartune", logging.ERROR))
 
@@ -66,10 +71,14 @@ def run(training: Training, callbacks: Sequence[Callback] = ()) -> list[Summary]
             resume = ResumeCheckpoint(
                 training.folder, resume.settings, signals, resume.every_minutes
             )
-        checkpoint_path = resume.prepare(trainer, trajectory.module)
-        if summary := training.folder.finished_with(training.config):
+        checkpoint_path = resume.prepare(trainer, trajectory.module, trajectory.data.final_set)
+        if lost := training.folder.lost_results():
+            log.info(f"Rebuilding {', '.join(path.name for path in lost)} from the checkpoint.")
+        elif summary := training.folder.finished_with(training.config):
             return [summary]
         failures.recorders = [run.recorder for run in runs]
+        for open_log in open_logs:
+            open_log()
         if trainer.is_global_zero:
             for run in runs:
                 run.write_origins()
@@ -129,6 +138,8 @@ def _runs_to_serve(training: Training, trainer: Trainer) -> list[RunRequest]:
 
 
 def _check_can_start(request: RunRequest, has_checkpoint: bool) -> None:
+    check_settings(request.config)
+    refuse_shorter_run(request.folder, request.config)
     build_callbacks(request.config)
     try_out_optimizer(request.config)
     build_loggers(request, run_id="")

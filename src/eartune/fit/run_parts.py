@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from eartune.callbacks import AdapterCheckpoint
 from eartune.config import RunRequest, Training
+from eartune.corpora import audio_fingerprint
 from eartune.fit.build import Trajectory, build_callbacks, build_loggers
 from eartune.fit.interruption import SignalWatch
 from eartune.fit.metrics_file import MetricsFile
@@ -15,6 +16,7 @@ from eartune.fit.resume import ResumeCheckpoint, ResumeSettings
 from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import Summary
 from eartune.runs.provenance import describe_environment
+from eartune.runs.training_clips import write_training_clips
 
 
 class RunParts:
@@ -77,8 +79,12 @@ class RunParts:
                 "data": trajectory.data.sizes(),
                 "languages": trajectory.languages(),
                 "detected_languages": trajectory.data.detector.detected,
+                "audio": trajectory.data.fingerprints(audio_fingerprint),
+                "samples_validation": trajectory.data.samples_validation,
             }
         )
+        train_sets = trajectory.data.train_sets
+        write_training_clips(request.folder, (c for each in train_sets for c in each.utterances))
 
     def _best_checkpoint(self) -> AdapterCheckpoint:
         """The callback that keeps the run's `adapters/best`; added if the config has none."""

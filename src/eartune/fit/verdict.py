@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from eartune.evaluation import is_mostly_blank
 from eartune.runs import Summary
 from eartune.runs.summary import Status
-from eartune.scoring import ScoredClip, paired_difference
+from eartune.scoring import ScoredClip, paired_difference, spelling_advice
 from eartune.scoring.metrics import format_metric, loss_sign, metric_title
 from eartune.training.loops import position
 
@@ -46,6 +46,8 @@ def add_verdict(
                 f"{format_metric(figure, after)}, and the base model's is "
                 f"{format_metric(figure, before)}. Use the base model, or try another optimizer.lr."
             )
+    if summary.baseline and (advice := spelling_advice(baseline, summary.baseline["normalizer"])):
+        summary.warnings.append(f"The gain is inflated. For the base model, {advice}")
     if is_mostly_blank(final):
         summary.warnings.append(
             "The model has collapsed to blanks: it writes under half of what is said. Lower "

@@ -16,7 +16,13 @@ from eartune.language_detection import detect_language
 from eartune.recognizers import Listener
 from eartune.runs import RunFolder
 from eartune.runs.settings import flatten
-from eartune.scoring import NORMALIZER_NAMES, Normalizer, make_normalizer, total_score
+from eartune.scoring import (
+    NORMALIZER_NAMES,
+    Normalizer,
+    make_normalizer,
+    spelling_advice,
+    total_score,
+)
 from eartune.terminal import ShowProgress
 
 log = logging.getLogger(__name__)
@@ -93,6 +99,8 @@ def score_split(
         evaluation.add(evaluate_batch(listener, batch, normalizer))
         progress("scoring", len(evaluation.predictions), len(clips))
     evaluation.predictions.sort(key=lambda prediction: prediction.id)
+    if advice := spelling_advice(evaluation.predictions, normalizer.name):
+        log.warning(advice)
     figures = {
         **evaluation.score(normalizer),
         "split": clips.name,

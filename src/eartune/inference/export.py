@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from eartune.adapters import merge_adapter
+from eartune.adapters.storage import system_errors_of_safetensors
 from eartune.audio import SAMPLE_RATE_HZ, AudioError, load_audio
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
@@ -19,6 +20,7 @@ from eartune.inference.opening import ModelSource
 from eartune.recognizers import Recognizer, WhisperRecognizer
 from eartune.recognizers.protocol import Waveform
 from eartune.runs.atomic import replacing_folder
+from eartune.runs.outputs import check_writable
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 CHECK_CLIPS = 6
@@ -49,6 +51,7 @@ def export_model(
         raise EartuneError(f"--format {export_format} is not one of {', '.join(MAX_DISAGREEMENT)}.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise EartuneError(f"{folder} exists and is not empty. Give a new folder.")
+    check_writable(str(folder), folder)
     if export_format == "ct2":
         import_faster_whisper()
     elif quantization:
@@ -59,6 +62,11 @@ def export_model(
     if export_format == "ct2" and not whisper:
         raise EartuneError(
             f"faster-whisper runs only Whisper, and {model} is none: use --format hf."
+        )
+    if export_format == "ct2" and whisper and whisper.tokens.added_words:
+        raise EartuneError(
+            f"{model} has words added to its tokenizer, which faster-whisper would drop: use "
+            "--format hf."
         )
 
     clips = _check_clips(source, check_audio, recognizer.limits.max_seconds)
@@ -73,7 +81,7 @@ def export_model(
             setattr(whisper.model.generation_config, name, value)
         whisper.model.config.forced_decoder_ids = None
 
-    with replacing_folder(folder.resolve()) as draft:
+    with replacing_folder(folder.resolve()) as draft, system_errors_of_safetensors(folder):
         if whisper and export_format == "ct2":
             write_ct2(whisper, draft, source.origin.languages, quantization)
             listener = Ct2Listener(draft, beams=1, device=torch.device("cpu"))

@@ -42,6 +42,8 @@ class ModelSource:
         if summary := run.read_summary():
             ended_with_last = summary.finished and summary.adapter == "adapters/last"
             folder = run.adapters_path / ("last" if ended_with_last else "best")
+            if not any(folder.glob("*.safetensors")) and (summary.best or summary.finished):
+                raise run.missing(folder)
             if not folder.is_dir():
                 raise EartuneError(
                     f"The run {model} has no best adapter yet (it is {summary.status}). Let it "
@@ -113,8 +115,11 @@ class ModelSource:
             raise EartuneError(f"{self.name} is a whole model and no adapter: drop --base.")
         else:
             recognizer = _load_recognizer(self.name, window)
-        if isinstance(recognizer, CtcRecognizer) and not recognizer.has_vocabulary:
-            raise EartuneError(f"{self.name} has no vocabulary, so it can't write: train it first.")
+        if isinstance(recognizer, CtcRecognizer) and not (
+            recognizer.has_vocabulary and recognizer.has_head
+        ):
+            lacks = "head" if recognizer.has_vocabulary else "vocabulary"
+            raise EartuneError(f"{self.name} has no {lacks}, so it can't write: train it first.")
         recognizer.model.eval()
         return recognizer, adapted
 

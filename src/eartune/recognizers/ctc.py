@@ -54,6 +54,7 @@ class CtcRecognizer:
     fits_window = False
     learns_timestamps = False
     prefers_sentence_case = False
+    prefers_lower_case = True
     takes_half_weights = True
     trains_on_mps = False  # torch has no CTC loss there
     vocabulary: CtcVocabulary
@@ -74,16 +75,23 @@ class CtcRecognizer:
             raise EartuneError(f"model.bucket_seconds={bucket_seconds} must be above 0.")
         files = fetch_model(name, revision)
         self.name, self.revision, self.bucket_seconds = name, files.revision, bucket_seconds
-        self.model, self._extractor = _load(files.folder, name)
+        self.model, self._extractor, self.has_head = _load(files.folder, name)
         name_model(self.model, name, files)
         speed_up_on_cpu(self.model)
         self.fingerprint = weights_fingerprint(self.model.base_model)  # a head may be random
         self.has_vocabulary = vocabulary != "corpus" and (files.folder / VOCABULARY_FILE).exists()
+        self.new_modules: Sequence[str] = ()
         if self.has_vocabulary:
             self.vocabulary = CtcVocabulary.load(files.folder)
+            if not self.has_head:
+                self._replace_head(self.vocabulary)
+            elif self.vocabulary.highest_written_id >= self.model.lm_head.out_features:
+                raise EartuneError(
+                    f"{name}'s {VOCABULARY_FILE} has more characters than its head, so they are "
+                    "not of one model. Restore it, or set model.vocabulary=corpus."
+                )
         elif vocabulary == "checkpoint":
             raise EartuneError(f"{name} has no vocabulary. Set model.vocabulary=corpus.")
-        self.new_modules: Sequence[str] = ()
         # WavLM's attention reads its projections' weights directly, past any adapter.
         is_wavlm = self.model.config.model_type == "wavlm"
         attention = () if is_wavlm else ("q_proj", "k_proj", "v_proj", "out_proj")
@@ -97,6 +105,8 @@ class CtcRecognizer:
     def meet_labels(self, texts: Iterable[str]) -> None:
         if self.has_vocabulary:
             self.vocabulary.check_spells(texts, self.name)
+            if not self.has_head:
+                log.info(f"{self.name} has a vocabulary but no head, so a new one is trained.")
         else:
             self._replace_head(CtcVocabulary.of_texts(texts))
             log.info(
@@ -107,6 +117,7 @@ class CtcRecognizer:
     def load_vocabulary(self, adapter_folder: Path) -> None:
         if (adapter_folder / VOCABULARY_FILE).exists():
             self._replace_head(CtcVocabulary.load(adapter_folder))
+            self.has_head = True  # the adapter's, once that is attached
 
     def resolve_language(self, language: str) -> str:
         return language
@@ -238,7 +249,8 @@ def _likeliest(encoded: Sequence[Tensor]) -> list[list[int]]:
     return [own.tolist() for own in token_ids.split([len(logits) for logits in encoded])]
 
 
-def _load(folder: Path, name: str) -> tuple[Any, Any]:
+def _load(folder: Path, name: str) -> tuple[Any, Any, bool]:
+    """The model, its feature extractor, and whether the checkpoint has weights for the head."""
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if config.model_type not in CTC_MODEL_TYPES:
@@ -247,8 +259,10 @@ def _load(folder: Path, name: str) -> tuple[Any, Any]:
         # clips, and its mask embedding is missing from some checkpoints: eartune masks instead.
         config.update({"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0})
         config.attention_dropout = 0.0  # with it, a CPU keeps every layer's frames² scores
-        model = load_pretrained(AutoModelForCTC, folder, config=config)
-        return model, Wav2Vec2FeatureExtractor.from_pretrained(folder)
+        model, missing = load_pretrained(
+            AutoModelForCTC, folder, may_lack="lm_head.", config=config
+        )
+        return model, Wav2Vec2FeatureExtractor.from_pretrained(folder), not missing
     except (OSError, ValueError) as error:
         raise EartuneError(
             f"model.name={name} can't be loaded as a CTC model: {str(error).splitlines()[0]} "

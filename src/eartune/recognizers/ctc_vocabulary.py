@@ -13,7 +13,7 @@ from transformers import Wav2Vec2CTCTokenizer
 
 from eartune.errors import EartuneError
 from eartune.recognizers.protocol import Segment
-from eartune.scoring.normalizers import fold_text
+from eartune.scoring.normalizers import fold_text, plain_spelling
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,9 @@ MAX_UNSPELLABLE_SHARE = 0.05  # of a corpus's characters; more means another scr
 
 
 class CtcVocabulary:
-    """Labels lose their case and punctuation, which a model of sounds can't hear."""
+    """Labels lose their case and punctuation, which a model of sounds can't hear, but not their
+    spelling. Only a word that the vocabulary can't write is folded, as ß is to ss.
+    """
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
@@ -36,6 +38,7 @@ class CtcVocabulary:
         self._ids[" "] = tokenizer.word_delimiter_token_id
         self._characters = {token_id: token for token, token_id in self._ids.items()}
         self._upper_case = "".join(self._ids).isupper()
+        self.highest_written_id = max(self.blank, *self._characters)
 
     @classmethod
     def load(cls, folder: Path) -> "CtcVocabulary":
@@ -49,7 +52,7 @@ class CtcVocabulary:
 
     @classmethod
     def of_texts(cls, texts: Iterable[str]) -> "CtcVocabulary":
-        letters = {character for text in texts for word in _words(text) for character in word}
+        letters = {character for text in texts for character in plain_spelling(text)} - {" "}
         tokens = [BLANK, UNKNOWN, SPACE, *sorted(letters)]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, VOCABULARY_FILE)
@@ -57,14 +60,25 @@ class CtcVocabulary:
             return cls(Wav2Vec2CTCTokenizer(str(path), bos_token=None, eos_token=None))
 
     def check_spells(self, texts: Iterable[str], model_name: str) -> None:
-        counts = Counter(character for text in texts for character in self._spelling(text))
+        counts: Counter[str] = Counter()
+        respelled = {}
+        for word, count in Counter(
+            w for text in texts for w in plain_spelling(text).split()
+        ).items():
+            spelling = self._spelling_of_word(word)
+            counts.update({c: count * n for c, n in Counter(f"{spelling} ").items()})
+            if spelling.lower() != word and self._can_write(spelling):
+                respelled[word] = spelling.lower()
+        advice = "model.vocabulary=corpus makes a vocabulary that has them."
+        if respelled:
+            examples = ", ".join(f"{old} as {new}" for old, new in list(respelled.items())[:3])
+            log.warning(f"{model_name} lacks some letters, and will learn {examples}; {advice}")
         missing = Counter({c: count for c, count in counts.items() if c not in self._ids})
         if not missing:
             return
         share = missing.total() / counts.total()
         examples = " ".join(character.lower() for character, _ in missing.most_common(10))
         finding = f"{model_name} can't spell {share:.1%} of the corpus's characters ({examples})."
-        advice = "model.vocabulary=corpus makes a vocabulary that has them."
         if share > MAX_UNSPELLABLE_SHARE:
             raise EartuneError(f"{finding} {advice}")
         log.warning(f"{finding} They are left out of the labels; {advice}")
@@ -91,9 +105,13 @@ class CtcVocabulary:
         return words
 
     def _spelling(self, text: str) -> str:
-        spelling = " ".join(_words(text))
-        return spelling.upper() if self._upper_case else spelling
+        return " ".join(map(self._spelling_of_word, plain_spelling(text).split()))
 
+    def _spelling_of_word(self, word: str) -> str:
+        spelling = word.upper() if self._upper_case else word
+        if self._can_write(spelling):
+            return spelling
+        return fold_text(word).upper() if self._upper_case else fold_text(word)
 
-def _words(text: str) -> list[str]:
-    return fold_text(text).split()
+    def _can_write(self, spelling: str) -> bool:
+        return all(character in self._ids for character in spelling)

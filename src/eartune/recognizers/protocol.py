@@ -78,7 +78,8 @@ class Listener(Protocol[Encoded]):
 class Recognizer(Listener[Encoded], Protocol[Encoded]):
     """A model that can also be trained.
 
-    Two more attributes are optional. `takes_half_weights = True` lets mixed precision hold the
+    Three more attributes are optional. `prefers_lower_case = True` asks for labels in lower case,
+    by the rules of their language. `takes_half_weights = True` lets mixed precision hold the
     frozen weights in a half type and score with the adapter merged. `trains_on_mps = False` sends
     a run on an Apple GPU to the CPU.
     """

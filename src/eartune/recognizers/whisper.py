@@ -43,8 +43,8 @@ from eartune.recognizers.whisper_encoder import (
     run_encoder,
 )
 from eartune.recognizers.whisper_padding import PROBE_SHARE, Padding, PaddingStore, probe
-from eartune.recognizers.whisper_pauses import cut_passage
-from eartune.recognizers.whisper_tokens import WhisperTokens
+from eartune.recognizers.whisper_pauses import cut_passage, decode_between_pauses, upper_half_heads
+from eartune.recognizers.whisper_tokens import ADD_TOKENIZER, WhisperTokens
 from eartune.recognizers.window import SAMPLES_PER_POSITION, FittedWindow
 
 WINDOWS = ("cached", "fitted", "full")
@@ -110,6 +110,11 @@ class WhisperRecognizer:
         self.fingerprint = weights_fingerprint(self.model)
         self._extractor = self._processor.feature_extractor
         self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
+        if max(self.tokens.added_words, default=0) >= self.model.config.vocab_size:
+            raise EartuneError(
+                f"model.name={name} has words in its tokenizer that its weights lack. Call "
+                "resize_token_embeddings(len(tokenizer)) on the model, and save it again."
+            )
         self.fits_window, self.caches_padding = window != "full", window == "cached"
         self.padding_store: PaddingStore | None = None  # recorded when first needed
         if tail_seconds is None:
@@ -242,6 +247,8 @@ class WhisperRecognizer:
 
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        if self.tokens.added_words:  # transformers would take them for timestamps
+            return decode_between_pauses(self, passage, language)
         features = self._features([passage], max(len(passage), self.window.max_samples))
         with self._precision():
             segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
@@ -334,10 +341,24 @@ def _load(folder: Path, name: str) -> tuple[Any, Any]:
         model_type = AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type
         if model_type != "whisper":
             raise ValueError(f"it is a {model_type} model")
-        model = load_pretrained(WhisperForConditionalGeneration, folder)
+        if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.json")):
+            raise EartuneError(  # transformers would make a tokenizer with no words
+                f"model.name={name} has no tokenizer files, as is usual for a Trainer's "
+                f"checkpoint. Add those of the model that it was made from: {ADD_TOKENIZER}."
+            )
+        model, _ = load_pretrained(WhisperForConditionalGeneration, folder)
+        _drop_absent_alignment_heads(model)
         return model, WhisperProcessor.from_pretrained(folder)
     except (OSError, ValueError) as error:
         raise EartuneError(
             f"model.name={name} can't be loaded as Whisper: {str(error).splitlines()[0]} "
             "Give a hub name such as openai/whisper-tiny, or a folder that save_pretrained wrote."
         ) from error
+
+
+def _drop_absent_alignment_heads(model: Any) -> None:
+    """A distilled model often lists its teacher's, in layers that it doesn't have."""
+    layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
+    listed = getattr(model.generation_config, "alignment_heads", None) or []
+    if any(layer >= layers or head >= heads for layer, head in listed):
+        model.generation_config.alignment_heads = upper_half_heads(model.config)

@@ -54,15 +54,36 @@ def find_pauses(audio: Waveform) -> list[Pause]:
     return pauses
 
 
+def decode_between_pauses(
+    whisper: "WhisperRecognizer", passage: Waveform, language: str
+) -> list[Segment]:
+    """Segments without Whisper's timestamps: as long as fit its window, and cut in pauses."""
+    total, longest = len(passage) / SAMPLE_RATE_HZ, whisper.limits.max_seconds
+    cuts = [(start + end) / 2 for start, end in find_pauses(passage)] + [total]
+    segments, start = [], 0.0
+    while start < total:
+        end = max((cut for cut in cuts if start < cut <= start + longest), default=start + longest)
+        audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
+        (heard,) = whisper.transcribe(whisper.encode([audio], [language], stock_window=True))
+        if heard.text:
+            segments.append(Segment(start, end, heard.text))
+        start = end
+    return segments
+
+
+def upper_half_heads(config: Any) -> list[list[int]]:
+    """Each as a layer and a head. They mostly follow the audio, if a checkpoint names none."""
+    layers = range(config.decoder_layers // 2, config.decoder_layers)
+    return [[layer, head] for layer in layers for head in range(config.decoder_attention_heads)]
+
+
 def attention_to_audio(
     model: Any, prompt: Sequence[int], token_ids: Sequence[int], encoder_states: Tensor
 ) -> Tensor:
     """For each token, where in the window the decoder listened to write it: (tokens, frames)."""
     layers, heads = model.model.decoder.layers, model.config.decoder_attention_heads
-    # Checkpoints name the heads that follow the audio; those of the upper half mostly do.
-    chosen = getattr(model.generation_config, "alignment_heads", None) or [
-        (layer, head) for layer in range(len(layers) // 2, len(layers)) for head in range(heads)
-    ]
+    named = getattr(model.generation_config, "alignment_heads", None)
+    chosen = named or upper_half_heads(model.config)
     outputs: dict[Any, Tensor] = {}
 
     def keep(projection: Any, _inputs: Any, output: Tensor) -> None:

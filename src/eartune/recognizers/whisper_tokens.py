@@ -1,5 +1,6 @@
 """Whisper's prompts, languages and label tokens."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from eartune.errors import EartuneError
 from eartune.recognizers.protocol import Label
 
 SECONDS_PER_TIMESTAMP = 0.02
+ADD_TOKENIZER = 'WhisperProcessor.from_pretrained("openai/whisper-small").save_pretrained(FOLDER)'
 
 
 class WhisperTokens:
@@ -28,6 +30,20 @@ class WhisperTokens:
                 f"model.name={model_name} does not say which languages it has. Copy "
                 "generation_config.json into it from the Whisper model that it was made from."
             )
+        if getattr(generation_config, "no_timestamps_token_id", None) not in (
+            None,
+            self._no_timestamps,
+        ):
+            raise EartuneError(
+                f"model.name={model_name} has the tokenizer of another Whisper model, or only part "
+                f"of one. Add that of the model that it was made from: {ADD_TOKENIZER}."
+            )
+        # From the end token up, every other id is a control token or a timestamp.
+        self.added_words: set[int] = {
+            token_id
+            for token_id, token in tokenizer.added_tokens_decoder.items()
+            if token_id > self.end and not re.fullmatch(r"<\|.*\|>", token.content)
+        }
         # Empty for English-only checkpoints, which take no language or task token.
         self.languages: dict[str, int] = {
             token.strip("<|>"): token_id
@@ -77,20 +93,22 @@ class WhisperTokens:
         return (3 if self.languages else 1) + isinstance(label, str) + len(self.targets(label))
 
     def text(self, token_ids: Sequence[int]) -> str:
-        # Every id from the end token up is a control or timestamp token.
-        spoken = [token_id for token_id in token_ids if token_id < self.end]
-        return str(self.tokenizer.backend_tokenizer.decode(spoken)).strip()
+        decode = self.tokenizer.backend_tokenizer.decode
+        return str(decode(self._words_among(token_ids), skip_special_tokens=False)).strip()
 
     def spoken(self, text: str) -> list[int]:
         words = f" {text.strip()}" if text.strip() else ""
         token_ids = self.tokenizer.encode(
             words, add_special_tokens=False, split_special_tokens=True
         )
-        return [token_id for token_id in token_ids if token_id < self.end]  # `<|1.00|>` is no word
+        return self._words_among(token_ids)  # `<|1.00|>` is no word
 
     def word_starts(self, token_ids: Sequence[int]) -> list[int]:
         decode = self.tokenizer.backend_tokenizer.decode
         return [i for i, token_id in enumerate(token_ids) if decode([token_id]).startswith(" ")]
+
+    def _words_among(self, token_ids: Sequence[int]) -> list[int]:
+        return [each for each in token_ids if each < self.end or each in self.added_words]
 
     def _timestamp(self, seconds: float) -> int:
         return self._no_timestamps + 1 + round(seconds / SECONDS_PER_TIMESTAMP)

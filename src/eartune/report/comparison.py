@@ -1,6 +1,7 @@
 """Ranking settings by validation, and saying which of them can't be told from the best."""
 
 import json
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +20,8 @@ from eartune.runs import Summary
 from eartune.runs.settings import differing_keys, short_names
 from eartune.scoring.metrics import ERROR_RATES
 from eartune.scoring.totals import rate_interval
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -215,6 +218,7 @@ def _check_comparable(runs: Sequence[Run]) -> None:
             "monitored rates": (run.summary.monitor, run.summary.direction),
         }
 
+    audio = {str(run.provenance["audio"]["test"]): run for run in runs if "audio" in run.provenance}
     for run in runs[1:]:
         for what, expected in grounds(runs[0]).items():
             if grounds(run)[what] != expected:
@@ -222,6 +226,9 @@ def _check_comparable(runs: Sequence[Run]) -> None:
                     f"{runs[0].folder.path} and {run.folder.path} were scored with different "
                     f"{what}, so they can't be ranked. Compare each kind of run on its own."
                 )
+    if len(audio) > 1:
+        one, other, *_ = (run.folder.path for run in audio.values())
+        log.warning(f"{one} and {other} have the same test transcripts, but other audio files.")
 
 
 def _rows(runs: Sequence[Run], columns: dict[str, str]) -> list[Row]:

@@ -11,7 +11,7 @@ import soundfile
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError, load_audio
 from eartune.report.runs import Run
-from eartune.scoring import NORMALIZER_NAMES, Normalizer, ScoredClip, make_normalizer
+from eartune.scoring import NORMALIZER_NAMES, Normalizer, ScoredClip, for_language, make_normalizer
 from eartune.scoring.edits import error_rate
 
 CONFUSIONS_SHOWN = 15
@@ -78,7 +78,9 @@ def align(clip: ScoredClip, normalizer: Normalizer) -> list[Edit]:
 def _normalizer_of(run: Run) -> Normalizer:
     """A run folder never gets to name code to run, so the default stands in for a user's own."""
     name, _, tags = str((run.summary.final or {}).get("normalizer")).partition("+")
-    return make_normalizer(name if name in NORMALIZER_NAMES else "default", drop_tags=bool(tags))
+    normalizer = make_normalizer(name if name in NORMALIZER_NAMES else "default", bool(tags))
+    languages = (run.provenance.get("languages") or [[]])[0]
+    return for_language(normalizer, languages[0] if len(languages) == 1 else None)
 
 
 def _rates_by_speaker(clips: Sequence[ScoredClip], rate: str) -> dict[str, float]:

@@ -50,7 +50,9 @@ def print_table(text: TextTable) -> None:
         if sum(widths.values()) + len(widths) > console.width:
             del widths[index]
             left_out.append(text.headings[index])
-    is_tight = sum(max(width, cell_len(lines[0][i])) + 1 for i, width in widths.items()) > console.width
+    is_tight = (
+        sum(max(width, cell_len(lines[0][i])) + 1 for i, width in widths.items()) > console.width
+    )
 
     table = Table(box=None, header_style="dim", pad_edge=False, collapse_padding=True)
     for index, width in widths.items():

@@ -67,10 +67,8 @@ def _sentence(comparison: "Comparison", winner: "Row") -> str:
     tied = [row for row in others if row.tied_with_best]
     if not tied:
         return f"{winner.label} wins with {rate}, clearly ahead of the rest."
-    sentence = (
-        f"{winner.label} wins with {rate}, but validation can't tell it from {len(tied)} of the "
-        f"other {len(others)}"
-    )
+    which = "any other" if tied == others else f"{len(tied)} of the other {len(others)}"
+    sentence = f"{winner.label} wins with {rate}, but validation can't tell it from {which}"
     if cheaper := next((row for row in tied if row.cheapest_of_tied), None):
         return f"{sentence}; the cheapest of those is {cheaper.label}, with {_cost(cheaper)}."
     return f"{sentence}."

@@ -11,9 +11,13 @@ from pathlib import Path
 def path_override(key: str, path: str | Path) -> str:
     """Quoted where the override grammar would read commas, brackets or `=` as syntax."""
     text = str(path)
-    if re.fullmatch(r"[\w./-]+", text, re.ASCII) and not re.fullmatch(r"[\d._e-]+", text):
+    is_another_type = re.fullmatch(r"[\d._e-]*\d[\d._e-]*|-?inf|nan|true|false|null", text, re.I)
+    if re.fullmatch(r"[\w./-]+", text, re.ASCII) and not is_another_type:
         return f"{key}={text}"
-    escaped = text.replace('"', '\\"')
+    # Backslashes are doubled only before a quote, the closing one included.
+    escaped = re.sub(
+        r'(\\*)("|\Z)', lambda m: 2 * m[1] + (m[2] and '\\"'), text.replace("${", "\\${")
+    )
     return f'{key}="{escaped}"'
 
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from eartune.errors import EartuneError
+from eartune.runs.folder import RunFolder
 from eartune.runs.roles import Role, role_of
 from eartune.runs.settings import Config, is_under
 
@@ -58,6 +59,20 @@ def continued_config(
         return {name: value for name, value in merged.items() if value is not _ABSENT}
 
     return merge_nodes("", stored, old_command, new_command)
+
+
+def refuse_shorter_run(run: RunFolder, config: Config) -> None:
+    """Training can't be taken back. An unfinished run may be ended early by `max_steps`, though."""
+    summary, trainer = run.read_summary(), config["trainer"]
+    if summary is None:
+        return
+    done = {"max_epochs": summary.epochs, "max_steps": summary.steps if summary.finished else 0}
+    for key, count in done.items():
+        if isinstance(limit := trainer.get(key), int | float) and 0 < limit < count:
+            raise EartuneError(
+                f"{run.path} has already trained for {count} {key.removeprefix('max_')}, more than "
+                f"trainer.{key}={limit}. Give {count} or more, or a new folder for a shorter run."
+            )
 
 
 def _target(node: Any) -> Any:

@@ -35,6 +35,8 @@ class RunFolder:
         self.adapters_path = self.path / "adapters"
         self.config_path = self.path / ".hydra" / "config.yaml"
         self.overrides_path = self.path / ".hydra" / "overrides.yaml"
+        self.training_clips_path = self.path / "training_clips.txt"
+        self.log_path = self.path / "train.log"
         self._reserve_path = self.path / ".reserve"
 
     @contextmanager
@@ -73,6 +75,47 @@ class RunFolder:
         if not (summary and summary.finished and stored):
             return None
         return None if changed_settings(stored, config) else summary
+
+    def lost_results(self) -> list[Path]:
+        """What a finished run's folder no longer holds, though its checkpoint can rebuild it."""
+        summary = self.read_summary()
+        if not (summary and summary.finished and self.checkpoint_path.exists()):
+            return []
+        names = ["baseline", "final", *(["best_validation"] if summary.best else [])]
+        lost = [path for path in map(self.predictions_path, names) if not path.exists()]
+        adapter = self.path / str(summary.adapter)
+        is_whole = any(adapter.glob("*.safetensors")) and any(adapter.glob("*config.json"))
+        return lost if is_whole else [adapter, *lost]
+
+    def missing(self, path: Path) -> EartuneError:
+        """The error for one of the run's own files that is gone."""
+        if self.checkpoint_path.exists():
+            return EartuneError(
+                f"{path} is missing. To rebuild it from resume.ckpt, run the same training "
+                "command into the same folder."
+            )
+        return EartuneError(f"{path} is missing. Restore it, or train into a new folder.")
+
+    def refuse_if_foreign(self) -> None:
+        """A run would replace the files of another program that has used the same names."""
+        names = [self.summary_path, self.metrics_path, self.provenance_path, self.problems_path]
+        names += [self.checkpoint_path, self.adapters_path, self.config_path]
+        present = [path for path in (*names, self.path / "predictions") if os.path.lexists(path)]
+        if present and not self._was_written_by_eartune():
+            raise EartuneError(
+                f"{self.path} is no eartune run, and a run would replace its own "
+                f"{', '.join(str(path.relative_to(self.path)) for path in present)}. "
+                "Set hydra.run.dir to a new or empty folder."
+            )
+
+    def _was_written_by_eartune(self) -> bool:
+        """By any one of its files, so that a run with a damaged file is told as that."""
+        marks = {
+            self.config_path: b"_target_: eartune.",
+            self.provenance_path: b'"eartune"',
+            self.summary_path: b'"final_at_fitted_window"',
+        }
+        return any(path.is_file() and mark in path.read_bytes() for path, mark in marks.items())
 
     def has_begun(self) -> bool:
         """Whether training got as far as its loop here, unlike a start that was refused."""
@@ -130,7 +173,7 @@ class RunFolder:
     def read_predictions(self, name: str) -> list[ScoredClip]:
         path = self.predictions_path(name)
         if not path.exists():
-            raise EartuneError(f"{path} is missing. Restore it, or train into a new folder.")
+            raise self.missing(path)
         known = [field.name for field in fields(ScoredClip)]
         return [ScoredClip(**{key: line[key] for key in known}) for line in _read_lines(path)]
 

@@ -1,7 +1,14 @@
 """Error rates: normalise, count edits per clip, sum them, and say how sure the sum is."""
 
 from eartune.scoring.edits import ScoredClip, score_clip, unnormalized_wer
-from eartune.scoring.normalizers import NORMALIZER_NAMES, Normalizer, make_normalizer, remove_tags
+from eartune.scoring.normalizers import (
+    NORMALIZER_NAMES,
+    Normalizer,
+    for_language,
+    make_normalizer,
+    remove_tags,
+)
+from eartune.scoring.spelling_advice import spelling_advice
 from eartune.scoring.totals import Difference, Score, paired_difference, total_score
 from eartune.scoring.writing import has_case_or_punctuation, lacks_spaces
 
@@ -11,12 +18,14 @@ __all__ = [
     "Normalizer",
     "Score",
     "ScoredClip",
+    "for_language",
     "has_case_or_punctuation",
     "lacks_spaces",
     "make_normalizer",
     "paired_difference",
     "remove_tags",
     "score_clip",
+    "spelling_advice",
     "total_score",
     "unnormalized_wer",
 ]

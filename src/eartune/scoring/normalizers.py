@@ -3,12 +3,13 @@
 import functools
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import regex
 
 from eartune.errors import EartuneError
+from eartune.scoring.casing import has_dotless_i, lower_case
 
 _TAG = regex.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s][^<>]{0,59}(?<!\s)>")
 _APOSTROPHES = regex.compile("[’‘ʼ´`]")
@@ -20,6 +21,13 @@ _SEPARATOR = regex.compile(
 # Malayalam's final consonants have two encodings that look alike and that NFKC leaves apart.
 _CHILLU_OF = dict(zip("ണനരലളക", "ൺൻർൽൾൿ", strict=True))
 _JOINED_CHILLU = regex.compile("([ണനരലളക])\u0d4d\u200d")
+# The zero-width joiner and non-joiner change how a Persian or Indic word is written.
+_INVISIBLE_BUT_JOINERS = regex.compile(r"[\p{Cf}\p{Variation_Selector}--[\u200b-\u200d]]", regex.V1)
+_ARABIC_MARKS = regex.compile("[\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed]")
+_HEBREW_MARKS = regex.compile(r"[\u0591-\u05c7&&\p{Mn}]", regex.V1)
+_EASTERN_DIGITS = "٠١٢٣٤٥٦٧٨٩۰۱۲۳۴۵۶۷۸۹"
+_ARABIC_LETTERS = str.maketrans(f"أإآٱیک{_EASTERN_DIGITS}", f"اااايك{'0123456789' * 2}")
+_PERSIAN_LETTERS = str.maketrans(f"يىكةۀأإ{_EASTERN_DIGITS}", f"ییکههاا{'0123456789' * 2}")
 
 
 class Normalizer(Protocol):
@@ -43,6 +51,41 @@ def fold_text(text: str) -> str:
     return str(_SEPARATOR.sub(" ", unicodedata.normalize("NFC", text)))
 
 
+def plain_spelling(text: str) -> str:
+    """Without case and punctuation, but spelled as it was: ß, ς and joiners stay."""
+    text = _APOSTROPHES.sub("'", _INVISIBLE_BUT_JOINERS.sub("", text))
+    return " ".join(_SEPARATOR.sub(" ", unicodedata.normalize("NFC", lower_case(text))).split())
+
+
+def fold_chinese(text: str) -> str:
+    """Also write traditional characters as simplified ones."""
+    return _to_simplified()(fold_text(text))
+
+
+def fold_arabic(text: str) -> str:
+    """Also drop vowel marks and the hamza on an alef, and use one form of each letter and digit."""
+    return str(_ARABIC_MARKS.sub("", fold_text(text))).translate(_ARABIC_LETTERS)
+
+
+def fold_persian(text: str) -> str:
+    """Also drop vowel marks, and write the letters of an Arabic keyboard as Persian ones."""
+    return str(_ARABIC_MARKS.sub("", fold_text(text))).translate(_PERSIAN_LETTERS)
+
+
+def fold_hebrew(text: str) -> str:
+    """Also drop vowel points and cantillation marks."""
+    return str(_HEBREW_MARKS.sub("", fold_text(text)))
+
+
+@functools.cache
+def _to_simplified() -> Callable[[str], str]:
+    from opencc import OpenCC
+
+    # Taiwan's variants of some characters too, but not its other words for things.
+    convert: Callable[[str], str] = OpenCC("tw2s").convert
+    return convert
+
+
 def whisper_english(text: str) -> str:
     return _english_rules()(text)
 
@@ -59,6 +102,10 @@ _BUILT_IN: dict[str, Callable[[str], str]] = {
     "default": fold_text,
     "english": whisper_english,
     "none": str,
+    "chinese": fold_chinese,
+    "arabic": fold_arabic,
+    "persian": fold_persian,
+    "hebrew": fold_hebrew,
 }
 NORMALIZER_NAMES = tuple(_BUILT_IN)
 
@@ -68,8 +115,11 @@ class _NamedNormalizer:
     name: str
     rewrite: Callable[[str], str]
     drop_tags: bool
+    dotless_i: bool = False
 
     def __call__(self, text: str) -> str:
+        if self.dotless_i:
+            text = lower_case(text, "tr")
         rewritten: object = self.rewrite(remove_tags(text) if self.drop_tags else text)
         if not isinstance(rewritten, str):
             raise EartuneError(
@@ -94,6 +144,13 @@ def make_normalizer(
             "{_target_: package.function, _partial_: true} (--normalizer package.function)."
         )
     return _NamedNormalizer(f"{name}+drop_tags" if drop_tags else name, rewrite, drop_tags)
+
+
+def for_language(normalizer: Normalizer, language: str | None) -> Normalizer:
+    """The normaliser for texts in one language. Only the default one's folding of case differs."""
+    if isinstance(normalizer, _NamedNormalizer) and normalizer.rewrite is fold_text:
+        return replace(normalizer, dotless_i=has_dotless_i(language))
+    return normalizer
 
 
 def _dotted_name(function: object) -> str:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from eartune.runs.continuation import refuse_shorter_run
 from eartune.sweeps.halving import Halving
 from eartune.sweeps.plan import Planner, print_plan
 from eartune.sweeps.preflight import refuse_changed_corpus, refuse_ddp_in_one_process
@@ -25,6 +26,7 @@ def run_grid(
     cells = sweep.cell_maker.expand_grid([*preset.overrides(sweep, planner, arguments), *arguments])
     for cell in cells:
         refuse_ddp_in_one_process(sweep.config.hydra, cell.config)
+        refuse_shorter_run(sweep.folder_of(cell), cell.config)
     unfinished = [cell for cell in cells if not sweep.is_finished(cell)]
     if unfinished:
         refuse_changed_corpus(sweep.path, cells, planner)

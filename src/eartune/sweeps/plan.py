@@ -9,6 +9,7 @@ from typing import Any
 
 from rich.table import Table
 
+from eartune.batching.buckets import limited_batches
 from eartune.batching.clip_set import ClipSet
 from eartune.config import build, device_count
 from eartune.corpora import fingerprint
@@ -16,6 +17,7 @@ from eartune.corpora.model_limits import read_model_limits
 from eartune.errors import EartuneError
 from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU
 from eartune.runs.settings import Config, callback_nodes
+from eartune.setting_checks import check_settings
 from eartune.sweeps.cells import Cell
 from eartune.sweeps.groups import Group
 from eartune.sweeps.sharing import trajectory_key, why_not_shared
@@ -44,6 +46,7 @@ class Planner:
         self._callbacks: dict[str, Any] = {}
 
     def in_effect(self, config: Config) -> InEffect:
+        check_settings(config)
         trainer, scheduler = config["trainer"], config["scheduler"]
         interval = trainer.get("check_val_every_n_epoch", 1)
         stoppers = [self._callback(node) for node in callback_nodes(config, EARLY_STOPPING)]
@@ -72,16 +75,14 @@ class Planner:
 
     def batches_per_epoch(self, config: Config) -> int:
         batches = self.corpus_facts(config).batches
-        limit = config["trainer"].get("limit_train_batches")
-        if limit is None:
-            return batches
-        return max(min(batches, limit) if isinstance(limit, int) else int(batches * limit), 1)
+        return max(limited_batches(batches, config["trainer"].get("limit_train_batches")), 1)
 
     def corpus_facts(self, config: Config) -> CorpusFacts:
         """From the manifests and the tokenizer; the model itself isn't loaded."""
         model, ranks = config["model"], device_count(config)
         key = json.dumps([config["data"], model, ranks])
         if key not in self._facts:
+            check_settings(config)
             data = build("data", config["data"])
             corpora = data.read(read_model_limits(model["name"], model.get("revision")))
             sets = [ClipSet("", corpus.train.utterances, {}) for corpus in corpora if corpus.train]

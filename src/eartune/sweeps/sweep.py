@@ -59,7 +59,8 @@ class Sweep:
         return self.folder_of(cell).read_summary() or Summary()
 
     def is_finished(self, cell: Cell) -> bool:
-        return bool(self.folder_of(cell).finished_with(cell.config))
+        folder = self.folder_of(cell)
+        return bool(folder.finished_with(cell.config)) and not folder.lost_results()
 
     def has_failed(self, cell: Cell) -> bool:
         """Whether this command launched it, and it neither finished nor reached a pause."""

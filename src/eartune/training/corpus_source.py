@@ -1,12 +1,13 @@
 """One corpus of a run: where it is, how much it weighs, and what language it is in."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eartune.batching.clip_set import ClipSet, is_all_capitals
+from eartune.batching.clip_set import ClipSet
 from eartune.corpora import Corpus, ModelLimits, ReadOptions, prepare_corpus
+from eartune.corpora.labels import is_all_capitals
 from eartune.errors import EartuneError
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers import Recognizer
@@ -29,18 +30,16 @@ class CorpusSource:
     columns: Mapping[str, str] | None = None
     allow_commands: bool = False
     encoding: str | None = None
+    tier: str | Sequence[str] | None = None
 
     def read(self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int) -> Corpus:
         """Only the splits that the run will use are returned."""
         if not isinstance(self.weight, int | float) or self.weight < 0:
             raise EartuneError(f"The weight of {self.name} is {self.weight}; give 0 or more.")
         trains = self.weight > 0
-        encoding = None if self.encoding is None else str(self.encoding)  # YAML's 1250 is a number
         corpus = prepare_corpus(
             *(None if p is None else str(p) for p in (self.root, self.train, self.val, self.test)),
-            options=ReadOptions(
-                self.layout, self.audio_root, self.columns, self.allow_commands, encoding
-            ),
+            options=ReadOptions.of_settings(vars(self)),
             limits=limits,
             max_bad_share=max_bad_share,
             hold_out_seed=hold_out_seed if trains and self.validate else None,
@@ -68,13 +67,11 @@ class CorpusSource:
     ) -> dict[str, ClipSet]:
         """The corpus's splits by role, with their languages settled."""
         splits = {role: getattr(corpus, role) for role in ("train", "val", "test")}
-        first = corpus.splits[0]
+        first, forced = corpus.splits[0], ReadOptions.of_settings(vars(self)).language
         stated = {u.language for split in corpus.splits for u in split.utterances}
         languages = {
             language: recognizer.resolve_language(
-                self._forced_language
-                or language
-                or detector.language_of(self.name, first, recognizer)
+                forced or language or detector.language_of(self.name, first, recognizer)
             )
             for language in stated
         }
@@ -84,13 +81,16 @@ class CorpusSource:
                 f"{self.name} is all in capitals, which the model tokenises badly: training on "
                 "sentence case."
             )
+        lower_case = bool(getattr(recognizer, "prefers_lower_case", False))
         return {
-            role: ClipSet(self.name, split.utterances, languages, sentence_case, drop_tags)
+            role: ClipSet(
+                self.name,
+                split.utterances,
+                languages,
+                sentence_case,
+                drop_tags,
+                lower_case=lower_case,
+            )
             for role, split in splits.items()
             if split is not None
         }
-
-    @property
-    def _forced_language(self) -> str | None:
-        language: object = self.language
-        return "no" if language is False else self.language  # how YAML reads Norwegian's code

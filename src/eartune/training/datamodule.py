@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,16 @@ from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batch_loader
 from eartune.batching.mix import TrainingMix
 from eartune.batching.timing import TimingShares
-from eartune.corpora import Corpus, ModelLimits, Problem, fingerprint
+from eartune.corpora import (
+    Corpus,
+    ModelLimits,
+    Problem,
+    Utterance,
+    fingerprint,
+    spread_evenly,
+)
+from eartune.corpora.labels import CLIPS_SHOWN
+from eartune.corpora.overview import describe_reading
 from eartune.errors import EartuneError
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers import Recognizer
@@ -88,6 +97,7 @@ class SpeechDataModule(LightningDataModule):
         self.guard_set: ClipSet | None = None  # ForgettingGuard's, validated last
         self.problems: list[Problem] = []
         self.detector = LanguageDetector()
+        self.samples_validation = True  # else limit_val_batches takes the longest clips
 
     def read(self, limits: ModelLimits) -> list[Corpus]:
         return [s.read(limits, self.max_bad_share, self.hold_out_seed) for s in self.sources]
@@ -100,10 +110,14 @@ class SpeechDataModule(LightningDataModule):
         self._bucket_seconds = recognizer.bucket_seconds
         labelled = []
         for source, corpus in zip(self.sources, self.read(recognizer.limits), strict=True):
-            for note in corpus.notes:
-                log.info(note)
             self.problems += [problem for split in corpus.splits for problem in split.problems]
             labelled.append(source.label(corpus, recognizer, self.drop_tags, self.detector))
+            clips = next(iter(labelled[-1].values()))
+            shown = spread_evenly(clips.utterances, CLIPS_SHOWN) if corpus.train else []
+            reading = describe_reading(corpus, [(clip, clips.label(clip)) for clip in shown])
+            log.info("\n".join([f"Corpus {source.name}, {reading[0]}", *reading[1:]]))
+            for note in corpus.notes:
+                log.info(note)
         self.train_sets = [sets["train"] for sets in labelled if "train" in sets]
         self.val_sets = [sets["val"] for sets in labelled if "val" in sets]
         self.final_split = "test" if "test" in labelled[0] else "val"
@@ -130,9 +144,17 @@ class SpeechDataModule(LightningDataModule):
             for role, sets in (("train", self.train_sets), ("val", self.val_sets))
         }
 
-    def fingerprints(self) -> dict[str, list[str]]:
+    def fingerprints(
+        self, of_clips: Callable[[Sequence[Utterance]], str] = fingerprint
+    ) -> dict[str, list[str]]:
         by_role = {"train": self.train_sets, "val": self.val_sets, "test": [self.final_set]}
-        return {role: [fingerprint(s.utterances) for s in sets] for role, sets in by_role.items()}
+        return {role: [of_clips(s.utterances) for s in sets] for role, sets in by_role.items()}
+
+    def batches_per_epoch(self, ranks: int) -> int:
+        return len(self.training_mix(self.train_sets, self._bucket_seconds, 0, ranks))
+
+    def evaluation_batch_count(self, clips: ClipSet, ranks: int) -> int:
+        return math.ceil(len(clips) / (self.eval_batch_size.clips * ranks))
 
     def training_mix(
         self, train_sets: Sequence[ClipSet], bucket_seconds: float, rank: int, ranks: int
@@ -165,13 +187,20 @@ class SpeechDataModule(LightningDataModule):
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:
         clip_sets = (*self.val_sets, self.guard_set)
-        return [self.evaluation_loader(clips, persistent=True) for clips in clip_sets if clips]
+        return [self.validation_loader(clips, persistent=True) for clips in clip_sets if clips]
 
-    def evaluation_loader(
+    def validation_loader(
         self, clips: ClipSet, *, persistent: bool = False
     ) -> DataLoader[AudioBatch]:
+        """All the clips, those first that a validation takes under `limit_val_batches`."""
+        limit = self.trainer.limit_val_batches if self.trainer and self.samples_validation else None
+        return self.evaluation_loader(clips, persistent=persistent, limit=limit)
+
+    def evaluation_loader(
+        self, clips: ClipSet, *, persistent: bool = False, limit: float | None = None
+    ) -> DataLoader[AudioBatch]:
         batches = evaluation_batches(
-            clips.durations_seconds, self.eval_batch_size, *self._rank_and_ranks()
+            clips.durations_seconds, self.eval_batch_size, *self._rank_and_ranks(), limit
         )
         plans = [BatchPlan(corpus=0, clips=batch) for batch in batches]
         return batch_loader(PlannedBatches([clips]), plans, self._workers(), persistent=persistent)

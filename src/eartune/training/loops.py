@@ -132,6 +132,7 @@ def leave_signals_alone(trainer: Trainer) -> None:
 class _EpochLoop(_TrainingEpochLoop):
     position = Position()
     resuming = False
+    validation_deferred = False  # due inside a step, where the weights are still the last step's
 
     def on_run_start(self, data_fetcher: _DataFetcher) -> None:
         if self.resuming:
@@ -160,8 +161,12 @@ class _EpochLoop(_TrainingEpochLoop):
 
     def _should_check_val_fx(self, data_fetcher: _DataFetcher) -> bool:
         due = super()._should_check_val_fx(data_fetcher)
-        if self.restarting or is_mid_step(self.trainer):
+        if self.restarting:
             return due
+        if is_mid_step(self.trainer):
+            self.validation_deferred |= due
+            return False
+        due, self.validation_deferred = due or self.validation_deferred, False
         due = due or (is_last_step(self.trainer) and self.owes_last_validation)
         self.position = replace(self.position, validation_owed=due or self.position.validation_owed)
         return self.position.validation_owed

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from eartune.corpora.layouts import (
+    elan,
     jsonl,
     kaldi,
     lhotse,
@@ -11,8 +12,11 @@ from eartune.corpora.layouts import (
     ljspeech,
     parquet,
     sidecar,
+    stm,
     subtitles,
     table,
+    textgrid,
+    workbook,
 )
 from eartune.corpora.records import Problem, ReadOptions, Utterance
 
@@ -27,6 +31,12 @@ READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Utterance | Problem]]]
     "sidecar": sidecar.read,
     "subtitles": subtitles.read,
     "parquet": parquet.read,
+    "workbook": workbook.read,
+    "textgrid": textgrid.read,
+    "elan": elan.read,
+    "stm": stm.read,
 }
 # These have no manifest: each folder of a tree is read on its own.
-TREE_LAYOUTS = ("librispeech", "sidecar", "subtitles")
+TREE_LAYOUTS = ("librispeech", "sidecar", "subtitles", "textgrid", "elan")
+# A row of these may name its split.
+TABLE_LAYOUTS = ("jsonl", "csv", "common_voice", "parquet", "workbook")

@@ -65,6 +65,11 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         _Table(folder / name, options.encoding, assumed.append)
         for name in ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
     )
+    present = [
+        table.name for table in (scp, segments, speakers, durations, languages) if table.exists
+    ]
+    options.log.files.update([*present, str(folder / "text")])
+    options.log.say(f"Files: text, {', '.join(Path(name).name for name in present)}.")
     listing = segments if segments.exists else scp
     locator = AudioLocator(folder, options.audio_root)
     text_path = folder / "text"

@@ -1,4 +1,4 @@
-"""Lhotse cuts, as JSON or JSON Lines, gzipped or not. A supervision is a clip."""
+"""Lhotse's cuts, or its supervisions beside their recordings. A supervision is a clip."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +9,24 @@ from eartune.corpora.fields import BadValueError, clean_label, clean_text, parse
 from eartune.corpora.layouts.jsonl import json_objects
 from eartune.corpora.layouts.pipes import Recording, recording_from_command
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Unavailable, Utterance
+from eartune.errors import EartuneError
+
+MAX_RECORDINGS = 500_000  # they are held in memory while their supervisions are read
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     locator = AudioLocator(path.parent, options.audio_root)
+    recordings: dict[str, Any] | None = None
     for item in json_objects(path, options.encoding):
         if isinstance(item, Problem):
             yield item
             continue
         where, cut = item
         try:
+            if "recording_id" in cut and "supervisions" not in cut:
+                if recordings is None:
+                    recordings = _recordings_beside(path, options)
+                cut = _cut_of(cut, recordings)
             yield from list(_clips(cut, where, locator, options))
         except BadValueError as error:
             yield Problem(where, str(error), usable=False)
@@ -26,6 +34,43 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             yield Problem(where, f"the cut has no field {error}", usable=False)
         except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
             yield Problem(where, f"not a Lhotse cut ({error})", usable=False)
+
+
+def _recordings_beside(supervisions: Path, options: ReadOptions) -> dict[str, Any]:
+    """By id: those of the file that is named alike, or else of every file of recordings there."""
+    alike = supervisions.with_name(supervisions.name.replace("supervision", "recording"))
+    files = [f for f in sorted(supervisions.parent.glob("*recording*.json*")) if f.name[0] != "."]
+    files = [alike] if alike in files else [file for file in files if file != supervisions]
+    if not files:
+        raise EartuneError(
+            f"{supervisions} holds Lhotse supervisions, but their recordings are not beside it. "
+            "Put them in its folder, in a file with `recordings` in its name."
+        )
+    recordings = {}
+    for file in files:
+        options.log.files.add(str(file))
+        options.log.say(f"The supervisions' recordings are from {file.name}.")
+        for item in json_objects(file, options.encoding):
+            if isinstance(item, Problem):
+                raise EartuneError(f"{item.where}: {item.problem}. Write the file again.")
+            recordings[str(item[1].get("id"))] = item[1]
+            if len(recordings) > MAX_RECORDINGS:
+                raise EartuneError(
+                    f"{file} is over the limit of {MAX_RECORDINGS:,} recordings. Make cuts of "
+                    "them with `lhotse cut simple`."
+                )
+    return recordings
+
+
+def _cut_of(supervision: dict[str, Any], recordings: dict[str, Any]) -> dict[str, Any]:
+    if (recording := recordings.get(key := str(supervision["recording_id"]))) is None:
+        raise BadValueError(f"its recording, {key}, is not among the recordings beside it")
+    return {
+        "id": supervision["id"],
+        "start": 0,
+        "recording": recording,
+        "supervisions": [supervision],
+    }
 
 
 def _clips(

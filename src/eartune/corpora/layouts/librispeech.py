@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from eartune.corpora.audio_paths import audio_files_in
+from eartune.corpora.audio_paths import audio_files_in, composed
 from eartune.corpora.fields import clean_label, clean_text
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import keyed_lines
@@ -12,15 +12,16 @@ TRANSCRIPTS_SUFFIX = ".trans.txt"
 
 
 def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
-    untranscribed = {file.stem: file for file in audio_files_in(folder)}
+    untranscribed = {composed(file.stem): file for file in audio_files_in(folder)}
     audio_of = dict(untranscribed)
     assumed: list[Problem] = []
     for path in sorted(folder.glob(f"[!.]*{TRANSCRIPTS_SUFFIX}")):
+        options.log.files.add(str(path))
         for number, key, text in keyed_lines(path, options.encoding, assumed.append):
-            untranscribed.pop(key, None)
+            untranscribed.pop(composed(key), None)
             yield Utterance(
                 id=key,
-                audio=str(audio_of.get(key, folder / f"{key}.flac").absolute()),
+                audio=str(audio_of.get(composed(key), folder / f"{key}.flac").absolute()),
                 text=clean_text(text),
                 duration=UNKNOWN_DURATION,
                 speaker=clean_label(key.partition("-")[0]),

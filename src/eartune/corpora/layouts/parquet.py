@@ -12,11 +12,9 @@ from cachetools import LRUCache, cached
 from eartune.audio import AudioBytes, AudioError
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.cache import file_stamp
-from eartune.corpora.fields import (
-    match_columns,
-    missing_column_message,
-    utterance_from_row,
-)
+from eartune.corpora.channels import with_channels
+from eartune.corpora.columns import describe_columns, match_columns, missing_column_message
+from eartune.corpora.fields import utterance_from_row
 from eartune.corpora.records import ParquetCell, Problem, ReadOptions, Utterance
 from eartune.errors import EartuneError
 
@@ -29,6 +27,12 @@ _row_groups_lock = threading.Lock()
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+    return with_channels(_clips_and_channels(path, options), options.log)
+
+
+def _clips_and_channels(
+    path: Path, options: ReadOptions
+) -> Iterator[tuple[Utterance | Problem, object]]:
     locator = AudioLocator(path.parent, options.audio_root)
     shard, number = str(path.absolute()), 0
     with _opened(str(path)) as file:
@@ -50,7 +54,9 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         audio = columns["audio"]
         if audio in holders:
             # Beside embedded clips, times tell where each was cut from, not where to cut it.
-            columns = {f: n for f, n in columns.items() if f not in ("start", "end") or f in chosen}
+            cuts = {"start", "end", "channel"} - chosen.keys()
+            columns = {field: name for field, name in columns.items() if field not in cuts}
+        options.log.say(describe_columns(names, columns))
         wanted = [name for name in columns.values() if name != audio]
         if f"{audio}.path" in leaves or audio not in holders:
             wanted.append(f"{audio}.path" if f"{audio}.path" in leaves else audio)
@@ -60,15 +66,16 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             for index, row in enumerate(rows):
                 number += 1
                 where = f"{path}:{number}"
+                channel = row.get(columns.get("channel"))
                 if not embedded:
-                    yield utterance_from_row(row, columns, where, locator.locate)
+                    yield utterance_from_row(row, columns, where, locator.locate), channel
                     continue
                 # The audio's old name serves only to make an id.
                 name = (row.get(audio) or {}).get("path") or f"{path.stem}-{number}.wav"
                 item = utterance_from_row(row | {audio: name}, columns, where, str)
                 if isinstance(item, Utterance):
                     item = replace(item, audio=shard, source=ParquetCell(audio, group, index))
-                yield item
+                yield item, channel
 
 
 def embedded_audio(path: str, cell: ParquetCell) -> AudioBytes:

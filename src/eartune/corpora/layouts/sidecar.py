@@ -1,11 +1,15 @@
 """A folder of audio files, each with its transcript in a .txt or .lab of the same name."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePath
 
 from eartune.corpora.audio_paths import audio_files_in, files_beside
-from eartune.corpora.fields import clean_text
+from eartune.corpora.fields import BadValueError, clean_text
+from eartune.corpora.layouts.tiers import clips_of_tiers
+from eartune.corpora.layouts.timed_text import parse_timed_text
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Utterance
+from eartune.corpora.split_names import split_of
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
@@ -19,13 +23,32 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         if path is None:
             yield Problem(str(audio), "has no .txt or .lab transcript beside it", usable=False)
             continue
+        options.log.files.add(str(path))
         assumed: list[Problem] = []
         try:
-            lines = read_lines(path, options.encoding, assumed.append)
-            text = clean_text(" ".join(line for _, line in lines))
+            lines = list(read_lines(path, options.encoding, assumed.append))
         except EartuneError as error:
             yield Problem(str(audio), f"its transcript cannot be read: {error}", usable=False)
-        else:
-            absolute = str(audio.absolute())
-            yield Utterance(audio.stem, absolute, text, UNKNOWN_DURATION, where=f"{path}:1")
-            yield from assumed
+            continue
+        try:
+            yield from _clips(lines, path, audio.absolute(), options)
+        except BadValueError as error:
+            yield Problem(str(path), str(error), usable=False)
+        yield from assumed
+
+
+def _clips(
+    lines: list[tuple[int, str]], path: Path, audio: Path, options: ReadOptions
+) -> Iterator[Utterance | Problem]:
+    timed = parse_timed_text(lines, path, str(audio))
+    if timed is None:
+        text = clean_text(" ".join(line for _, line in lines))
+        yield Utterance(audio.stem, str(audio), text, UNKNOWN_DURATION, where=f"{path}:1")
+        return
+    options.log.say(f"Lines that begin with times, in {timed.unit}, are read as segments.")
+    # TIMIT's way, in which a speaker's folder lies inside that of a dialect region.
+    names_speaker = timed.unit == "samples" and not split_of(PurePath(audio.parent.name))
+    for item in clips_of_tiers(timed.tiers, path, str(audio), options):
+        if names_speaker and isinstance(item, Utterance):
+            item = replace(item, speaker=audio.parent.name)
+        yield item

@@ -4,16 +4,18 @@ import csv
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 
 from eartune.corpora.audio_paths import AUDIO_SUFFIXES, AudioLocator
-from eartune.corpora.fields import (
+from eartune.corpora.channels import with_channels
+from eartune.corpora.columns import (
     column_key,
+    describe_columns,
     match_columns,
     missing_column_message,
-    utterance_from_row,
 )
+from eartune.corpora.fields import utterance_from_row
 from eartune.corpora.records import Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
@@ -37,8 +39,13 @@ class Header:
 
     @property
     def is_common_voice(self) -> bool:
-        wanted = {"clientid", "path", "sentence"}
-        return self.delimiter == "\t" and wanted <= set(map(column_key, self.names))
+        is_scripted = {"clientid", "path", "sentence"} <= set(map(column_key, self.names))
+        return self.delimiter == "\t" and (is_scripted or self.is_spontaneous_speech)
+
+    @property
+    def is_spontaneous_speech(self) -> bool:
+        """Common Voice's releases of answers to prompts."""
+        return {"clientid", "audiofile", "transcription"} <= set(map(column_key, self.names))
 
 
 def find_header(lines: Iterable[str], options: ReadOptions) -> Header | None:
@@ -57,48 +64,78 @@ def find_header(lines: Iterable[str], options: ReadOptions) -> Header | None:
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
-    return _read(path, options, literal_quotes=False)
+    return _read(path, options, is_common_voice=False)
 
 
 def read_common_voice(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     """Its quotes are part of the sentence, and often unbalanced: one line is one clip."""
-    seconds_of = _common_voice_durations(path.with_name("clip_durations.tsv"), options.encoding)
-    for item in _read(path, options, literal_quotes=True):
+    durations_path = path.with_name("clip_durations.tsv")
+    options.log.files.add(str(durations_path))
+    seconds_of = _common_voice_durations(durations_path, options.encoding)
+    for item in _read(path, options, is_common_voice=True):
         if seconds_of and isinstance(item, Utterance) and not item.duration:
             yield replace(item, duration=seconds_of.get(item.audio.rpartition("/")[2], 0.0))
         else:
             yield item
 
 
-def _read(path: Path, options: ReadOptions, literal_quotes: bool) -> Iterator[Utterance | Problem]:
+def clips_of_cells(
+    rows: Iterable[tuple[str, Sequence[str]]],
+    header: Header,
+    header_place: str,
+    locator: AudioLocator,
+    options: ReadOptions,
+) -> Iterator[Utterance | Problem]:
+    """The clips of the rows below a header. Each row comes with its place, for messages."""
+    names, columns = header.names, header.columns
+    if missing := missing_column_message(names, columns, options.columns):
+        advice = "" if columns else ", or add a header line such as file_name,text"
+        raise EartuneError(f"{header_place}: the header has {missing}{advice}.")
+    for name in columns.values():
+        if [column_key(other) for other in names].count(column_key(name)) > 1:
+            raise EartuneError(f"{header_place}: two columns are named {name!r}; rename one.")
+    options.log.say(describe_columns(names, columns))
+    # A row may end early where these are empty.
+    needed = [name for field, name in columns.items() if field not in ("channel", "split")]
+    least, width, channel = 1 + max(map(names.index, needed)), len(names), columns.get("channel")
+
+    def clip_and_channel(where: str, cells: Sequence[str]) -> tuple[Utterance | Problem, object]:
+        if len(cells) < least or "".join(cells[width:]).strip():
+            problem = f"expected {width} fields, as in the header, but found {len(cells)}"
+            if len(cells) > width:
+                problem += f"; put double quotes round any field that holds {header.delimiter!r}"
+            return Problem(where, problem, usable=False), None
+        row = dict(zip(names, cells, strict=False))
+        return utterance_from_row(row, columns, where, locator.locate), channel and row.get(channel)
+
+    # Joined files repeat the header.
+    filled = (row for row in rows if "".join(row[1]).strip() and row[1] != names)
+    return with_channels(starmap(clip_and_channel, filled), options.log)
+
+
+def _read(path: Path, options: ReadOptions, is_common_voice: bool) -> Iterator[Utterance | Problem]:
     assumed: list[Problem] = []
     lines = read_lines(path, options.encoding, assumed.append)
     head = list(islice(lines, MAX_LINES_ABOVE_HEADER))
     header = find_header((line for _, line in head), options)
     if header is None:
         return
-    if missing := missing_column_message(header.names, header.columns, options.columns):
-        advice = "" if header.columns else ", or add a header line such as file_name,text"
-        raise EartuneError(f"{path}:{header.line}: the header has {missing}{advice}.")
-    for name in header.columns.values():
-        if [column_key(other) for other in header.names].count(column_key(name)) > 1:
-            raise EartuneError(f"{path}:{header.line}: two columns are named {name!r}; rename one.")
-    locator = AudioLocator(path.parent, options.audio_root)
-    width, needed = len(header.names), 1 + max(map(header.names.index, header.columns.values()))
-    body = chain(head[header.line :], lines)
+    is_spontaneous = is_common_voice and header.is_spontaneous_speech
     # A quoted header means that a spreadsheet saved the file, by its own rules.
-    for number, cells in _rows(body, header, literal_quotes and not header.is_quoted):
-        where = f"{path}:{number}"
-        if not "".join(cells).strip() or cells == header.names:  # joined files repeat the header
-            continue
-        if len(cells) < needed or "".join(cells[width:]).strip():
-            problem = f"expected {width} fields, as in the header, but found {len(cells)}"
-            if len(cells) > width:
-                problem += f"; put double quotes round any field that holds {header.delimiter!r}"
-            yield Problem(where, problem, usable=False)
+    literal_quotes = is_common_voice and not (header.is_quoted or is_spontaneous)
+    numbered = _rows(chain(head[header.line :], lines), header, literal_quotes)
+    rows = ((f"{path}:{number}", cells) for number, cells in numbered)
+    locator = AudioLocator(path.parent, options.audio_root)
+    untranscribed = 0
+    for item in clips_of_cells(rows, header, f"{path}:{header.line}", locator, options):
+        if is_spontaneous and isinstance(item, Utterance) and not item.text:
+            untranscribed += 1
         else:
-            row = dict(zip(header.names, cells, strict=False))
-            yield utterance_from_row(row, header.columns, where, locator.locate)
+            yield item
+    if untranscribed:
+        options.log.say(
+            f"Rows left out because nobody has transcribed them yet: {untranscribed:,}."
+        )
     yield from assumed
 
 

@@ -1,0 +1,37 @@
+"""What becomes of a corpus's transcripts before a model is trained on them."""
+
+from collections.abc import Sequence
+
+from eartune.corpora.records import Corpus, Utterance
+from eartune.corpora.sampling import spread_evenly
+from eartune.scoring import remove_tags
+from eartune.scoring.casing import looks_turkish, lower_case, sentence_case
+from eartune.scoring.normalizers import plain_spelling
+
+CLIPS_SHOWN = 3
+
+
+def is_all_capitals(utterances: Sequence[Utterance]) -> bool:
+    """Tags such as `<unk>` are often lower case in such corpora, and don't count."""
+    cased = (text for u in utterances if (text := remove_tags(u.text)).lower() != text.upper())
+    first = next(cased, "")
+    return first.isupper() and all(text.isupper() for text in cased)
+
+
+def example_labels(
+    corpus: Corpus, language: str | None, for_ctc: bool
+) -> list[tuple[Utterance, str]]:
+    """A few clips of the first split, each with the text that a model would be taught."""
+    clips = corpus.splits[0].utterances
+    language = language or ("tr" if looks_turkish(clip.text for clip in clips[:1000]) else None)
+    recases = not for_ctc and is_all_capitals(clips)
+
+    def label(clip: Utterance) -> str:
+        spoken = language or clip.language
+        if for_ctc:
+            return plain_spelling(lower_case(clip.text, spoken))
+        # Training detects a language that isn't stated, and capitals in ASCII are mostly English.
+        spoken = spoken or ("en" if clip.text.isascii() else None)
+        return sentence_case(clip.text, spoken) if recases else clip.text
+
+    return [(clip, label(clip)) for clip in spread_evenly(clips, CLIPS_SHOWN)]

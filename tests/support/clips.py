@@ -1,0 +1,9 @@
+"""What tests compare of a checked split."""
+
+
+def spans(split):
+    return [(clip.text, clip.start, clip.duration) for clip in split.utterances]
+
+
+def problems(split):
+    return "\n".join(problem.problem for problem in split.problems)
