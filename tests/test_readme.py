@@ -6,14 +6,43 @@ from pathlib import Path
 
 import pytest
 
+from eartune.corpora import prepare_evaluation
 from eartune.demo import DEMO_CORPUS
+from scripts.benchmark.joined import write_joined
 from tests.support import tiny
 from tests.support.runs import PROJECT
 
 
+def run_commands(page, folder):
+    """Run a page's commands in a folder, with one step for each training, and count them."""
+    shutil.copy(PROJECT / "train.py", folder)
+    lines = page.read_text().splitlines()
+    commands = [line for line in lines if line.startswith(("python train.py", "eartune "))]
+    for line in commands:
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "python":
+            arguments.append("trainer.max_steps=1")
+        subprocess.run(
+            [Path(sys.executable).with_name(program), *arguments], cwd=folder, check=True
+        )
+    return len(commands)
+
+
+@pytest.mark.slow
+def test_the_guide_leads_from_recordings_to_a_model(corpora, tmp_path):
+    clips = sorted(
+        prepare_evaluation(corpora / "librispeech" / "27").utterances, key=lambda c: c.duration
+    )
+    write_joined(clips[:3], tmp_path / "recordings" / "interview.flac")
+    write_joined(clips[3:4], tmp_path / "untyped" / "later.flac")
+    assert run_commands(PROJECT / "docs" / "guide.md", tmp_path) >= 6
+    aligned = [clip.text for clip in prepare_evaluation(tmp_path / "clips").utterances]
+    assert aligned == [clip.text for clip in clips[:3]]
+
+
 @pytest.mark.slow
 def test_its_commands_run(tmp_path):
-    """On a few of the demo's clips, and with one step for each training."""
+    """On a few of the demo's clips."""
     for split in ("train", "val", "test"):
         clips = tiny.read_manifest(DEMO_CORPUS / f"{split}.jsonl")[:2]
         for clip in clips:
@@ -21,15 +50,5 @@ def test_its_commands_run(tmp_path):
         (tmp_path / "my_corpus").mkdir(exist_ok=True)
         tiny.write_manifest(tmp_path / "my_corpus" / f"{split}.jsonl", clips)
     shutil.copy(clips[0]["audio_filepath"], tmp_path / "interview.m4a")
-    shutil.copy(PROJECT / "train.py", tmp_path)
-    lines = (PROJECT / "README.md").read_text().splitlines()
-    commands = [line for line in lines if line.startswith(("python train.py", "eartune "))]
-    assert len(commands) >= 6
-    for line in commands:
-        program, *arguments = shlex.split(line, comments=True)
-        if program == "python":
-            arguments.append("trainer.max_steps=1")
-        subprocess.run(
-            [Path(sys.executable).with_name(program), *arguments], cwd=tmp_path, check=True
-        )
+    assert run_commands(PROJECT / "README.md", tmp_path) >= 6
     assert (tmp_path / "report.html").exists()

@@ -13,6 +13,7 @@ tier: null # of Praat or ELAN files: a name, a list, or a pattern such as tx@*
 audio_root: null
 columns: # default: found by their usual names
   { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null, channel: null, split: null }
+exclude: null # a file of clips' ids to leave out, one on each line
 allow_commands: false
 drop_tags: false # leave [noise] and <unk> out of labels and scores
 max_bad_share: 0.1

@@ -11,28 +11,35 @@ from typing import TYPE_CHECKING, Any
 from eartune.errors import EartuneError
 
 if TYPE_CHECKING:
+    from eartune.corpus_interface import align, check, label
     from eartune.inference import Transcriber
-    from eartune.interface import check, compare, evaluate, export, rescale, train
+    from eartune.interface import analyze, compare, evaluate, export, rescale, train
 
 __version__ = "0.1.0"
 __all__ = [
     "EartuneError",
     "Transcriber",
+    "align",
+    "analyze",
     "check",
     "compare",
     "evaluate",
     "export",
+    "label",
     "rescale",
     "train",
 ]
+_MODULES = {
+    "Transcriber": "eartune.inference",
+    **dict.fromkeys(("align", "check", "label"), "eartune.corpus_interface"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'eartune' has no attribute {name!r}")
     with warnings.catch_warnings():  # libraries add filters as they are imported
-        module = "eartune.inference" if name == "Transcriber" else "eartune.interface"
-        return getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(_MODULES.get(name, "eartune.interface")), name)
 
 
 def __dir__() -> list[str]:

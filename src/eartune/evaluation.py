@@ -35,6 +35,7 @@ class Prediction(ScoredClip):
     audio: str
     start: float
     duration: float
+    columns: dict[str, str] = field(default_factory=dict)  # the manifest's others, to analyse by
 
     @classmethod
     def of(
@@ -46,6 +47,8 @@ class Prediction(ScoredClip):
             audio=utterance.audio,
             start=utterance.start,
             duration=utterance.duration,
+            columns=dict(utterance.columns)
+            | ({"language": utterance.language} if utterance.language else {}),
         )
 
 

@@ -1,7 +1,7 @@
-"""What `import eartune` offers. Each result's `to_json()` is what its command's `--json` prints.
+"""What `import eartune` offers for training and using models; `corpus_interface` has the rest.
 
-A mistake raises `EartuneError`. Logging, warning filters, signal handlers and random generators
-are left as they were found.
+Each result's `to_json()` is what its command's `--json` prints. A mistake raises `EartuneError`.
+Logging, warning filters, signal handlers and random generators are left as they were found.
 """
 
 import logging
@@ -14,22 +14,17 @@ from typing import TYPE_CHECKING, Any
 
 from eartune import messages
 from eartune.corpora import (
-    Corpus,
-    Problem,
     ReadOptions,
-    Utterance,
-    check_corpus,
     prepare_evaluation,
 )
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.labels import example_labels
-from eartune.corpora.model_limits import CTC_LIMITS, default_model_limits, read_model_limits
-from eartune.corpora.overview import totals
+from eartune.corpora.terms import Terms, read_terms
 from eartune.errors import EartuneError
+from eartune.report.analysis import Analysis, analyze_predictions
 from eartune.report.comparison import Comparison
 from eartune.runs import Summary
 from eartune.runs.atomic import write_lines, write_text
-from eartune.runs.outputs import check_output_file
+from eartune.runs.outputs import check_new_folder, check_output_file, is_a_page, write_output
 from eartune.terminal import ShowProgress
 
 if TYPE_CHECKING:
@@ -51,27 +46,6 @@ class TrainedRun:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.summary)
-
-
-@dataclass(frozen=True)
-class CheckedCorpus:
-    corpus: Corpus
-    examples: Sequence[tuple[Utterance, str]] = ()  # a few clips, each with its training label
-
-    @property
-    def problems(self) -> list[Problem]:
-        return [problem for split in self.corpus.splits for problem in split.problems]
-
-    def to_json(self) -> dict[str, Any]:
-        splits = self.corpus.splits
-        return {
-            **totals([clip for split in splits for clip in split.utterances])._asdict(),
-            "problems": [asdict(problem) for problem in self.problems],
-            "splits": {split.name: totals(split.utterances)._asdict() for split in splits},
-            "notes": list(self.corpus.notes),
-            "reading": {s.name: {"layout": s.layout, "notes": list(s.reading)} for s in splits},
-            "examples": [{"id": clip.id, "label": label} for clip, label in self.examples],
-        }
 
 
 def train(
@@ -139,6 +113,7 @@ def evaluate(
     drop_tags: bool = False,
     batch_size: int = 16,
     predictions: PathLike | None = None,
+    terms: Terms = None,
     progress: ShowProgress = lambda *_: None,
     **reading: Any,
 ) -> "CorpusScore":
@@ -159,6 +134,7 @@ def evaluate(
         drop_tags: Whether to ignore `[noise]`, `<unk>` and the like.
         batch_size: Clips decoded at a time.
         predictions: A file to write a JSON line for each clip to.
+        terms: Words and phrases to favour: a list, or a file with one on each line.
         progress: Is told what is being done, how much of it, and of how much.
         reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
     """
@@ -168,6 +144,7 @@ def evaluate(
         inputs = [Path(corpus), Path(model)]
         check_output_file("--predictions", Path(predictions), inputs, _holds_predictions)
     options = ReadOptions(language=language, **reading)
+    favoured = read_terms(terms, options.encoding)
     with messages.quiet_models():
         from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
         from eartune.inference.opening import ModelSource
@@ -181,14 +158,14 @@ def evaluate(
             )
         normalize = choose_normalizer(normalizer, drop_tags, source.run)
         precision = source.choose_precision(precision)
-        listener = source.listen(base, beams, device, precision, window)
+        listener = source.listen(base, beams, device, precision, window, favoured)
         labelled = label_split(clips, listener, language, source.language)
         score = score_split(listener, labelled, normalize, batch_size, precision, progress)
         if seen := warn_of_training_clips(clips, source.run):
             score = replace(score, figures={**score.figures, "trained_on": seen})
     if predictions:
         lines = map(asdict, score.predictions)
-        _write("--predictions", predictions, lambda path: write_lines(path, lines))
+        write_output("--predictions", predictions, lambda path: write_lines(path, lines))
     return score
 
 
@@ -208,14 +185,11 @@ def compare(
     """
     from eartune.conclusion import conclude
 
-    paths = [p for f in folders for p in ([f] if isinstance(f, str | os.PathLike) else f)]
-    if not paths:
+    if not (paths := _paths(folders)):
         raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
     if html:
-        check_output_file(
-            "--html", Path(html), list(map(Path, paths)), lambda head: b"<html" in head.lower()
-        )
-    comparison = conclude(map(Path, paths))
+        check_output_file("--html", Path(html), paths, is_a_page)
+    comparison = conclude(paths)
     if test_sets:
         names = [Path(corpus).resolve().name for corpus in test_sets]
         if len(set(names)) < len(names):
@@ -230,8 +204,30 @@ def compare(
         from eartune.report.page import render_page
 
         page = render_page(comparison)
-        _write("--html", html, lambda path: write_text(path, page))
+        write_output("--html", html, lambda path: write_text(path, page))
     return comparison
+
+
+def analyze(
+    *sources: PathLike | Sequence[PathLike],
+    by: str | Sequence[str] = (),
+    terms: Terms = None,
+    normalizer: str | Callable[[str], str] | None = None,
+) -> Analysis:
+    """Break down the errors in saved predictions, without decoding anything.
+
+    Args:
+        sources: Runs, sweeps or files of predictions, or one list of them. Each after the first is
+            paired with the first. A run on its own is paired with its base model.
+        by: Columns of the manifest, `speaker` or `duration`. By default, duration and each column
+            that has a few values.
+        terms: Words and phrases whose recall and precision to give: a list, or a file.
+        normalizer: A built-in one's name, or a function from text to text, to count errors anew.
+    """
+    if not (paths := _paths(sources)):
+        raise EartuneError("There is nothing to analyse. Give a run, or a file of predictions.")
+    columns = [by] if isinstance(by, str) else by
+    return analyze_predictions(paths, columns, read_terms(terms), normalizer)
 
 
 def export(
@@ -295,8 +291,7 @@ def rescale(
         raise EartuneError(f"--max-loss {max_loss} must be a fraction (0.01 is one point).")
     if max_clips < 1:
         raise EartuneError(f"--max-clips {max_clips} must be 1 or more.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise EartuneError(f"{out} exists and is not empty. Give a new folder.")
+    check_new_folder(folder)
     found, _ = find_splits(Path(general).expanduser(), ReadOptions())
     split = next(name for name in ("val", "train", "test") if name in found)
     clips = prepare_evaluation(os.fspath(general), split)
@@ -323,36 +318,9 @@ def rescale(
             raise EartuneError(f"{out} can't be written ({error}).") from error
 
 
-def check(
-    corpus: PathLike,
-    *,
-    model: PathLike | None = None,
-    progress: ShowProgress = lambda *_: None,
-    **reading: Any,
-) -> CheckedCorpus:
-    """Read every clip of a corpus, and list what is wrong with it.
-
-    Args:
-        corpus: A folder, or one manifest.
-        model: Whose limits on a clip apply: a hub name, a folder or `none`. By default, Whisper's.
-        progress: Is told what is being done, how much of it, and of how much.
-        reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
-    """
-    options, limits = ReadOptions(**reading), None
-    if model != "none":
-        limits = read_model_limits(os.fspath(model)) if model else default_model_limits()
-    checked = check_corpus(os.fspath(corpus), options, limits, progress)
-    return CheckedCorpus(checked, example_labels(checked, options.language, limits is CTC_LIMITS))
+def _paths(given: Sequence[PathLike | Sequence[PathLike]]) -> list[Path]:
+    return [Path(p) for g in given for p in ([g] if isinstance(g, str | os.PathLike) else g)]
 
 
 def _holds_predictions(head: bytes) -> bool:
     return head.startswith(b'{"id": ') and b', "reference": ' in head
-
-
-def _write(option: str, path: PathLike, write: Callable[[Path], None]) -> None:
-    try:
-        write(Path(path))
-    except OSError as error:
-        raise EartuneError(
-            f"{option} {path} can't be written ({error.strerror}). Give another file."
-        ) from error

@@ -69,7 +69,7 @@ _MODEL_RULES = {
     "bucket_seconds": POSITIVE,
     "tail_seconds": _or_null(NOT_NEGATIVE),
 }
-_PLACES = dict.fromkeys(("root", "train", "val", "test", "audio_root"), _or_null(PATH))
+_PLACES = dict.fromkeys(("root", "train", "val", "test", "audio_root", "exclude"), _or_null(PATH))
 # By a node's _target_, or by its key if it has none.
 _RULES: dict[str, dict[str, Rule]] = {
     _TRAINER: {

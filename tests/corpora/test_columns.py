@@ -21,6 +21,7 @@ def texts(corpus):
     ("names", "values"),
     [
         ("start_ms,end_ms", "1000,2500"),
+        ("from_ms,to_ms", '"1,000",2 500'),
         ("Start (s),Duration [ms]", "1,1500"),
         ("Begin Time - ss.msec,End Time - ss.msec", "1.0,2.5"),
         ("segment_start_sample,segment_end_sample", "16000,40000"),
@@ -43,6 +44,13 @@ def test_times_may_lie_inside_the_audio_field(make, read, audio):
     make.audio("a.wav", 4)
     make.jsonl("train.jsonl", [{"audio": audio, "text": "hi"}])
     assert spans(read()) == [("hi", 1, 1.5)]
+
+
+@pytest.mark.parametrize(("times", "lacks"), [(",2", "start"), ("1,n/a", "end")])
+def test_a_segment_with_one_of_its_times_is_unusable(make, read, times, lacks):
+    make.audio("a.wav", 4)
+    make.text("metadata.csv", "file,text,start,end", f"a.wav,hi,{times}")
+    assert (spans(read()), f"its {lacks} is missing" in problems(read())) == ([], True)
 
 
 def test_rows_that_each_take_a_whole_recording_are_reported(make, read):
@@ -192,6 +200,12 @@ def test_a_workbook_reads_as_its_csv_would(make, read, monkeypatch):
     monkeypatch.undo()
     make.text("metadata.csv", "file,text", "a.wav,saved since")
     assert spans(read()) == [("saved since", 0, 4)]
+
+
+def test_a_workbook_with_only_a_header_says_so(make, read):
+    write_workbook(make.path("metadata.xlsx"), clips=[["file", "text"]])
+    with pytest.raises(EartuneError, match="lists no clips"):
+        read()
 
 
 def test_a_sheet_may_name_its_split(make):

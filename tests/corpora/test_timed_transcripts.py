@@ -20,6 +20,8 @@ def _recording(make):
     [
         ["1.000000\t2.500000\twind is rising", "\\\t200\t900", "3.000000\t5.000000\treef the sail"],
         ["1,0\t2,5\twind is rising", "2,5\t3,0\t", "3,0\t5,0\treef the sail"],
+        ["1.0,2.5,wind is rising", '3,5,"reef the sail"'],
+        ["1,0;2,5;wind is rising", "3E+00;5E+00;reef the sail"],
         ["1000\t2500\twind is rising", "3000\t5000\treef the sail"],
         ["16000 40000 wind is rising", "48000 80000 reef the sail"],
         ["10000000 25000000 wind is rising", "30000000 50000000 reef the sail"],
@@ -55,6 +57,7 @@ def test_numbers_that_were_spoken_stay_words(make, read, text):
         '{"text": "wind"}',
         "00:04 wind is rising",
         "wind &amp; rain",
+        "Deck log\n1\t2\twind is rising",
     ],
 )
 def test_other_times_and_markup_are_reported(make, read, text):

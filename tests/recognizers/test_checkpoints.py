@@ -12,7 +12,7 @@ from eartune.corpora import Utterance
 from eartune.errors import EartuneError
 from eartune.recognizers import CtcRecognizer, WhisperRecognizer
 from eartune.recognizers.ctc_vocabulary import CtcVocabulary
-from eartune.recognizers.whisper_pauses import attention_to_audio
+from eartune.recognizers.whisper_words import weigh_tokens
 from tests.support import tiny
 
 
@@ -73,8 +73,8 @@ def test_a_teachers_alignment_heads_are_replaced(whisper):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"alignment_heads": [[9, 7]]}))
     recognizer = WhisperRecognizer(str(whisper))
     (group,) = recognizer.encode([tiny.tones("a b")], ["en"])
-    attention = attention_to_audio(recognizer.model, group.prompts[0], [1, 2], group.encoder_states)
-    torch.testing.assert_close(attention.sum(dim=1), torch.ones(2))
+    evidence = weigh_tokens(recognizer.model, group.prompts[0], [1, 2], group.encoder_states)
+    torch.testing.assert_close(evidence.attention.sum(dim=1), torch.ones(2))
 
 
 def test_a_missing_ctc_head_is_trained_and_saved(ctc, train, eartune, tiny_corpus):

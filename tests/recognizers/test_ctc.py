@@ -4,7 +4,7 @@ import torch
 
 from eartune.batching.augmentation import SpecAugment
 from eartune.errors import EartuneError
-from eartune.recognizers import CtcRecognizer, Segment
+from eartune.recognizers import CtcRecognizer
 from tests.support import tiny
 from tests.support.runs import validations
 
@@ -41,8 +41,8 @@ def test_a_step_keeps_no_attention_scores(ctc):
 def test_a_blank_keeps_a_double_letter(ctc):
     a, space, b = ctc.vocabulary.targets("a b")
     blank = ctc.vocabulary.blank
-    words = ctc.vocabulary.words([blank, a, a, blank, a, space, b, b], frame_seconds=1)
-    assert words == [Segment(1, 5, "AA"), Segment(6, 8, "B")]
+    words = ctc.vocabulary.words([blank, a, a, blank, a, space, b, b])
+    assert [(word.text, word.frames) for word in words] == [("AA", [1, 2, 4]), ("B", [6, 7])]
 
 
 def test_a_clip_too_short_for_its_label_or_for_masking_adds_no_loss(ctc):

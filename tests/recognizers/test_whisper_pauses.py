@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from eartune.pauses import find_pauses
 from eartune.recognizers import Segment, WhisperRecognizer
-from eartune.recognizers.whisper_pauses import attention_to_audio, cut_at_pauses, find_pauses
+from eartune.recognizers.whisper_pauses import cut_at_pauses
+from eartune.recognizers.whisper_words import weigh_tokens
 from tests.support import tiny
 
 
@@ -25,7 +27,7 @@ def test_attention_is_the_stock_models(tiny_model):
         decoder_input_ids=torch.tensor([prompt + token_ids[:-1]]),
         output_attentions=True,
     ).cross_attentions[0][0]
-    ours = attention_to_audio(whisper.model, prompt, token_ids, heard.encoder_states)
+    ours = weigh_tokens(whisper.model, prompt, token_ids, heard.encoder_states).attention
     torch.testing.assert_close(ours, stock.mean(dim=0)[-3:])
 
 

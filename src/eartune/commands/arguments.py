@@ -22,6 +22,13 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--language", help="such as en; default: what the model was trained on")
     parser.add_argument("--beams", type=int, default=1, metavar="N", help="default: 1, greedy")
     parser.add_argument(
+        "--terms", metavar="FILE", help="words and phrases to favour, one on each line"
+    )
+    add_device_argument(parser)
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--device", default="auto", help="cpu, cuda, cuda:1, mps; default: the best"
     )
 

@@ -6,20 +6,22 @@ import json
 import sys
 from collections.abc import Sequence
 
-from eartune.commands.arguments import add_corpus_arguments, reading_options
+from eartune.commands.arguments import add_corpus_arguments, add_device_argument, reading_options
 from eartune.corpora import Corpus
 from eartune.corpora.overview import describe_corpus, describe_problem
-from eartune.interface import check
+from eartune.corpus_interface import check
+from eartune.report.suspects import describe_suspects
 from eartune.terminal import printable_json, showing_progress
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
+PASSED_ON = ("model", "language", "listen", "html", "base", "device")
 
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
     with showing_progress() as show:
-        reading = reading_options(given) | {"language": given.language}
-        checked = check(given.corpus, model=given.model, progress=show, **reading)
+        options = {name: getattr(given, name) for name in PASSED_ON} | reading_options(given)
+        checked = check(given.corpus, progress=show, **options)
     corpus, problems = checked.corpus, checked.problems
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 whatever the locale; a report must not fail on a terminal that isn't.
@@ -32,6 +34,13 @@ def main(arguments: Sequence[str]) -> int:
         print(json.dumps(checked.to_json(), indent=2))
     else:
         print(describe_corpus(corpus, given.corpus, given.all, checked.examples))
+        if checked.suspects:
+            page = (
+                f"Wrote {given.html}"
+                if given.html
+                else "--html FILE writes a page to hear them on."
+            )
+            print(f"\n{describe_suspects(checked.suspects)}\n{page}")
     return 0 if all(problem.usable for problem in problems) else UNUSABLE_CLIPS_EXIT_CODE
 
 
@@ -49,7 +58,17 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--model", help="whose limits apply: a hub name, a folder or none; default: Whisper's"
     )
-    parser.add_argument("--language", help="such as en: picks among subtitles in several languages")
+    parser.add_argument("--language", help="such as en: for --listen, and to pick among subtitles")
+    parser.add_argument(
+        "--listen",
+        metavar="MODEL",
+        help="decode every clip, and rank those whose transcripts fit worst",
+    )
+    parser.add_argument(
+        "--html", metavar="FILE", help="with --listen: a page on which to hear them"
+    )
+    parser.add_argument("--base", help="where the base model of --listen is, if it has moved")
+    add_device_argument(parser)
     return parser
 
 

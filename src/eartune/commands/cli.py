@@ -14,9 +14,11 @@ COMMANDS = {
     "train": "fine-tune a model; takes Hydra overrides such as callbacks=wer_early_stop",
     "compare": "rank runs or a sweep's cells, in the terminal and as a web page",
     "evaluate": "score a run, an adapter or any model on a corpus",
+    "analyze": "break down a run's errors by any column, by duration, or on a list of terms",
     "transcribe": "turn recordings of any length into text or subtitles",
     "export": "write merged weights for transformers or faster-whisper",
     "rescale": "scale an adapter down until it forgets less, with no training",
+    "align": "cut long recordings with plain transcripts into a corpus",
     "check": "read a corpus and report what is wrong with it",
     "score": "score a file of hypotheses against a file of references",
 }

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 SPEAKERS_SHOWN = 20
 PASSED_ON = ["split", "base", "language", "beams", "device", "precision", "window"]
-PASSED_ON += ["drop_tags", "batch_size"]
+PASSED_ON += ["drop_tags", "batch_size", "terms"]
 
 
 def main(arguments: Sequence[str]) -> int:

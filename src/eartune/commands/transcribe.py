@@ -4,6 +4,7 @@ import argparse
 import io
 import json
 import logging
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,7 +15,8 @@ from pathlib import Path
 import eartune
 from eartune.audio import AudioError
 from eartune.commands import arguments as shared
-from eartune.corpora.audio_paths import AUDIO_SUFFIXES
+from eartune.corpora.audio_paths import find_recordings
+from eartune.corpus_interface import MIN_CONFIDENCE
 from eartune.cpu import reusing_memory
 from eartune.errors import EartuneError
 from eartune.messages import quiet_models
@@ -24,11 +26,19 @@ from eartune.terminal import printable, printable_json, showing_progress
 log = logging.getLogger(__name__)
 
 FAILED_FILES_EXIT_CODE = 1
+PASSED_ON = ("language", "beams", "base", "device", "terms")
 
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    names = _find_audio(given.audio)
+    if given.corpus and (given.output_dir or given.format or given.words):
+        raise EartuneError(
+            "--corpus writes a manifest, so it takes no --output-dir, --format or --words."
+        )
+    given.format = given.format or ("json" if given.words else "txt")
+    if given.words and given.format != "json":
+        raise EartuneError(f"--format {given.format} has no place for --words. Use --format json.")
+    names = find_recordings(given.audio)
     outputs = _output_paths(names, given) if given.output_dir else {}
     if len(names) > 1 and not outputs and given.format in ("srt", "vtt"):
         raise EartuneError(f"{len(names)} recordings need a subtitle file each: give --output-dir.")
@@ -36,13 +46,25 @@ def main(arguments: Sequence[str]) -> int:
     from eartune.gpu import is_the_cpu  # late, for a quick --help
 
     with quiet_models(), reusing_memory(is_the_cpu(given.device)):
-        return _transcribe_all(names, outputs, given)
+        return _write_corpus(given) if given.corpus else _transcribe_all(names, outputs, given)
+
+
+def _write_corpus(given: argparse.Namespace) -> int:
+    options = {name: getattr(given, name) for name in (*PASSED_ON, "min_confidence")}
+    with showing_progress() as show:
+        result = eartune.label(given.model, given.audio, given.corpus, progress=show, **options)
+    print(
+        f"Kept {result.clips:,} of {result.segments:,} segments: {result.kept_seconds / 60:.1f} of "
+        f"{result.seconds / 60:.1f} minutes. To mix these model-labelled clips in, train with\n  "
+        + printable(shlex.quote(f"+data.extra.labelled.root={given.corpus}"))
+    )
+    return FAILED_FILES_EXIT_CODE if result.problems else 0
 
 
 def _transcribe_all(
     names: dict[Path, Path], outputs: dict[Path, Path], given: argparse.Namespace
 ) -> int:
-    options = {name: getattr(given, name) for name in ("language", "beams", "base", "device")}
+    options = {name: getattr(given, name) for name in PASSED_ON}
     transcriber = eartune.Transcriber(given.model, **options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -52,7 +74,7 @@ def _transcribe_all(
             progress = partial(show, f"{number}/{len(names)} {path.name}")
             progress(0, 1)
             try:
-                result = _transcribe(transcriber, path, given.format, progress)
+                result = _transcribe(transcriber, path, given.format, given.words, progress)
                 if outputs:
                     write_text(outputs[path], result)
             except (AudioError, OSError) as error:
@@ -77,32 +99,30 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_model_arguments(parser)
     parser.add_argument("audio", nargs="+", type=Path, metavar="AUDIO", help="files or folders")
     shared.add_decoding_arguments(parser)
-    parser.add_argument("--format", choices=("txt", "json", "srt", "vtt"), default="txt")
+    parser.add_argument("--format", choices=("txt", "json", "srt", "vtt"), help="default: txt")
+    parser.add_argument(
+        "--words", action="store_true", help="give each word's times and confidence, in JSON"
+    )
     parser.add_argument(
         "--output-dir", type=Path, metavar="FOLDER", help="a file each, not standard output"
     )
     parser.add_argument(
         "--overwrite", action="store_true", help="also replace transcripts beside their audio"
     )
+    parser.add_argument(
+        "--corpus",
+        type=Path,
+        metavar="OUT",
+        help="write the confident segments as a model-labelled corpus",
+    )
+    parser.add_argument(
+        "--min-confidence",
+        type=float,
+        default=MIN_CONFIDENCE,
+        metavar="C",
+        help="for --corpus; default: %(default)s",
+    )
     return parser
-
-
-def _find_audio(paths: Sequence[Path]) -> dict[Path, Path]:
-    """Each file, and its name below the folder that was given."""
-    names = {}
-    for path in paths:
-        if not path.is_dir():
-            names[path] = Path(path.name)
-            continue
-        files = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in AUDIO_SUFFIXES and not file.name.startswith(".")
-        ]
-        if not files:
-            raise EartuneError(f"{path} holds no audio files. Give a folder that does, or files.")
-        names.update((file, file.relative_to(path)) for file in files)
-    return names
 
 
 def _output_paths(names: dict[Path, Path], given: argparse.Namespace) -> dict[Path, Path]:
@@ -130,13 +150,14 @@ def _transcribe(
     transcriber: "eartune.Transcriber",
     path: Path,
     output_format: str,
+    with_words: bool,
     progress: Callable[[float, float], None],
 ) -> str:
     from eartune.inference.subtitles import to_srt, to_vtt
 
     if output_format == "txt":
         return printable(" ".join(transcriber.text(path, progress).split())) + "\n"
-    segments = list(transcriber.segments(path, progress))
+    segments = list((transcriber.words if with_words else transcriber.segments)(path, progress))
     if output_format == "json":
         text = " ".join(segment.text for segment in segments)
         result = {"audio": str(path), "text": text, "segments": list(map(asdict, segments))}

@@ -102,6 +102,24 @@ def _non_ascii_names(folder: str) -> dict[str, str]:
     return {composed(name): name for name in names} | {name: name for name in names}
 
 
+def find_recordings(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Each file, given or in a folder, and its name below the folder that was given."""
+    names = {}
+    for path in paths:
+        if not path.is_dir():
+            names[path] = Path(path.name)
+            continue
+        files = [
+            file
+            for file in sorted(path.rglob("*"))
+            if file.suffix.lower() in AUDIO_SUFFIXES and not file.name.startswith(".")
+        ]
+        if not files:
+            raise EartuneError(f"{path} holds no audio files. Give a folder that does, or files.")
+        names.update((file, file.relative_to(path)) for file in files)
+    return names
+
+
 def audio_files_in(folder: Path) -> list[Path]:
     return files_in(folder, AUDIO_SUFFIXES)
 

@@ -18,6 +18,7 @@ from eartune.corpora.layouts.parquet import embedded_audio
 from eartune.corpora.records import Command, Unavailable, Utterance
 
 MAX_CLIP_SECONDS = 3_600  # a recording that clips are cut from may be any length
+CUT_IT = "cut it into segments with `eartune align`"
 COMMAND_TIMEOUT_SECONDS = 600
 SILENT_PEAK = 1e-4  # -80 dB: a few steps of 16-bit audio
 
@@ -58,7 +59,7 @@ def _falls_short(heard_seconds: float, expected_seconds: float) -> bool:
 def over_clip_limit(seconds: float) -> str:
     return (
         f"lasts {seconds:,.0f} s, over the limit of {MAX_CLIP_SECONDS:,} s for a clip; "
-        "give times in seconds, and cut long recordings into segments"
+        f"give times in seconds, or {CUT_IT}"
     )
 
 

@@ -25,9 +25,13 @@ USUAL_COLUMNS = {
     "language": ("language", "lang", "locale", "source_lang"),
     "channel": ("channel", "channel_id", "channel_index", "channel_selector", "audio_channel"),
     "split": ("split", "data_split", "split_name", "partition", "subset", "set"),
+    "model_labelled": ("model_labelled",),
 }
 IGNORE_COLUMN = "none"
 NAMES_SHOWN = 20
+MAX_COMBINATIONS = 50_000
+MAX_VALUE_CHARACTERS = 200
+_SCALARS = (str, int, float)
 
 Unit = Literal["seconds", "milliseconds", "minutes", "samples"]
 
@@ -102,6 +106,26 @@ def unit_of(name: str) -> Unit:
     last_word = re.sub(r".*[\W_](?=[a-z])|\W+$", "", name.casefold())
     units = (unit for unit, words in _UNIT_SPELLINGS.items() if re.fullmatch(words, last_word))
     return next(units, "seconds")
+
+
+class OtherColumns:
+    """The values of a table's other columns, such as an accent, kept for `eartune analyze`.
+
+    Rows with the same values share them. Past `MAX_COMBINATIONS`, rows with new ones get none.
+    """
+
+    def __init__(self, names: Iterable[str], columns: Mapping[str, str]) -> None:
+        self.names = [name for name in names if name and name not in columns.values()]
+        self._known: dict[tuple[object, ...], tuple[tuple[str, str], ...]] = {}
+
+    def of(self, row: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
+        if not self.names:
+            return ()
+        values = tuple(v if isinstance(v, _SCALARS) else None for v in map(row.get, self.names))
+        if values not in self._known and len(self._known) < MAX_COMBINATIONS:
+            texts = ("" if v is None else str(v).strip()[:MAX_VALUE_CHARACTERS] for v in values)
+            self._known[values] = tuple((n, t) for n, t in zip(self.names, texts, strict=True) if t)
+        return self._known.get(values, ())
 
 
 def describe_columns(names: Iterable[str], columns: Mapping[str, str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from eartune.audio import AudioError, AudioHeader, probe_audio
 from eartune.corpora.cache import file_stamp
-from eartune.corpora.columns import unit_of
+from eartune.corpora.columns import OtherColumns, unit_of
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, Utterance
 
 TICKS_PER_SECOND = (1, 1_000, 8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
@@ -17,6 +17,7 @@ SECONDS_PER_UNIT = {"seconds": 1, "milliseconds": 0.001, "minutes": 60}
 MAX_SECONDS = 1e10  # only keeps arithmetic safe; clips have a far lower limit
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d+)?)")
+_THOUSANDS_MARK = re.compile(r"(?<=\d)[,\s'](?=\d{3}(?!\d))")
 _MISSING_NUMBERS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
@@ -124,7 +125,11 @@ def _ticks_per_second(start: float, duration: float, end: float) -> int:
 
 
 def utterance_from_row(
-    row: Mapping[Any, Any], columns: Mapping[str, str], where: str, locate: Callable[[str], str]
+    row: Mapping[Any, Any],
+    columns: Mapping[str, str],
+    others: OtherColumns,
+    where: str,
+    locate: Callable[[str], str],
 ) -> Utterance | Problem:
     """All of the row but its channel, which `with_channels` reads from the column as a whole."""
     value, column = row.get, columns.get
@@ -135,11 +140,14 @@ def utterance_from_row(
         if not isinstance(audio, str) or not audio.strip():
             raise BadValueError("the audio path is missing")
         audio = locate(audio.strip())
-        start, duration, is_segment = clip_span(
-            _time_in(row, column("start"), "start", audio),
-            _time_in(row, column("duration"), "duration", audio),
-            _time_in(row, column("end"), "end", audio),
-        )
+        start = _time_in(row, column("start"), "start", audio)
+        duration = _time_in(row, column("duration"), "duration", audio)
+        end = _time_in(row, column("end"), "end", audio)
+        if start is None and end is not None and "start" in columns:
+            raise BadValueError("the row has an end, but its start is missing")
+        if start and end is None and not duration and "end" in columns:
+            raise BadValueError("the row has a start, but its end is missing")
+        start, duration, is_segment = clip_span(start, duration, end)
         given_id = value(column("id"))
         return Utterance(
             id=("" if given_id is None else str(given_id).strip()) or id_from_file(audio, start),
@@ -152,17 +160,26 @@ def utterance_from_row(
             where=where,
             is_segment=is_segment,
             split=clean_label(value(columns["split"])) or "" if "split" in columns else None,
+            model_labelled="model_labelled" in columns
+            and _is_true(value(columns["model_labelled"])),
+            columns=others.of(row),
         )
     except BadValueError as error:
         return Problem(where, str(error), usable=False)
+
+
+def _is_true(value: object) -> bool:
+    return str(value).strip().lower() not in ("", "0", "false", "no", "none")
 
 
 def _time_in(row: Mapping[Any, Any], name: str | None, field: str, audio: str) -> float | None:
     """The column's value in seconds. A time such as 01:02.5 needs no unit."""
     if name is None:
         return None
-    written = row.get(name)
-    number, unit = parse_seconds(written, field), unit_of(name)
+    written, unit = row.get(name), unit_of(name)
+    if unit in ("milliseconds", "samples") and isinstance(written, str) and not written.isdecimal():
+        written = _THOUSANDS_MARK.sub("", written)
+    number = parse_seconds(written, field)
     if unit == "seconds" or not number or ":" in str(written):
         return number
     per_unit = 1 / header_of(audio).rate_hz if unit == "samples" else SECONDS_PER_UNIT[unit]

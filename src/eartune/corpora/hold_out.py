@@ -15,7 +15,7 @@ MIN_SPEAKERS = 10
 
 def hold_out(train: Split, seed: int) -> tuple[Split, Split, str]:
     """What is left to train on, the validation split, and a sentence that says what was done."""
-    clips = train.utterances
+    clips = [clip for clip in train.utterances if not clip.model_labelled]
     if len(clips) < 2:
         raise EartuneError(
             "One usable clip is too few to hold out a validation set. Add clips, or set data.val."
@@ -44,7 +44,7 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split, str]:
         f"out ({how}; seed {seed}). Set data.val to choose your own."
     )
     return (
-        replace(train, utterances=[clip for clip in clips if clip.id not in ids]),
+        replace(train, utterances=[clip for clip in train.utterances if clip.id not in ids]),
         Split("val", [clip for clip in clips if clip.id in ids], [], train.layout, train.reading),
         note,
     )

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from eartune.corpora.clips import MAX_CLIP_SECONDS, over_clip_limit
+from eartune.corpora.clips import CUT_IT, MAX_CLIP_SECONDS, over_clip_limit
 from eartune.corpora.draft import DraftSplit
 from eartune.corpora.fields import id_from_file
 from eartune.corpora.markup import times_or_markup
@@ -99,12 +99,14 @@ def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
         elif seconds < MIN_CLIP_SECONDS:
             draft.reject(index, f"lasts {seconds:.3f} s, too short to hold speech")
         elif characters > MAX_TEXT_CHARACTERS:
-            draft.reject(index, f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long")
+            draft.reject(
+                index, f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long; {CUT_IT}"
+            )
         elif limits and seconds > limits.max_seconds:
             draft.exceed_model(
                 index,
                 f"{clip.id} lasts {seconds:.1f} s, over the model's limit of "
-                f"{limits.max_seconds:g} s; cut it into segments",
+                f"{limits.max_seconds:g} s; {CUT_IT}",
             )
         elif (
             limits
@@ -114,7 +116,7 @@ def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
             draft.exceed_model(
                 index,
                 f"{clip.id} has {tokens} label tokens, over the model's limit of "
-                f"{limits.max_tokens}; cut it into segments",
+                f"{limits.max_tokens}; {CUT_IT}",
             )
         elif oddity := _oddity_of(clip.text, seconds):
             draft.suspect(index, oddity)

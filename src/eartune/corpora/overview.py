@@ -57,6 +57,7 @@ def describe_reading(corpus: Corpus, examples: Sequence[tuple[Utterance, str]]) 
             PurePath(clip.audio).name,
             f"{clip.start:.2f} to {end:.2f} s" if clip.is_segment else f"{clip.duration:.2f} s",
             "" if clip.channel is None else f"channel {chr(ord('A') + clip.channel)}",
+            "model-labelled" if clip.model_labelled else "",
             f"speaker {clip.speaker[:20]}" if clip.speaker else "",
             f"language {clip.language[:20]}" if clip.language else "",
         ]

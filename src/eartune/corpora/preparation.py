@@ -76,7 +76,10 @@ def prepare_corpus(
         draft.name: _accepted(draft, found[draft.name], draft.name == "train", max_bad_share)
         for draft in drafts
     }
-    if "train" in splits and "val" not in splits and hold_out_seed is not None:
+    may_hold_out = "train" in splits and not all(
+        c.model_labelled for c in splits["train"].utterances
+    )
+    if may_hold_out and "val" not in splits and hold_out_seed is not None:
         splits["train"], splits["val"], note = hold_out(splits["train"], hold_out_seed)
         notes.append(note)
     return _corpus(splits, notes)
@@ -128,6 +131,18 @@ def check_corpus(
     notes += check_overlaps(drafts)
     notes += note_unread_files(_as_path(root), drafts, notes)
     return _corpus({draft.name: draft.finish(only_usable=True) for draft in drafts}, notes)
+
+
+def read_unchecked(
+    root: PathLike, options: ReadOptions = DEFAULT_OPTIONS
+) -> dict[str, list[Utterance | Problem]]:
+    """Each split's entries as its reader gives them: no audio is opened, and no limit applies."""
+    found, _ = find_splits(_as_path(root), options)
+    with printable_errors():
+        return {
+            name: [item for manifest in manifests for item in _read(manifest, options)]
+            for name, manifests in found.items()
+        }
 
 
 def fingerprint(utterances: Iterable[Utterance]) -> str:
@@ -221,6 +236,11 @@ def _accepted(
     draft: DraftSplit, manifests: Sequence[Manifest], for_training: bool, max_bad_share: float
 ) -> Split:
     split = draft.finish(only_usable=for_training)
+    if not for_training and (clip := next((c for c in split.utterances if c.model_labelled), None)):
+        raise EartuneError(
+            f"{printable(clip.where)} is model-labelled, so a score on it would only measure "
+            "agreement with that model. Such clips only train: add them with +data.extra.NAME.root."
+        )
     share = draft.bad_share(for_training)
     if split.utterances and share <= max_bad_share:
         return split

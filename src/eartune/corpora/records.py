@@ -45,6 +45,8 @@ class Utterance:
     source: ParquetCell | Command | Unavailable | None = None  # None for a plain file
     split: str | None = None  # as its row writes it, if there is a column for that
     digest: str = field(default="", compare=False)  # of its audio file, if the checks opened that
+    model_labelled: bool = False  # such a clip never validates or tests
+    columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # its other values
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,7 @@ class Corpus:
     val: Split | None
     test: Split | None
     notes: Sequence[str]
+    excluded: Mapping[str, int] = field(default_factory=dict)  # by split: clips that the user named
 
     @property
     def splits(self) -> list[Split]:

@@ -22,6 +22,8 @@ def divide_by_column(manifest: Manifest, options: ReadOptions) -> dict[str, Mani
         return {"train": manifest}
     log = ReadingLog()
     items = list(READERS[manifest.layout](manifest.path, replace(options, log=log)))
+    if not items:
+        return {"train": manifest}
     counts = Counter(item.split or "" for item in items if isinstance(item, Utterance))
     role_of = _roles(counts)
     parts: dict[str | None, list[Utterance | Problem]] = defaultdict(list)

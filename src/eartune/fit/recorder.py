@@ -14,6 +14,7 @@ from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.forgetting_guard import guards_of
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.corpora import Problem
+from eartune.corpora.exclusion import exclusion_warning
 from eartune.evaluation import Evaluation
 from eartune.fit.final_scores import FinalScorer
 from eartune.fit.reporting import Tracking
@@ -139,6 +140,8 @@ class RunRecorder(LoopCallback):
         self._write_progress(trainer)
         if self._writes:
             add_verdict(summary, self.folder.read_predictions("baseline"), final.predictions)
+            if warning := exclusion_warning(self._scorer.data.excluded):
+                summary.warnings.append(warning)
             if unsaved := weights_left_unsaved(self._scorer.module.model):
                 summary.warnings.append(
                     f"The adapter folder lacks {len(unsaved)} weights that were trained and "

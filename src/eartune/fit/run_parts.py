@@ -80,6 +80,7 @@ class RunParts:
                 "languages": trajectory.languages(),
                 "detected_languages": trajectory.data.detector.detected,
                 "audio": trajectory.data.fingerprints(audio_fingerprint),
+                "excluded": dict(trajectory.data.excluded),
                 "samples_validation": trajectory.data.samples_validation,
             }
         )

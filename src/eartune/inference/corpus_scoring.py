@@ -64,22 +64,47 @@ def choose_normalizer(
 def label_split(
     split: Split, listener: Listener[Any], forced: str | None, trained: str | None
 ) -> ClipSet:
-    """Give each clip a language: `forced`, else its own, else the model's `trained` one."""
+    """Give each clip its language: that of `language_code`, else the one that is detected."""
+    languages = {
+        stated: language_code(listener, forced, stated, trained)
+        or detect_language("The corpus", split, listener)
+        for stated in {utterance.language for utterance in split.utterances}
+    }
+    return ClipSet(split.name, split.utterances, languages)
 
-    def code_for(stated: str | None) -> str:
-        if forced:
-            return listener.resolve_language(forced)
-        if stated is None:
-            return trained or detect_language("The corpus", split, listener)
-        try:
-            return listener.resolve_language(stated)
-        except EartuneError:
-            if trained is None:
-                raise
-            return trained  # a token borrowed for a language that the model lacks
 
-    stated = {utterance.language for utterance in split.utterances}
-    return ClipSet(split.name, split.utterances, {each: code_for(each) for each in stated})
+def language_code(
+    listener: Listener[Any], forced: str | None, stated: str | None, trained: str | None
+) -> str | None:
+    """The model's code for `forced`, else for a clip's `stated` language; else `trained`."""
+    if forced:
+        return listener.resolve_language(forced)
+    try:
+        return listener.resolve_language(stated) if stated else trained
+    except EartuneError:
+        if trained is None:
+            raise
+        return trained  # a token borrowed for a language that the model lacks
+
+
+def decode_split(
+    listener: Listener[Any],
+    clips: ClipSet,
+    normalizer: Normalizer,
+    batch_size: int,
+    progress: ShowProgress,
+    title: str = "scoring",
+) -> Evaluation:
+    """Every clip's prediction, at the listener's own window, in order of their ids."""
+    dataset, evaluation = PlannedBatches([clips]), Evaluation()
+    for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
+        batch = dataset[BatchPlan(corpus=0, clips=indices)]
+        for problem in batch.problems:
+            log.warning(f"{problem.where}: {problem.problem}. Its words count as deleted.")
+        evaluation.add(evaluate_batch(listener, batch, normalizer))
+        progress(title, len(evaluation.predictions), len(clips))
+    evaluation.predictions.sort(key=lambda prediction: prediction.id)
+    return evaluation
 
 
 def score_split(
@@ -90,15 +115,8 @@ def score_split(
     precision: str,
     progress: ShowProgress,
 ) -> CorpusScore:
-    """Decode every clip at the listener's own window, and score them together and by speaker."""
-    dataset, evaluation = PlannedBatches([clips]), Evaluation()
-    for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
-        batch = dataset[BatchPlan(corpus=0, clips=indices)]
-        for problem in batch.problems:
-            log.warning(f"{problem.where}: {problem.problem}. Its words count as deleted.")
-        evaluation.add(evaluate_batch(listener, batch, normalizer))
-        progress("scoring", len(evaluation.predictions), len(clips))
-    evaluation.predictions.sort(key=lambda prediction: prediction.id)
+    """Decode every clip, and score them together and by speaker."""
+    evaluation = decode_split(listener, clips, normalizer, batch_size, progress)
     if advice := spelling_advice(evaluation.predictions, normalizer.name):
         log.warning(advice)
     figures = {

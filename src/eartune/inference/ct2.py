@@ -16,12 +16,14 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.recognizers import Segment, Transcript, WhisperRecognizer
+from eartune.recognizers import Segment, Transcript, WhisperRecognizer, Word, WordedSegment
 from eartune.recognizers.protocol import FeatureAugmentation, Waveform
 
 log = logging.getLogger(__name__)
 
 Request = tuple[Waveform, str]  # a clip and its language
+# Without timestamps or sampling, as the other models are scored.
+PLAIN_DECODING = {"without_timestamps": True, "temperature": 0.0}
 
 
 def is_ct2_folder(folder: Path) -> bool:
@@ -59,6 +61,7 @@ def write_ct2(
 class Ct2Listener:
     limits = ModelLimits(30.0, sys.maxsize, len)
     passage_seconds = 300.0
+    _hot_words: str | None = None
 
     def __init__(self, folder: Path, beams: int, device: torch.device) -> None:
         self.name, self.beams = str(folder), beams
@@ -92,17 +95,46 @@ class Ct2Listener:
         return list(zip(waveforms, languages, strict=True))
 
     def transcribe(self, encoded: list[Request]) -> list[Transcript]:
-        """Without timestamps or sampling, as the other models are scored."""
-        plain = {"without_timestamps": True, "temperature": 0.0}
-        found = (self._segments(waveform, language, **plain) for waveform, language in encoded)
+        found = (
+            self._segments(waveform, language, **PLAIN_DECODING) for waveform, language in encoded
+        )
         return [Transcript(" ".join(s.text for s in segments), runaway=False) for segments in found]
 
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         return self._segments(passage, language)
 
+    def find_worded_segments(
+        self, passage: Waveform, language: str, **options: Any
+    ) -> list[WordedSegment]:
+        return [
+            WordedSegment(
+                *(float(found.start), float(found.end), found.text.strip()),
+                words=[
+                    Word(
+                        float(w.start), float(w.end), w.word.strip(), round(float(w.probability), 3)
+                    )
+                    for w in found.words
+                ],
+            )
+            for found in self._decode(passage, language, word_timestamps=True, **options)
+        ]
+
+    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        found = (self.find_worded_segments(clip, language, **PLAIN_DECODING) for clip in clips)
+        return [[word for segment in segments for word in segment.words] for segments in found]
+
+    def favour(self, terms: Sequence[str]) -> None:
+        """As faster-whisper's hot words, of which about 200 tokens fit its prompt."""
+        self._hot_words = ", ".join(terms)
+
     def _segments(self, waveform: Waveform, language: str, **options: Any) -> list[Segment]:
-        found, _ = self._model.transcribe(waveform, language, beam_size=self.beams, **options)
-        return [Segment(s.start, s.end, s.text.strip()) for s in found if s.text.strip()]
+        found = self._decode(waveform, language, **options)
+        return [Segment(s.start, s.end, s.text.strip()) for s in found]
+
+    def _decode(self, waveform: Waveform, language: str, **options: Any) -> list[Any]:
+        options |= {"beam_size": self.beams, "hotwords": self._hot_words}
+        found, _ = self._model.transcribe(waveform, language, **options)
+        return [segment for segment in found if segment.text.strip()]
 
 
 def _open(folder: Path, device_type: str, index: int = 0) -> Any:

@@ -20,7 +20,7 @@ from eartune.inference.opening import ModelSource
 from eartune.recognizers import Recognizer, WhisperRecognizer
 from eartune.recognizers.protocol import Waveform
 from eartune.runs.atomic import replacing_folder
-from eartune.runs.outputs import check_writable
+from eartune.runs.outputs import check_new_folder
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 CHECK_CLIPS = 6
@@ -49,9 +49,7 @@ def export_model(
     """What `eartune.export` does, which explains the arguments."""
     if export_format not in MAX_DISAGREEMENT:
         raise EartuneError(f"--format {export_format} is not one of {', '.join(MAX_DISAGREEMENT)}.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise EartuneError(f"{folder} exists and is not empty. Give a new folder.")
-    check_writable(str(folder), folder)
+    check_new_folder(folder)
     if export_format == "ct2":
         import_faster_whisper()
     elif quantization:

@@ -3,9 +3,10 @@
 import json
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -14,9 +15,9 @@ from eartune.adapters import MergedWeights, Origin, StoredAdapter, is_adapter, m
 from eartune.errors import EartuneError
 from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.inference.ct2 import Ct2Listener, is_ct2_folder
-from eartune.recognizers import CtcRecognizer, Listener, Recognizer, WhisperRecognizer
+from eartune.recognizers import CtcRecognizer, Recognizer, WhisperRecognizer, WordListener
 from eartune.recognizers.pretrained import fetch_model
-from eartune.report.comparison import compare_runs
+from eartune.report.comparison import winner_of
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
 
@@ -37,7 +38,7 @@ class ModelSource:
         if not folder.is_dir():
             return cls(os.fspath(model), Origin(), None)
         if (folder / SWEEP_FILE).exists():
-            folder = _winner_of(folder)
+            folder = winner_of(folder)
         run = RunFolder(folder)
         if summary := run.read_summary():
             ended_with_last = summary.finished and summary.adapter == "adapters/last"
@@ -81,7 +82,8 @@ class ModelSource:
         device: str = "auto",
         precision: str = "32-true",
         window: str = "full",
-    ) -> Listener[Any]:
+        terms: Sequence[str] = (),
+    ) -> WordListener[Any]:
         if window not in ("full", "cached"):
             raise EartuneError(f"--window {window} is not full or cached.")
         if beams < 1:
@@ -90,7 +92,7 @@ class ModelSource:
         if is_ct2_folder(Path(self.name)):
             if window != "full":
                 raise EartuneError("faster-whisper has only the stock window: drop --window.")
-            return Ct2Listener(Path(self.name), beams, place)
+            return _favouring(terms, Ct2Listener(Path(self.name), beams, place))
         recognizer, adapted = self.load(base, window)
         if precision in HALF_TYPES:
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
@@ -100,7 +102,14 @@ class ModelSource:
             raise EartuneError(f"{self.name} is a CTC model, which decodes greedily: drop --beams.")
         recognizer.beams = beams
         nn.Module.to(recognizer.model, place)
-        return recognizer
+        return _favouring(terms, cast(WordListener[Any], recognizer))
+
+    def listen_quickly(
+        self, base: str | None, device: str, beams: int = 1, terms: Sequence[str] = ()
+    ) -> WordListener[Any]:
+        """At the cached window, if the model has one: for hours of audio that are not scored."""
+        window = "full" if is_ct2_folder(Path(self.name)) else "cached"
+        return self.listen(base, beams, device, window=window, terms=terms)
 
     def load(
         self, base: str | None = None, window: str = "full"
@@ -124,14 +133,10 @@ class ModelSource:
         return recognizer, adapted
 
 
-def _winner_of(sweep: Path) -> Path:
-    if not (winner := compare_runs([sweep]).winner):
-        raise EartuneError(
-            f"The sweep {sweep} has no winner, since none of its settings has finished. Run its "
-            "command again, or name one of its runs."
-        )
-    log.info(f"Using the sweep's winner, {winner.name}.")
-    return winner.folder.path
+def _favouring(terms: Sequence[str], listener: WordListener[Any]) -> WordListener[Any]:
+    if terms:
+        listener.favour(terms)
+    return listener
 
 
 def load_base(adapter: StoredAdapter, base: str | None, window: str) -> Recognizer[Any]:

@@ -24,7 +24,17 @@ from eartune.training.scoring_weights import ScoringWeights
 SCALES = {"encoder": (1.0, 0.7, 0.4), "decoder": (1.0, 0.5, 0.0)}
 BATCH_CLIPS = 16
 # What a run's config says about reading its corpus. It never gets to say that commands may run.
-READING_KEYS = ("root", "train", "val", "layout", "encoding", "tier", "audio_root", "columns")
+READING_KEYS = (
+    "root",
+    "train",
+    "val",
+    "layout",
+    "encoding",
+    "tier",
+    "exclude",
+    "audio_root",
+    "columns",
+)
 
 
 @dataclass(frozen=True)

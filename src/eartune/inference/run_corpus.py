@@ -10,6 +10,7 @@ from typing import Any
 
 from eartune.corpora import ReadOptions, Split, fingerprint, prepare_evaluation
 from eartune.corpora.discovery import find_splits
+from eartune.corpora.exclusion import exclusion_warning
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.training_clips import count_marked, marks_of, read_training_marks
@@ -35,7 +36,7 @@ def read_for_evaluation(
         if options == given:
             raise
     if own and (options == given or _is_runs_corpus(corpus, own, run, data)):
-        return own, options.language
+        return _without_runs_exclusions(own, run), options.language
     try:
         return _prepare(corpus, split, given, run), given.language
     except EartuneError:
@@ -90,6 +91,20 @@ def _held_out(clips: Split, run: RunFolder) -> Split | None:
         if 0 < len(scored) == len(own) < len(clips.utterances):
             return replace(clips, name="val", utterances=own)
     return None
+
+
+def _without_runs_exclusions(clips: Split, run: RunFolder) -> Split:
+    """The clips of the run's `final`, if it left some of this split out."""
+    final = (summary := run.read_summary()) and summary.final
+    warning = exclusion_warning((run.read_provenance() or {}).get("excluded") or {})
+    if not (warning and final and final["split"] == clips.name):
+        return clips
+    scored = {(clip.id, clip.reference) for clip in run.read_predictions("final")}
+    own = [clip for clip in clips.utterances if (clip.id, clip.text) in scored]
+    if len(own) < len(scored):
+        return clips
+    log.warning(f"Scoring the clips that the run did: {warning}")
+    return replace(clips, utterances=own)
 
 
 def _is_runs_corpus(corpus: str, clips: Split, run: RunFolder, data: Mapping[str, Any]) -> bool:

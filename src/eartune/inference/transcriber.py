@@ -2,19 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
 
 import torch
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio, probe_audio
+from eartune.audio import SAMPLE_RATE_HZ, AudioSource, load_audio
+from eartune.corpora.terms import Terms, read_terms
+from eartune.inference.hearing import length_seconds
 from eartune.inference.opening import ModelSource
 from eartune.language_detection import UNDETERMINED_LANGUAGE
 from eartune.messages import quiet_models
-from eartune.recognizers import Segment
+from eartune.recognizers import Segment, WordedSegment
 from eartune.recognizers.protocol import Waveform
 
 MIN_REMAINDER_SECONDS = 0.2  # holds no word, and a header's length may be off by as much
 
 Progress = Callable[[float, float], None]  # seconds done, and in all
+Found = TypeVar("Found", bound=Segment)
 
 
 class Transcriber:
@@ -26,6 +31,7 @@ class Transcriber:
         beams: 1 decodes greedily.
         base: Where an adapter's base model is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
+        terms: Words and phrases to favour: a list, or a file with one on each line.
     """
 
     def __init__(
@@ -36,16 +42,17 @@ class Transcriber:
         beams: int = 1,
         base: str | None = None,
         device: str = "auto",
+        terms: Terms = None,
     ) -> None:
-        source = ModelSource.find(model)
+        source, favoured = ModelSource.find(model), read_terms(terms)
         with quiet_models():
-            self._listener = source.listen(base, beams, device)
+            self._listener = source.listen(base, beams, device, terms=favoured)
         self.language = self._listener.resolve_language(language) if language else source.language
 
     @torch.no_grad()
     def text(self, audio: AudioSource, progress: Progress | None = None) -> str:
         """A clip that fits the model's window is decoded whole, without timestamps."""
-        if _length_seconds(audio) > self._listener.limits.max_seconds:
+        if length_seconds(audio) > self._listener.limits.max_seconds:
             return " ".join(segment.text for segment in self.segments(audio, progress))
         clip = load_audio(audio, 0.0, self._listener.limits.max_seconds)
         encoded = self._listener.encode([clip], [self._language_of(clip)])
@@ -53,23 +60,37 @@ class Transcriber:
 
     def segments(self, audio: AudioSource, progress: Progress | None = None) -> Iterator[Segment]:
         """In order and without overlap. Only one passage of audio is in memory at a time."""
-        total_seconds, passage_seconds = _length_seconds(audio), self._listener.passage_seconds
+        return self._segments(audio, progress, self._listener.find_segments)
+
+    def words(
+        self, audio: AudioSource, progress: Progress | None = None
+    ) -> Iterator[WordedSegment]:
+        """The same segments, each with its `words`, which have times and a confidence."""
+        return self._segments(audio, progress, self._listener.find_worded_segments)
+
+    def _segments(
+        self,
+        audio: AudioSource,
+        progress: Progress | None,
+        find: Callable[[Waveform, str], list[Found]],
+    ) -> Iterator[Found]:
+        total_seconds, passage_seconds = length_seconds(audio), self._listener.passage_seconds
         start, previous_end, language = 0.0, 0.0, None
         while not start or total_seconds - start > MIN_REMAINDER_SECONDS:
             if progress:
                 progress(start, total_seconds)
             passage = load_audio(audio, start, passage_seconds)
             language = language or self._language_of(passage)
-            found = self._listener.find_segments(passage, language)
+            found = find(passage, language)
             done_seconds = passage_seconds
             is_cut = total_seconds - start > passage_seconds + MIN_REMAINDER_SECONDS
             if is_cut and found and passage_seconds / 2 < found[-1].start < passage_seconds:
                 done_seconds = found.pop().start  # it may end mid-word, so it is heard again
             limit = min(start + done_seconds, total_seconds)
             for segment in found:
-                begin = min(max(start + segment.start, previous_end), limit)
-                previous_end = min(max(start + segment.end, begin), limit)
-                yield Segment(round(begin, 3), round(previous_end, 3), segment.text)
+                moved = _moved(segment, start, previous_end, limit)
+                previous_end = moved.end
+                yield moved
             start += done_seconds
 
     def _language_of(self, passage: Waveform) -> str:
@@ -77,11 +98,11 @@ class Transcriber:
         return self.language or self._listener.detect_language([opening]) or UNDETERMINED_LANGUAGE
 
 
-def _length_seconds(audio: AudioSource) -> float:
-    header = probe_audio(audio)
-    if header.truncated:
-        raise AudioError(
-            str(getattr(audio, "name", audio)),
-            "the file is truncated. Copy it again, or convert it to keep what is there",
-        )
-    return header.seconds
+def _moved(segment: Found, offset: float, earliest: float, latest: float) -> Found:
+    """From a passage's times to the recording's, and kept between two of those."""
+    start = min(max(offset + segment.start, earliest), latest)
+    end = min(max(offset + segment.end, start), latest)
+    moved = replace(segment, start=round(start, 3), end=round(end, 3))
+    if isinstance(moved, WordedSegment):
+        return replace(moved, words=[_moved(word, offset, start, end) for word in moved.words])
+    return moved

@@ -1,7 +1,16 @@
 """Speech models behind one small protocol: encode audio, then take a loss or transcribe."""
 
 from eartune.recognizers.ctc import CtcRecognizer
-from eartune.recognizers.protocol import Listener, Recognizer, Segment, TokenLoss, Transcript
+from eartune.recognizers.protocol import (
+    Listener,
+    Recognizer,
+    Segment,
+    TokenLoss,
+    Transcript,
+    Word,
+    WordedSegment,
+    WordListener,
+)
 from eartune.recognizers.whisper import WhisperRecognizer
 
 __all__ = [
@@ -12,4 +21,7 @@ __all__ = [
     "TokenLoss",
     "Transcript",
     "WhisperRecognizer",
+    "Word",
+    "WordListener",
+    "WordedSegment",
 ]

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,13 @@ from eartune.corpora.model_limits import CTC_LIMITS
 from eartune.errors import EartuneError
 from eartune.gpu import computing_like, upload
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
-from eartune.recognizers.ctc_vocabulary import VOCABULARY_FILE, CtcVocabulary
+from eartune.recognizers.ctc_terms import TermCorrector
+from eartune.recognizers.ctc_vocabulary import (
+    VOCABULARY_FILE,
+    CtcVocabulary,
+    SpelledWord,
+    join_words,
+)
 from eartune.recognizers.pretrained import (
     fetch_model,
     load_pretrained,
@@ -33,6 +40,8 @@ from eartune.recognizers.protocol import (
     TokenLoss,
     Transcript,
     Waveform,
+    Word,
+    WordedSegment,
 )
 
 log = logging.getLogger(__name__)
@@ -58,6 +67,7 @@ class CtcRecognizer:
     takes_half_weights = True
     trains_on_mps = False  # torch has no CTC loss there
     vocabulary: CtcVocabulary
+    _terms: TermCorrector | None = None
 
     def __init__(
         self,
@@ -177,29 +187,58 @@ class CtcRecognizer:
         return TokenLoss(total, tokens, torch.full_like(total, correct), torch.cat(encoded))
 
     def transcribe(self, encoded: list[Tensor]) -> list[Transcript]:
-        texts = (" ".join(word.text for word in self._words(ids)) for ids in _likeliest(encoded))
-        return [Transcript(text, runaway=False) for text in texts]
+        return [Transcript(join_words(words), runaway=False) for words in self._spell(encoded)]
+
+    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        return [
+            Segment(s.start, s.end, s.text) for s in self.find_worded_segments(passage, language)
+        ]
 
     @torch.no_grad()
-    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
-        segments: list[Segment] = []
-        for word in self._words(_likeliest(self.encode([passage], [language]))[0]):
+    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
+        (logits,) = self.encode([passage], [language])
+        (spelled,) = self._spell([logits])
+        words, firsts = self._timed(spelled, logits), list[int]()
+        for index, word in enumerate(words):
             if (
-                segments
-                and word.start - segments[-1].end < SEGMENT_PAUSE_SECONDS
-                and word.end - segments[-1].start < MAX_SEGMENT_SECONDS
+                not firsts
+                or word.start - words[index - 1].end >= SEGMENT_PAUSE_SECONDS
+                or word.end - words[firsts[-1]].start >= MAX_SEGMENT_SECONDS
             ):
-                last = segments.pop()
-                word = Segment(last.start, word.end, f"{last.text} {word.text}")
-            segments.append(word)
-        return segments
+                firsts.append(index)
+        return [
+            WordedSegment(words[a].start, words[b - 1].end, join_words(spelled[a:b]), words[a:b])
+            for a, b in pairwise([*firsts, len(words)])
+        ]
+
+    @torch.no_grad()
+    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        encoded = self.encode(clips, [language] * len(clips))
+        return list(map(self._timed, self._spell(encoded), encoded))
+
+    def favour(self, terms: Sequence[str]) -> None:
+        self._terms = TermCorrector(terms, self.vocabulary)
 
     def save_processor(self, folder: Path) -> None:
         self._extractor.save_pretrained(folder)
         self.vocabulary.tokenizer.save_pretrained(folder)
 
-    def _words(self, frame_ids: list[int]) -> list[Segment]:
-        return self.vocabulary.words(frame_ids, self._frame_samples / SAMPLE_RATE_HZ)
+    def _spell(self, encoded: Sequence[Tensor]) -> list[list[SpelledWord]]:
+        spelled = [self.vocabulary.words(frame_ids) for frame_ids in _likeliest(encoded)]
+        return list(map(self._terms.corrected, spelled, encoded)) if self._terms else spelled
+
+    def _timed(self, spelled: Sequence[SpelledWord], logits: Tensor) -> list[Word]:
+        frame_seconds = self._frame_samples / SAMPLE_RATE_HZ
+        likeliest = logits.float().log_softmax(dim=-1).amax(dim=-1).cpu()
+        return [
+            Word(
+                start=frames[0] * frame_seconds,
+                end=(frames[-1] + 1) * frame_seconds,
+                text=text,
+                confidence=round(math.exp(likeliest[frames].mean()), 3),
+            )
+            for text, frames, _ in spelled
+        ]
 
     def _logits(
         self, groups: Sequence[tuple[int, Sequence[Waveform]]], augment: FeatureAugmentation | None

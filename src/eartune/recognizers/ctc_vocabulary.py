@@ -1,4 +1,4 @@
-"""A CTC model's characters: from text to labels, and from frames to timed words."""
+"""A CTC model's characters: from text to labels, and from frames to words."""
 
 import json
 import logging
@@ -7,19 +7,29 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import Wav2Vec2CTCTokenizer
 
 from eartune.errors import EartuneError
-from eartune.recognizers.protocol import Segment
 from eartune.scoring.normalizers import fold_text, plain_spelling
+from eartune.scoring.writing import begins_unspaced_word
 
 log = logging.getLogger(__name__)
 
 VOCABULARY_FILE = "vocab.json"
 BLANK, UNKNOWN, SPACE = "<pad>", "<unk>", "|"
 MAX_UNSPELLABLE_SHARE = 0.05  # of a corpus's characters; more means another script
+
+
+class SpelledWord(NamedTuple):
+    text: str
+    frames: list[int]  # those in which one of its characters is the likeliest token
+    follows_space: bool
+
+
+def join_words(words: Iterable[SpelledWord]) -> str:
+    return "".join(" " * word.follows_space + word.text for word in words).strip()
 
 
 class CtcVocabulary:
@@ -91,17 +101,20 @@ class CtcVocabulary:
         """Repeats go before blanks do, or HELLO would lose an L."""
         return [token_id for token_id, _ in groupby(frame_ids) if token_id != self.blank]
 
-    def words(self, frame_ids: Sequence[int], frame_seconds: float) -> list[Segment]:
-        words = []
-        for is_space, run in groupby(enumerate(frame_ids), lambda pair: pair[1] == self._ids[" "]):
-            frames = list(run)
-            spelled = self.collapse([token_id for _, token_id in frames])
-            text = "".join(self._characters.get(token_id, "") for token_id in spelled)
-            if text and not is_space:
-                heard = [frame for frame, token_id in frames if token_id != self.blank]
-                words.append(
-                    Segment(heard[0] * frame_seconds, (heard[-1] + 1) * frame_seconds, text)
-                )
+    def words(self, frame_ids: Sequence[int]) -> list[SpelledWord]:
+        """In a script without spaces, each letter is a word."""
+        words: list[SpelledWord] = []
+        is_new = True
+        for token_id, run in groupby(enumerate(frame_ids), lambda pair: pair[1]):
+            character = self._characters.get(token_id, "")
+            frames = [frame for frame, _ in run]
+            if character == " ":
+                is_new = True
+            elif character:
+                if is_new or begins_unspaced_word(character):
+                    words.append(SpelledWord("", [], follows_space=is_new))
+                last, is_new = words.pop(), False
+                words.append(last._replace(text=last.text + character, frames=last.frames + frames))
         return words
 
     def _spelling(self, text: str) -> str:

@@ -25,6 +25,16 @@ class Segment:
     text: str
 
 
+@dataclass(frozen=True)
+class Word(Segment):
+    confidence: float  # from 0 to 1: the geometric mean of its tokens' probabilities
+
+
+@dataclass(frozen=True)
+class WordedSegment(Segment):
+    words: Sequence[Word]
+
+
 Label = str | tuple[Segment, ...]  # the second kind teaches timestamps too
 
 
@@ -73,6 +83,19 @@ class Listener(Protocol[Encoded]):
 
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         """What is said when, in audio that may be longer than a clip."""
+
+
+class WordListener(Listener[Encoded], Protocol[Encoded]):
+    """A listener that also tells when each word was said, and can favour some."""
+
+    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        """The words of clips that each fit the window. One on which decoding loops has none."""
+
+    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
+        """What `find_segments` finds, with the words of each."""
+
+    def favour(self, terms: Sequence[str]) -> None:
+        """From now on, prefer these words and phrases where the audio allows them."""
 
 
 class Recognizer(Listener[Encoded], Protocol[Encoded]):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.gpu import HALF_TYPES, computing_like, upload
+from eartune.pauses import find_pauses
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.pretrained import (
     fetch_model,
@@ -30,6 +31,8 @@ from eartune.recognizers.protocol import (
     TokenLoss,
     Transcript,
     Waveform,
+    Word,
+    WordedSegment,
 )
 from eartune.recognizers.whisper_attention import install_attention, mask_of
 from eartune.recognizers.whisper_decoding import (
@@ -43,9 +46,12 @@ from eartune.recognizers.whisper_encoder import (
     run_encoder,
 )
 from eartune.recognizers.whisper_padding import PROBE_SHARE, Padding, PaddingStore, probe
-from eartune.recognizers.whisper_pauses import cut_passage, decode_between_pauses, upper_half_heads
+from eartune.recognizers.whisper_pauses import cut_passage, decode_between_pauses
+from eartune.recognizers.whisper_terms import TermBias
 from eartune.recognizers.whisper_tokens import ADD_TOKENIZER, WhisperTokens
+from eartune.recognizers.whisper_words import place_words, upper_half_heads, weigh_tokens
 from eartune.recognizers.window import SAMPLES_PER_POSITION, FittedWindow
+from eartune.scoring.writing import begins_unspaced_word
 
 WINDOWS = ("cached", "fitted", "full")
 FITTED_TAIL_SECONDS = 0.5
@@ -245,14 +251,53 @@ class WhisperRecognizer:
                 return decode_with_beams(*given, self.beams, encoded[0].store)
             return decode_greedily(*given, encoded[0].store)
 
-    @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
-        if self.tokens.added_words:  # transformers would take them for timestamps
-            return decode_between_pauses(self, passage, language)
-        features = self._features([passage], max(len(passage), self.window.max_samples))
+        return self._find_segments(passage, language, with_words=False)
+
+    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
+        return cast(list[WordedSegment], self._find_segments(passage, language, with_words=True))
+
+    @torch.no_grad()
+    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        groups = self.encode(clips, [language] * len(clips))
+        transcripts, words = self.transcribe(groups), [list[Word]() for _ in clips]
+        for group in groups:
+            for slot, row in enumerate(group.rows):
+                prompt, positions = group.prompts[slot], group.positions[slot]
+                token_ids = self.tokens.spoken(transcripts[row].text)
+                if transcripts[row].runaway or not 0 < len(
+                    token_ids
+                ) <= self.limits.max_tokens - len(prompt):
+                    continue
+                states = group.encoder_states[slot : slot + 1, :positions]
+                padding = group.store and group.store.after([positions])
+                with self._precision():
+                    evidence = weigh_tokens(self.model, prompt, token_ids, states, padding=padding)
+                span, pauses = (0.0, group.clip_seconds[slot]), find_pauses(clips[row])
+                words[row] = place_words(self.tokens, token_ids, evidence, span, 0.0, pauses)
+        return words
+
+    def favour(self, terms: Sequence[str]) -> None:
+        # As given, and as they would be written at the start of a sentence.
+        forms = {form for term in terms for form in (term, term[:1].upper() + term[1:])}
+        forms |= {form for term in terms if term.isupper() for form in (term.lower(), term.title())}
+        spaced = [self.tokens.spoken(form) for form in forms]
+        unspaced = [
+            self.tokens.tokenizer.encode(form, add_special_tokens=False)
+            for form in forms
+            if begins_unspaced_word(form)
+        ]
+        self.tokens.term_bias = TermBias([*spaced, *unspaced])
+
+    @torch.no_grad()
+    def _find_segments(self, passage: Waveform, language: str, with_words: bool) -> list[Segment]:
         with self._precision():
-            segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
-            return cut_passage(self, segments, passage, language)
+            if self.tokens.added_words:  # transformers would take them for timestamps
+                segments = decode_between_pauses(self, passage, language)
+            else:
+                features = self._features([passage], max(len(passage), self.window.max_samples))
+                segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
+            return cut_passage(self, segments, passage, language, with_words)
 
     def save_processor(self, folder: Path) -> None:
         self._processor.tokenizer.save_pretrained(folder)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
-from transformers import GenerationMixin
+from transformers import GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from eartune.gpu import upload
@@ -60,6 +60,8 @@ def decode_greedily(
         )[:2]
         logits = model.proj_out(hidden[:, -1])
         logits[:, never_decoded] = -torch.inf
+        if tokens.term_bias:
+            tokens.term_bias.applied([decoded[row] for row in live_rows], logits)
         if position == 0:
             logits[:, tokens.never_first] = -torch.inf
             if padding:  # once, into the cache, rather than at each token
@@ -114,6 +116,7 @@ def decode_with_beams(
                 num_beams=beams,
                 max_length=model.config.max_target_positions,
                 stopping_criteria=[is_over_cap],
+                logits_processor=_processors(tokens),
             ).tolist()
         transcripts.append(Transcript(tokens.text(decoded), runaway=tokens.end not in decoded))
     return transcripts
@@ -132,6 +135,7 @@ def decode_long_form(
             return_timestamps=True,
             return_segments=True,
             num_beams=beams,
+            logits_processor=_processors(tokens) or None,
             **prompt,
             **LONG_FORM_FALLBACK,
         )
@@ -140,6 +144,10 @@ def decode_long_form(
         for found in output["segments"][0]
         if (text := tokens.text(found["tokens"].tolist()))
     ]
+
+
+def _processors(tokens: WhisperTokens) -> LogitsProcessorList:
+    return LogitsProcessorList([tokens.term_bias] if tokens.term_bias else [])
 
 
 def _given(module: nn.Module, **extra: Any) -> RemovableHandle:

@@ -1,31 +1,26 @@
 """Cutting Whisper's segments, which often run through several sentences, at pauses."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from eartune.audio import SAMPLE_RATE_HZ
-from eartune.recognizers.protocol import Segment, Waveform
+from eartune.pauses import Pause, find_pauses
+from eartune.recognizers.protocol import Segment, Waveform, WordedSegment
 from eartune.recognizers.whisper_tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
-from eartune.recognizers.window import SAMPLES_PER_POSITION
+from eartune.recognizers.whisper_words import place_words, weigh_tokens
 
 if TYPE_CHECKING:
     from eartune.recognizers.whisper import WhisperRecognizer
 
-MIN_PAUSE_SECONDS = 0.3
-PAUSE_MARGIN_SECONDS = 0.1  # soft sounds at a word's edge count as quiet
-QUIET_SHARE_OF_RANGE = 0.5  # in decibels, from the noise floor up to loud speech
-
-Pause = tuple[float, float]  # seconds
-
 
 def cut_passage(
-    whisper: "WhisperRecognizer", segments: Sequence[Segment], passage: Waveform, language: str
+    whisper: "WhisperRecognizer",
+    segments: Sequence[Segment],
+    passage: Waveform,
+    language: str,
+    with_words: bool = False,
 ) -> list[Segment]:
     """The passage's segments, each cut wherever the speaker pauses between two of its words."""
     windows: list[list[Segment]] = []
@@ -35,23 +30,11 @@ def cut_passage(
         else:
             windows.append([segment])
     pauses = find_pauses(passage)
-    return [part for w in windows for part in _cut_window(whisper, w, passage, language, pauses)]
-
-
-def find_pauses(audio: Waveform) -> list[Pause]:
-    whole_frames = len(audio) // SAMPLES_PER_POSITION
-    if not whole_frames:
-        return []
-    frames = audio[: whole_frames * SAMPLES_PER_POSITION].reshape(whole_frames, -1)
-    decibels = 10 * np.log10(frames.var(axis=1) + 1e-8)
-    floor, loud = np.quantile(decibels, [0.05, 0.95])
-    pauses, start = [], 0.0
-    for is_quiet, run in groupby(decibels < floor + QUIET_SHARE_OF_RANGE * (loud - floor)):
-        end = start + len(list(run)) * SECONDS_PER_TIMESTAMP
-        if is_quiet and end - start >= MIN_PAUSE_SECONDS:
-            pauses.append((start + PAUSE_MARGIN_SECONDS, end - PAUSE_MARGIN_SECONDS))
-        start = end
-    return pauses
+    return [
+        part
+        for window in windows
+        for part in _cut_window(whisper, window, passage, language, pauses, with_words)
+    ]
 
 
 def decode_between_pauses(
@@ -69,39 +52,6 @@ def decode_between_pauses(
             segments.append(Segment(start, end, heard.text))
         start = end
     return segments
-
-
-def upper_half_heads(config: Any) -> list[list[int]]:
-    """Each as a layer and a head. They mostly follow the audio, if a checkpoint names none."""
-    layers = range(config.decoder_layers // 2, config.decoder_layers)
-    return [[layer, head] for layer in layers for head in range(config.decoder_attention_heads)]
-
-
-def attention_to_audio(
-    model: Any, prompt: Sequence[int], token_ids: Sequence[int], encoder_states: Tensor
-) -> Tensor:
-    """For each token, where in the window the decoder listened to write it: (tokens, frames)."""
-    layers, heads = model.model.decoder.layers, model.config.decoder_attention_heads
-    named = getattr(model.generation_config, "alignment_heads", None)
-    chosen = named or upper_half_heads(model.config)
-    outputs: dict[Any, Tensor] = {}
-
-    def keep(projection: Any, _inputs: Any, output: Tensor) -> None:
-        outputs[projection] = output[0].unflatten(-1, (heads, -1))
-
-    attentions = [layers[layer].encoder_attn for layer, _ in chosen]
-    with ExitStack() as hooks:
-        for attention in set(attentions):
-            hooks.enter_context(attention.q_proj.register_forward_hook(keep))
-            hooks.enter_context(attention.k_proj.register_forward_hook(keep))
-        inputs = torch.tensor([[*prompt, *token_ids[:-1]]], device=encoder_states.device)
-        model.model.decoder(inputs, None, encoder_states, use_cache=False)
-    weights = []
-    for attention, (_, head) in zip(attentions, chosen, strict=True):
-        queries = outputs[attention.q_proj][len(prompt) - 1 :, head]
-        scores = queries @ outputs[attention.k_proj][:, head].T * attention.scaling
-        weights.append(scores.softmax(dim=-1))
-    return torch.stack(weights).mean(dim=0)
 
 
 def cut_at_pauses(
@@ -146,23 +96,35 @@ def _cut_window(
     passage: Waveform,
     language: str,
     pauses: Sequence[Pause],
+    with_words: bool,
 ) -> list[Segment]:
     """Encode the segments' audio once more, to see where the decoder listens for each token."""
     has_pause = any(s.start < a and b < s.end for s in segments for a, b in pauses)
-    if not (has_pause and _fit_one_window(whisper, segments)):
+    is_cut = has_pause and _fit_one_window(whisper, segments)
+    if not (is_cut or with_words):
         return segments
-    start, end = segments[0].start, segments[-1].end
+    start, end, tokens = segments[0].start, segments[-1].end, whisper.tokens
     audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
     (encoded,) = whisper.encode(
         [audio[: whisper.window.max_samples]], [language], stock_window=True
     )
-    spoken = [whisper.tokens.spoken(segment.text) for segment in segments]
+    prompt = encoded.prompts[0]
+    spoken = [tokens.spoken(s.text)[: whisper.limits.max_tokens - len(prompt)] for s in segments]
     token_ids = [token_id for ids in spoken for token_id in ids]
-    attention = attention_to_audio(
-        whisper.model, encoded.prompts[0], token_ids, encoded.encoder_states
-    )
-    return [
-        part
-        for segment, rows in zip(segments, attention.split([*map(len, spoken)]), strict=True)
-        for part in cut_at_pauses(segment, whisper.tokens, rows, start, pauses)
-    ]
+    evidence = weigh_tokens(whisper.model, prompt, token_ids, encoded.encoder_states)
+    parts: list[Segment] = []
+    done = 0
+    for segment, ids in zip(segments, spoken, strict=True):
+        own = evidence.rows(done, done := done + len(ids))
+        cuts = cut_at_pauses(segment, tokens, own.attention, start, pauses) if is_cut else [segment]
+        first = 0
+        for part in cuts:
+            if with_words:
+                last = first + len(tokens.spoken(part.text)) if part is not cuts[-1] else len(ids)
+                span = part.start, part.end
+                words = place_words(
+                    tokens, ids[first:last], own.rows(first, last), span, start, pauses
+                )
+                part, first = WordedSegment(*span, part.text, words), last
+            parts.append(part)
+    return parts

@@ -8,6 +8,8 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from eartune.errors import EartuneError
 from eartune.recognizers.protocol import Label
+from eartune.recognizers.whisper_terms import TermBias
+from eartune.scoring.writing import begins_unspaced_word
 
 SECONDS_PER_TIMESTAMP = 0.02
 ADD_TOKENIZER = 'WhisperProcessor.from_pretrained("openai/whisper-small").save_pretrained(FOLDER)'
@@ -22,6 +24,7 @@ class WhisperTokens:
         self.end: int = tokenizer.eos_token_id
         self.never_decoded: list[int] = list(generation_config.suppress_tokens or [])
         self.never_first: list[int] = list(generation_config.begin_suppress_tokens or [])
+        self.term_bias: TermBias | None = None
         self._model_name = model_name
         self._no_timestamps: int = tokenizer.convert_tokens_to_ids("<|notimestamps|>")
         self._transcribe: int = tokenizer.convert_tokens_to_ids("<|transcribe|>")
@@ -106,6 +109,17 @@ class WhisperTokens:
     def word_starts(self, token_ids: Sequence[int]) -> list[int]:
         decode = self.tokenizer.backend_tokenizer.decode
         return [i for i, token_id in enumerate(token_ids) if decode([token_id]).startswith(" ")]
+
+    def word_edges(self, token_ids: Sequence[int]) -> list[int]:
+        """Where words begin; in a script without spaces, wherever a whole character does."""
+        decode, edges = self.tokenizer.backend_tokenizer.decode, [0]
+        for index in range(1, len(token_ids)):
+            before = decode(list(token_ids[edges[-1] : index]))
+            after = decode(list(token_ids[index : index + 4]))  # a character is up to four bytes
+            is_whole = before.strip() and not before.endswith("\ufffd")
+            if is_whole and (after.startswith(" ") or begins_unspaced_word(after)):
+                edges.append(index)
+        return edges
 
     def _words_among(self, token_ids: Sequence[int]) -> list[int]:
         return [each for each in token_ids if each < self.end or each in self.added_words]

@@ -222,9 +222,13 @@ def _check_comparable(runs: Sequence[Run]) -> None:
     for run in runs[1:]:
         for what, expected in grounds(runs[0]).items():
             if grounds(run)[what] != expected:
+                causes = (
+                    f" In {r.name}, {w}" for r in (runs[0], run) if (w := r.exclusion_warning)
+                )
                 raise EartuneError(
                     f"{runs[0].folder.path} and {run.folder.path} were scored with different "
                     f"{what}, so they can't be ranked. Compare each kind of run on its own."
+                    + "".join(causes)
                 )
     if len(audio) > 1:
         one, other, *_ = (run.folder.path for run in audio.values())
@@ -263,3 +267,14 @@ def _mark(comparison: Comparison) -> None:
 
 def _final_rate(summary: Summary) -> Any:
     return summary.final[summary.monitor] if summary.final else None
+
+
+def winner_of(sweep: Path) -> Path:
+    """The run that a sweep's folder stands for."""
+    if not (winner := compare_runs([sweep]).winner):
+        raise EartuneError(
+            f"The sweep {sweep} has no winner, since none of its settings has finished. Run its "
+            "command again, or name one of its runs."
+        )
+    log.info(f"Using the sweep's winner, {winner.name}.")
+    return winner.folder.path

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import jiwer
 import soundfile
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioError, load_audio
+from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
 from eartune.report.runs import Run
 from eartune.scoring import NORMALIZER_NAMES, Normalizer, ScoredClip, for_language, make_normalizer
 from eartune.scoring.edits import error_rate
@@ -58,7 +58,7 @@ def analyse_errors(run: Run) -> ErrorAnalysis:
         speakers={speaker: (rate, new_rates[speaker]) for speaker, rate in old_rates.items()},
         confusions=[(e, n, old_counts[e]) for e, n in new_counts.most_common(CONFUSIONS_SHOWN)],
         worst=[
-            WorstClip(clip, old_edits[clip.id], new_edits[clip.id], _audio_url(*places[clip.id]))
+            WorstClip(clip, old_edits[clip.id], new_edits[clip.id], audio_url(*places[clip.id]))
             for clip in worst[:WORST_CLIPS_SHOWN]
         ],
     )
@@ -94,10 +94,14 @@ def _rates_by_speaker(clips: Sequence[ScoredClip], rate: str) -> dict[str, float
     }
 
 
-def _audio_url(path: str, start_seconds: float, duration_seconds: float) -> str | None:
+def audio_url(
+    path: AudioSource, start_seconds: float, duration_seconds: float, channel: int | None = None
+) -> str | None:
     """None where the corpus is no longer at hand."""
     try:
-        waveform = load_audio(path, start_seconds, min(duration_seconds, MAX_AUDIO_SECONDS))
+        waveform = load_audio(
+            path, start_seconds, min(duration_seconds, MAX_AUDIO_SECONDS), channel
+        )
     except AudioError:
         return None
     encoded = io.BytesIO()

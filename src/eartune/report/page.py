@@ -1,19 +1,18 @@
 """One web page with everything in it, so that it needs no network."""
 
 import json
-from pathlib import Path
 
-import jinja2
 from plotly.offline import get_plotlyjs
 
 from eartune.report import charts
+from eartune.report.analysis import analyze_predictions
+from eartune.report.analysis_tables import tabulate_breakdowns
 from eartune.report.comparison import Comparison
 from eartune.report.mistakes import analyse_errors
 from eartune.report.runs import Run
 from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
+from eartune.report.templates import render
 from eartune.scoring.metrics import metric_title
-
-TEMPLATE = Path(__file__).with_name("page.html.jinja")
 
 
 def render_page(comparison: Comparison) -> str:
@@ -33,8 +32,12 @@ def render_page(comparison: Comparison) -> str:
             analysis.speakers, featured.summary.error_rate.upper()
         )
     parents = {run.folder.path.parent.name for run in comparison.runs}
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+    breakdowns = (
+        tabulate_breakdowns(analyze_predictions([featured.folder.path])) if featured else {}
+    )
+    return render(
+        "page.html.jinja",
+        breakdowns=breakdowns,
         title=only.name if only else ", ".join(sorted(parents)),
         comparison=comparison,
         rate=metric_title(comparison.monitor),

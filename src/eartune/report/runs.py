@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from eartune.corpora.exclusion import exclusion_warning
 from eartune.errors import EartuneError
 from eartune.report.ties import Validation
 from eartune.runs import RunFolder, Summary
@@ -32,6 +33,10 @@ class Run:
     @property
     def is_ranked(self) -> bool:
         return self.summary.best_rate is not None and self.summary.status != "failed"
+
+    @property
+    def exclusion_warning(self) -> str | None:
+        return exclusion_warning(self.provenance.get("excluded") or {})
 
     @cached_property
     def own_metrics(self) -> list[str]:

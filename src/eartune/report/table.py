@@ -95,6 +95,7 @@ def _notes(comparison: Comparison) -> list[str]:
         )
     if any(run.summary.forgetting for run in runs):
         notes.append("Forgetting is the rise in the error rate on general speech, in points.")
+    notes += dict.fromkeys(run.exclusion_warning for run in runs if run.exclusion_warning)
     return notes + [
         f"{r.name} failed: {r.summary.reason}" for r in runs if r.summary.status == "failed"
     ]

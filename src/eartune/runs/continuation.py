@@ -17,7 +17,7 @@ from eartune.runs.settings import Config, is_under
 _ABSENT: Any = object()
 # A run folder may be a stranger's, so it never says where to read or write, or what may be run.
 _NEVER_FROM_THE_FOLDER = {"root", "train", "val", "test", "audio_root", "start_from", "dirpath"}
-_NEVER_FROM_THE_FOLDER |= {"allow_commands"}
+_NEVER_FROM_THE_FOLDER |= {"allow_commands", "exclude"}
 
 
 def continued_config(

@@ -1,13 +1,16 @@
-"""Checks on where a command is about to write, made before it does any work."""
+"""Where a command writes: checks that are made before it does any work, and the write itself."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from eartune.corpora.detection import is_corpus_file
 from eartune.errors import EartuneError
 
 HEAD_BYTES = 4096
+
+Written = TypeVar("Written")
 
 
 def check_writable(name: str, folder: str | os.PathLike[str]) -> None:
@@ -48,3 +51,25 @@ def check_output_file(
         raise EartuneError(
             f"{option} {path} would replace a file of a corpus or a run. Give another name."
         )
+
+
+def is_a_page(head: bytes) -> bool:
+    return b"<html" in head.lower()
+
+
+def check_new_folder(folder: Path) -> None:
+    check_writable(str(folder), folder.parent if folder.is_file() else folder)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise EartuneError(f"{folder} exists and is not empty. Give a new folder.")
+
+
+def write_output(
+    option: str, path: str | os.PathLike[str], write: Callable[[Path], Written]
+) -> Written:
+    """Call `write`, and turn a full disk or the like into advice that names the option."""
+    try:
+        return write(Path(path))
+    except OSError as error:
+        raise EartuneError(
+            f"{option} {path} can't be written ({error.strerror}). Give another place."
+        ) from error

@@ -36,7 +36,7 @@ _ENTRIES = {
         *("data.root", "data.train", "data.val", "data.test", "data.name", "data.language"),
         *("data.layout", "data.encoding", "data.audio_root", "data.columns", "data.allow_commands"),
         *("data.max_bad_share", "data.hold_out_seed", "data.weight", "data.validate"),
-        *("data.extra", "data.monitor", "data.tier"),
+        *("data.extra", "data.monitor", "data.tier", "data.exclude"),
     ],
     Role.ADJUSTABLE: [
         *("trainer", "callbacks", "data.eval_batch_size", "model.gradient_checkpointing"),

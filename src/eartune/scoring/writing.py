@@ -7,6 +7,7 @@ import regex
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _UNSPACED_RUN = regex.compile(f"{_UNSPACED}+")
 _SPACE_BESIDE_UNSPACED = regex.compile(f"(?<={_UNSPACED}) | (?={_UNSPACED})")
+_WORD = regex.compile(rf"\s*(?:{_UNSPACED}[\p{{M}}\p{{P}}]*|(?:(?!{_UNSPACED})\S)+)\s*")
 _LETTER_RUN = regex.compile(r"[\p{L}\p{M}]+")
 _SENTENCE_MARK = regex.compile(r"\p{Terminal_Punctuation}")
 # A Han character stands for several Latin letters, so mixed text tips over well before a half.
@@ -22,6 +23,16 @@ def lacks_spaces(texts: Iterable[str]) -> bool:
         if not text.isascii():
             unspaced += sum(map(len, _UNSPACED_RUN.findall(text)))
     return unspaced > MIN_UNSPACED_SHARE * letters
+
+
+def begins_unspaced_word(text: str) -> bool:
+    """Whether it begins with a letter of a script in which any letter may begin a word."""
+    return _UNSPACED_RUN.match(text) is not None and text[0].isalpha()
+
+
+def split_words(text: str) -> list[str]:
+    """The text in parts that join to give it again: a word, or a letter of an unspaced script."""
+    return [str(part) for part in _WORD.findall(text)]
 
 
 def close_up_unspaced(text: str) -> str:

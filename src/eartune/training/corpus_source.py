@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora import Corpus, ModelLimits, ReadOptions, prepare_corpus
+from eartune.corpora.exclusion import without_excluded
 from eartune.corpora.labels import is_all_capitals
 from eartune.errors import EartuneError
 from eartune.language_detection import LanguageDetector
@@ -31,32 +33,40 @@ class CorpusSource:
     allow_commands: bool = False
     encoding: str | None = None
     tier: str | Sequence[str] | None = None
+    exclude: str | None = None  # a file of ids
 
     def read(self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int) -> Corpus:
         """Only the splits that the run will use are returned."""
         if not isinstance(self.weight, int | float) or self.weight < 0:
             raise EartuneError(f"The weight of {self.name} is {self.weight}; give 0 or more.")
-        trains = self.weight > 0
+        trains, options = self.weight > 0, ReadOptions.of_settings(vars(self))
         corpus = prepare_corpus(
             *(None if p is None else str(p) for p in (self.root, self.train, self.val, self.test)),
-            options=ReadOptions.of_settings(vars(self)),
+            options=options,
             limits=limits,
             max_bad_share=max_bad_share,
             hold_out_seed=hold_out_seed if trains and self.validate else None,
         )
+        if self.exclude is not None:  # after the holding out, so that it moves no other clip
+            corpus = without_excluded(corpus, Path(str(self.exclude)), options.encoding)
         if trains and corpus.train is None:
             raise EartuneError(
                 f"The corpus {self.name} has no training split. Name one with data.train."
             )
         # A corpus that is never trained on needs no split of its own to be validated on.
         val = corpus.val or (None if trains else corpus.train)
-        if self.validate and val is None:
+        if val and not corpus.val and any(clip.model_labelled for clip in val.utterances):
+            raise EartuneError(
+                f"{self.name} is model-labelled, so it only trains: give it a weight."
+            )
+        is_model_labelled = corpus.train and all(c.model_labelled for c in corpus.train.utterances)
+        if self.validate and val is None and not is_model_labelled:
             raise EartuneError(
                 f"The corpus {self.name} has only a test split, which must not steer training. "
                 "To validate on it all the same, name it as `val`."
             )
         train = corpus.train if trains else None
-        return Corpus(train, val if self.validate else None, corpus.test, corpus.notes)
+        return replace(corpus, train=train, val=val if self.validate else None)
 
     def label(
         self,

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -25,6 +26,7 @@ from eartune.corpora import (
     fingerprint,
     spread_evenly,
 )
+from eartune.corpora.exclusion import exclusion_warning
 from eartune.corpora.labels import CLIPS_SHOWN
 from eartune.corpora.overview import describe_reading
 from eartune.errors import EartuneError
@@ -96,6 +98,7 @@ class SpeechDataModule(LightningDataModule):
         self.val_sets: list[ClipSet] = []
         self.guard_set: ClipSet | None = None  # ForgettingGuard's, validated last
         self.problems: list[Problem] = []
+        self.excluded: Counter[str] = Counter()  # by split, over all corpora
         self.detector = LanguageDetector()
         self.samples_validation = True  # else limit_val_batches takes the longest clips
 
@@ -110,6 +113,7 @@ class SpeechDataModule(LightningDataModule):
         self._bucket_seconds = recognizer.bucket_seconds
         labelled = []
         for source, corpus in zip(self.sources, self.read(recognizer.limits), strict=True):
+            self.excluded.update(corpus.excluded)
             self.problems += [problem for split in corpus.splits for problem in split.problems]
             labelled.append(source.label(corpus, recognizer, self.drop_tags, self.detector))
             clips = next(iter(labelled[-1].values()))
@@ -120,6 +124,13 @@ class SpeechDataModule(LightningDataModule):
                 log.info(note)
         self.train_sets = [sets["train"] for sets in labelled if "train" in sets]
         self.val_sets = [sets["val"] for sets in labelled if "val" in sets]
+        if not any(clips.name == self.monitored_name for clips in self.val_sets):
+            raise EartuneError(
+                f"{self.monitored_name} is model-labelled, so it has no clips to validate on. Set "
+                "data.val, or mix it into another corpus with +data.extra.NAME.root."
+            )
+        if warning := exclusion_warning(self.excluded):
+            log.warning(warning)
         self.final_split = "test" if "test" in labelled[0] else "val"
         self.final_set = labelled[0].get("test", self.val_sets[0])
         recognizer.meet_labels(s.label(clip) for s in self.train_sets for clip in s.utterances)

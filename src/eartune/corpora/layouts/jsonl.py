@@ -8,7 +8,12 @@ from typing import Any
 
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.channels import with_channels
-from eartune.corpora.columns import describe_columns, match_columns, missing_column_message
+from eartune.corpora.columns import (
+    OtherColumns,
+    describe_columns,
+    match_columns,
+    missing_column_message,
+)
 from eartune.corpora.fields import utterance_from_row
 from eartune.corpora.records import Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import peek_lines, read_lines, read_text
@@ -36,7 +41,7 @@ def _clips_and_channels(
             matched[keys] = columns, missing_column_message(keys, columns, options.columns)
         return matched[keys]
 
-    described: set[int] = set()
+    others: dict[int, OtherColumns] = {}  # for each set of columns that has given a clip
     for item in json_objects(path, options.encoding):
         if isinstance(item, Problem):
             yield item, None
@@ -50,11 +55,14 @@ def _clips_and_channels(
             if missing:
                 yield Problem(where, missing, usable=False), None
                 continue
-            if id(columns) not in described:
-                described.add(id(columns))
+            if id(columns) not in others:
+                others[id(columns)] = OtherColumns(row, columns)
                 options.log.say(describe_columns(row, columns))
             channel = row[columns["channel"]] if "channel" in columns else None
-            yield utterance_from_row(row, columns, where, locator.locate), channel
+            yield (
+                utterance_from_row(row, columns, others[id(columns)], where, locator.locate),
+                channel,
+            )
 
 
 def _rows_inside(where: str, outer: Row) -> list[tuple[str, Row]]:

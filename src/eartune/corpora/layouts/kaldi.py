@@ -70,6 +70,7 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     ]
     options.log.files.update([*present, str(folder / "text")])
     options.log.say(f"Files: text, {', '.join(Path(name).name for name in present)}.")
+    facts_of = _facts_of_speakers(folder, options)
     listing = segments if segments.exists else scp
     locator = AudioLocator(folder, options.audio_root)
     text_path = folder / "text"
@@ -101,12 +102,13 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             text=clean_text(text),
             duration=duration,
             start=start,
-            speaker=clean_label(speakers.pop(key)[1]),
+            speaker=(speaker := clean_label(speakers.pop(key)[1])),
             language=clean_label(languages.pop(key)[1]),
             where=where,
             is_segment=is_segment,
             channel=recording.channel,
             source=recording.source,
+            columns=facts_of.get(speaker, ()),
         )
     for line, key in listing.leftovers():
         if key not in transcribed:
@@ -116,6 +118,19 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         for line, key in table.repeats(transcribed if table is listing else set()):
             yield Problem(f"{table.name}:{line}", _repeated(key), usable=False)
     yield from assumed
+
+
+def _facts_of_speakers(
+    folder: Path, options: ReadOptions
+) -> dict[str | None, tuple[tuple[str, str], ...]]:
+    """From spk2gender, spk2age and the like."""
+    facts: dict[str | None, tuple[tuple[str, str], ...]] = {}
+    for path in sorted(folder.glob("spk2*")):
+        options.log.files.add(str(path))
+        if path.name != "spk2utt" and path.is_file() and not path.suffix:
+            for _, speaker, value in keyed_lines(path, options.encoding):
+                facts[speaker] = (*facts.get(speaker, ()), (path.name.removeprefix("spk2"), value))
+    return facts
 
 
 def _repeated(key: str) -> str:

@@ -98,6 +98,14 @@ def _clips(
             is_segment=True,
             channel=recording.channel,
             source=recording.source,
+            columns=tuple(
+                (name, str(value))
+                for name, value in {
+                    "gender": supervision.get("gender"),
+                    **(supervision.get("custom") or {}),
+                }.items()
+                if isinstance(value, str | int)
+            ),
         )
 
 

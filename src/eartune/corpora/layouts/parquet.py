@@ -13,7 +13,12 @@ from eartune.audio import AudioBytes, AudioError
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.cache import file_stamp
 from eartune.corpora.channels import with_channels
-from eartune.corpora.columns import describe_columns, match_columns, missing_column_message
+from eartune.corpora.columns import (
+    OtherColumns,
+    describe_columns,
+    match_columns,
+    missing_column_message,
+)
 from eartune.corpora.fields import utterance_from_row
 from eartune.corpora.records import ParquetCell, Problem, ReadOptions, Utterance
 from eartune.errors import EartuneError
@@ -57,7 +62,8 @@ def _clips_and_channels(
             cuts = {"start", "end", "channel"} - chosen.keys()
             columns = {field: name for field, name in columns.items() if field not in cuts}
         options.log.say(describe_columns(names, columns))
-        wanted = [name for name in columns.values() if name != audio]
+        others = OtherColumns((n for n in names if n in leaves and n not in holders), columns)
+        wanted = [name for name in (*columns.values(), *others.names) if name != audio]
         if f"{audio}.path" in leaves or audio not in holders:
             wanted.append(f"{audio}.path" if f"{audio}.path" in leaves else audio)
         for group in range(file.num_row_groups):
@@ -68,11 +74,11 @@ def _clips_and_channels(
                 where = f"{path}:{number}"
                 channel = row.get(columns.get("channel"))
                 if not embedded:
-                    yield utterance_from_row(row, columns, where, locator.locate), channel
+                    yield utterance_from_row(row, columns, others, where, locator.locate), channel
                     continue
                 # The audio's old name serves only to make an id.
                 name = (row.get(audio) or {}).get("path") or f"{path.stem}-{number}.wav"
-                item = utterance_from_row(row | {audio: name}, columns, where, str)
+                item = utterance_from_row(row | {audio: name}, columns, others, where, str)
                 if isinstance(item, Utterance):
                     item = replace(item, audio=shard, source=ParquetCell(audio, group, index))
                 yield item, channel

@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 from eartune.corpora.audio_paths import audio_files_in, files_beside
 from eartune.corpora.fields import BadValueError, clean_text
 from eartune.corpora.layouts.tiers import clips_of_tiers
-from eartune.corpora.layouts.timed_text import parse_timed_text
+from eartune.corpora.layouts.timed_text import first_timed_line, parse_timed_text
+from eartune.corpora.markup import times_or_markup
 from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Utterance
 from eartune.corpora.split_names import split_of
 from eartune.corpora.text_files import read_lines
@@ -44,6 +45,11 @@ def _clips(
     if timed is None:
         text = clean_text(" ".join(line for _, line in lines))
         yield Utterance(audio.stem, str(audio), text, UNKNOWN_DURATION, where=f"{path}:1")
+        if (number := first_timed_line(lines)) and not times_or_markup(text):
+            doubt = (
+                "the line holds times or markup, but not every line has times that fit the audio"
+            )
+            yield Problem(f"{path}:{number}", f"{doubt}, so all is read as words", usable=True)
         return
     options.log.say(f"Lines that begin with times, in {timed.unit}, are read as segments.")
     # TIMIT's way, in which a speaker's folder lies inside that of a dialect region.

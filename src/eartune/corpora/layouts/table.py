@@ -10,6 +10,7 @@ from pathlib import Path
 from eartune.corpora.audio_paths import AUDIO_SUFFIXES, AudioLocator
 from eartune.corpora.channels import with_channels
 from eartune.corpora.columns import (
+    OtherColumns,
     column_key,
     describe_columns,
     match_columns,
@@ -95,8 +96,13 @@ def clips_of_cells(
         if [column_key(other) for other in names].count(column_key(name)) > 1:
             raise EartuneError(f"{header_place}: two columns are named {name!r}; rename one.")
     options.log.say(describe_columns(names, columns))
+    others = OtherColumns(names, columns)
     # A row may end early where these are empty.
-    needed = [name for field, name in columns.items() if field not in ("channel", "split")]
+    needed = [
+        name
+        for field, name in columns.items()
+        if field not in ("channel", "split", "model_labelled")
+    ]
     least, width, channel = 1 + max(map(names.index, needed)), len(names), columns.get("channel")
 
     def clip_and_channel(where: str, cells: Sequence[str]) -> tuple[Utterance | Problem, object]:
@@ -106,7 +112,8 @@ def clips_of_cells(
                 problem += f"; put double quotes round any field that holds {header.delimiter!r}"
             return Problem(where, problem, usable=False), None
         row = dict(zip(names, cells, strict=False))
-        return utterance_from_row(row, columns, where, locator.locate), channel and row.get(channel)
+        clip = utterance_from_row(row, columns, others, where, locator.locate)
+        return clip, channel and row.get(channel)
 
     # Joined files repeat the header.
     filled = (row for row in rows if "".join(row[1]).strip() and row[1] != names)

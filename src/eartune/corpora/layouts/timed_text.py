@@ -1,5 +1,6 @@
 """A transcript whose lines begin with times: Audacity, ELAN's tab export, TIMIT, HTK, Whisper."""
 
+import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +14,14 @@ HTK_TICKS_PER_SECOND = 10_000_000
 MIN_SHARE_COVERED = 0.8  # of the recording, before two whole numbers are believed to be times
 END_TOLERANCE_SECONDS = 0.25
 
-_TIME = r"(?:\d{1,4}:){0,2}\d{1,12}(?:[.,]\d{1,15})?"
+_TIME = r"(?:\d{1,4}:){0,2}\d{1,12}(?:[.,]\d{1,15})?(?:[eE][+-]?\d\d?)?"
 _PLAIN_LINE = re.compile(rf"\s*({_TIME})(\s+)({_TIME})(?:\s+(.*))?")
+_CSV_TIME = r"\d{1,12}(?:\.\d{1,15})?"
+_CSV_LINE = re.compile(rf"({_CSV_TIME})(,)({_CSV_TIME}),(?!\d)(.*)|({_TIME})(;)({_TIME});(.*)")
 _BRACKETED_LINE = re.compile(rf"\s*[\[(]({_TIME})s?(\s*(?:-->|->|-|,)\s*)({_TIME})s?[\])]\s*(.*)")
 # A tier, perhaps a participant, and then the start, the end and the duration in several forms.
 _ELAN_LINE = re.compile(rf"([^\t]+)\t(?:([^\t]*)\t)??((?:{_TIME}\t){{2,9}})([^\t]*)(?:\t.*)?")
-_NO_SEGMENT = ("\\\t", '"file:', "#")  # Audacity's frequency ranges, and headings of exports
+_NO_SEGMENT = ("\\\t", '"file:', "# ")  # Audacity's frequency ranges, and headings of exports
 
 
 class _Line(NamedTuple):
@@ -59,10 +62,20 @@ def parse_timed_text(lines: Sequence[tuple[int, str]], file: Path, audio: str) -
     return TimedText([Tier(name, own, who or None) for (name, who), own in tiers.items()], unit)
 
 
+def first_timed_line(lines: Sequence[tuple[int, str]]) -> int | None:
+    """The number of a line that plainly begins with times, in a file that can't be read so."""
+    parsed = (_parse_line(number, line) for number, line in lines)
+    return next((line.number for line in parsed if line and line.is_marked), None)
+
+
 def _parse_line(number: int, line: str) -> _Line | None:
     if match := _BRACKETED_LINE.fullmatch(line) or _PLAIN_LINE.fullmatch(line):
         start, between, end, text = match.groups("")
         return _Line(number, start, end, text, is_marked=between.strip(" ") != "")
+    if match := _CSV_LINE.fullmatch(line):
+        start, between, end, text = (group for group in match.groups() if group is not None)
+        cells = next(csv.reader([text], delimiter=between), [])
+        return _Line(number, start, end, cells[0] if len(cells) == 1 else text, is_marked=True)
     if match := _ELAN_LINE.fullmatch(line):
         tier, participant, columns, text = match.groups("")
         times = columns.split()

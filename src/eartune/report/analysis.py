@@ -1,0 +1,183 @@
+"""Where saved predictions are wrong: by any column, on a list of terms, and against each other."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from eartune.corpora.columns import column_key
+from eartune.errors import EartuneError
+from eartune.report.predictions import Predictions, duration_bins, load_predictions
+from eartune.scoring import (
+    NORMALIZER_NAMES,
+    Difference,
+    Normalizer,
+    Score,
+    ScoredClip,
+    for_language,
+    lacks_spaces,
+    make_normalizer,
+    paired_difference,
+    score_clip,
+    total_score,
+)
+from eartune.scoring.casing import looks_turkish
+from eartune.scoring.terms import TermCounts, count_terms, total_of
+
+log = logging.getLogger(__name__)
+
+MAX_GROUPS_UNASKED = 12
+MAX_GROUPS = 200
+NO_VALUE = "(none)"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some clips, with each system's score on them and its difference from the first system."""
+
+    scores: Sequence[Score]
+    differences: Sequence[Difference]  # one for each system after the first
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "scores": [score.to_json() for score in self.scores],
+            "differences": [asdict(d) | {"interval": list(d.interval)} for d in self.differences],
+        }
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Each list in it has an entry for each of `systems`, in that order. Rates are fractions."""
+
+    systems: Sequence[str]
+    rate: Literal["wer", "cer"]  # what the differences are in
+    overall: Group
+    by: Mapping[str, Mapping[str, Group]]  # by a column, and then by its value
+    terms: Sequence[Mapping[str, TermCounts]]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "systems": list(self.systems),
+            "rate": self.rate,
+            **self.overall.to_json(),
+            "by": {
+                column: {value: group.to_json() for value, group in groups.items()}
+                for column, groups in self.by.items()
+            },
+            "terms": [
+                total_of(list(counts.values())).to_json()
+                | {"each": {term: count.to_json() for term, count in counts.items()}}
+                for counts in self.terms
+            ],
+        }
+
+
+def analyze_predictions(
+    paths: Sequence[Path],
+    by: Sequence[str] = (),
+    terms: Sequence[str] = (),
+    normalizer: str | Callable[[str], str] | None = None,
+) -> Analysis:
+    """What `eartune.analyze` does, which explains the arguments."""
+    systems = load_predictions(paths)
+    _check_same_clips(systems)
+    names = {system.normalizer for system in systems}
+    normalize = _choose_normalizer(normalizer, names)
+    # Saved counts are used only where they are known to have been made alike.
+    if normalizer or (len(systems) > 1 and (None in names or len(names) > 1)):
+        systems = [_rescored(system, normalize) for system in systems]
+    name = systems[0].normalizer or "as saved"
+    first = systems[0].clips
+    rate: Literal["wer", "cer"] = "cer" if lacks_spaces(clip.reference for clip in first) else "wer"
+    by_id = [{clip.id: clip for clip in system.clips} for system in systems]
+
+    def group_of(ids: Sequence[str]) -> Group:
+        clips = [[own[key] for key in ids] for own in by_id]
+        differences = [paired_difference(clips[0], other, rate) for other in clips[1:]]
+        return Group([total_score(own, name) for own in clips], differences)
+
+    return Analysis(
+        systems=[system.name for system in systems],
+        rate=rate,
+        overall=group_of([clip.id for clip in first]),
+        by={
+            column: {value: group_of(ids) for value, ids in groups.items()}
+            for column, groups in _groups(systems, by).items()
+        },
+        terms=[count_terms(system.clips, terms, normalize) for system in systems if terms],
+    )
+
+
+def _check_same_clips(systems: Sequence[Predictions]) -> None:
+    first, *others = ({(clip.id, clip.reference) for clip in system.clips} for system in systems)
+    for system, clips in zip(systems[1:], others, strict=True):
+        if clips != first:
+            raise EartuneError(
+                f"{systems[0].name} and {system.name} differ in their clips or references, such as "
+                f"{min(clips ^ first)[0]!r}, so they can't be paired. Write predictions for both "
+                "on one corpus with `eartune evaluate --predictions`."
+            )
+
+
+def _choose_normalizer(
+    given: str | Callable[[str], str] | None, saved: set[str | None]
+) -> Normalizer:
+    """The one that is given; else the runs' own, if they have one built-in one; else `default`."""
+    if given:
+        return make_normalizer(given)
+    known = saved - {None}
+    name, _, tags = str(known.pop() if len(known) == 1 else "default").partition("+")
+    return make_normalizer(name if name in NORMALIZER_NAMES else "default", drop_tags=bool(tags))
+
+
+def _rescored(system: Predictions, normalizer: Normalizer) -> Predictions:
+    unstated = "tr" if looks_turkish(clip.reference for clip in system.clips) else None
+
+    def rescored(clip: ScoredClip) -> ScoredClip:
+        normalize = for_language(normalizer, system.columns[clip.id].get("language", unstated))
+        return score_clip(clip.id, clip.speaker, clip.reference, clip.hypothesis, normalize)
+
+    return replace(system, clips=list(map(rescored, system.clips)), normalizer=normalizer.name)
+
+
+def _groups(
+    systems: Sequence[Predictions], asked: Sequence[str]
+) -> dict[str, dict[str, list[str]]]:
+    """The clips' ids by column and value. Unasked: by each column that has a few values."""
+    columns_of: dict[str, dict[str, str]] = defaultdict(dict)
+    for system in systems:  # a run of an earlier release has none, but the other may
+        for key, columns in system.columns.items():
+            columns_of[key].update(columns)
+    groups: dict[str, dict[str, list[str]]] = {}
+    for column in dict.fromkeys(name for columns in columns_of.values() for name in columns):
+        ids = defaultdict(list)
+        for key, columns in columns_of.items():
+            ids[columns.get(column, NO_VALUE)].append(key)
+        order = duration_bins() if column == "duration" else sorted(ids, key=_natural_order)
+        groups[column] = {value: ids[value] for value in order if value in ids}
+    if not asked:
+        most = min(MAX_GROUPS_UNASKED, len(columns_of) // 2)
+        few = [
+            name for name, values in groups.items() if 1 < len(values) <= most and name != "speaker"
+        ]
+        return {name: groups[name] for name in groups if name in few or name == "duration"}
+    named = {column_key(name): name for name in groups}
+    for column in asked:
+        if column_key(column) not in named:
+            raise EartuneError(
+                f"--by {column}: the predictions have no such column, only {', '.join(groups)}. If "
+                "the manifest has it, write them again with `eartune evaluate --predictions`."
+            )
+        if (count := len(groups[named[column_key(column)]])) > MAX_GROUPS:
+            raise EartuneError(
+                f"--by {column} has {count:,} values, over the limit of {MAX_GROUPS}. Add a column "
+                "with fewer to the manifest."
+            )
+    return {name: groups[name] for name in (named[column_key(column)] for column in asked)}
+
+
+def _natural_order(value: str) -> tuple[bool, int, str]:
+    """Whole numbers by their size, and clips with no value last."""
+    return value == NO_VALUE, len(value) if value.isdecimal() else 0, value
