@@ -37,5 +37,10 @@ def _quoted(override: str) -> str:
     if exists or name in _FOLDER_KEYS or "=" in value:
         return path_override(key, path)
     parts = (os.path.expanduser(part.strip()) for part in value.split(","))  # noqa: PTH111
-    choices = (p if _MEANT_AS_SYNTAX.fullmatch(p) else path_override("", p)[1:] for p in parts)
-    return f"{key}={','.join(choices)}"
+    return f"{key}={','.join(map(_as_choice, parts))}"
+
+
+def _as_choice(path: str) -> str:
+    """Quoted only if it must be, since a sweep names its cells after what it is given."""
+    is_plain = "/" in path and re.fullmatch(r"[\w./+@:%-]+", path, re.ASCII)
+    return path if is_plain or _MEANT_AS_SYNTAX.fullmatch(path) else path_override("", path)[1:]

@@ -187,6 +187,7 @@ def test_a_path_is_taken_as_typed(tmp_path, monkeypatch, name):
 
 def test_paths_can_still_be_swept_quoted_and_interpolated():
     typed = ["data.root=été,b", "data.val='a b'", "hydra.run.dir=x/${seed}", "data.test=null"]
+    typed.append("model.name=models/a+b,models/c")
     assert quote_paths(typed) == ['data.root="été",b', *typed[1:]]
 
 

@@ -10,6 +10,7 @@ from eartune.corpora import Split
 from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
 from eartune.inference.opening import ModelSource
+from eartune.inference.run_corpus import warn_of_training_clips
 from eartune.recognizers.pretrained import fetch_model
 from eartune.report.comparison import Comparison
 from eartune.report.runs import Run
@@ -38,6 +39,8 @@ def score_on_test_sets(
             log.warning(f"The base model gets no row. {error}")
     for row in rows:
         seeds = [ModelSource.find(run.folder.path) for run in row.ranked_runs]
+        for split in test_sets.values():
+            warn_of_training_clips(split, seeds[0].run)
         scores.append((row.label, _score(seeds, test_sets, progress)))
     return scores
 
