@@ -150,8 +150,8 @@ def test_a_term_is_favoured_more_once_it_has_begun():
 
 @pytest.mark.parametrize("beams", [1, 2])
 def test_terms_reach_whispers_decoding(tiny_model, tiny_corpus, beams, monkeypatch):
-    for name in ("FIRST_TOKEN_BONUS", "LATER_TOKEN_BONUS"):  # enough for a random model
-        monkeypatch.setattr(f"eartune.recognizers.whisper_terms.{name}", 100)
+    for name, bonus in {"FIRST": 100, "LATER": 200}.items():  # enough for a random model
+        monkeypatch.setattr(f"eartune.recognizers.whisper_terms.{name}_TOKEN_BONUS", bonus)
 
     def heard(terms):
         score = library.evaluate(tiny_model, tiny_corpus, terms=terms, beams=beams)
