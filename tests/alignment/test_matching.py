@@ -96,6 +96,13 @@ def test_it_finds_its_place_after_a_long_gap_on_either_side():
     assert [text for text, _ in found] == heard[:100] + heard[600:900] + heard[1_400:]
 
 
+def test_a_phrase_that_is_unique_by_accident_does_not_shift_the_rest():
+    once = sentences(20)
+    typed, heard = once * 3, once * 3
+    del typed[45], heard[5]  # each side now has the same new phrase, in different rounds
+    assert len(clips("\n".join(typed), heard)) == 58
+
+
 def test_its_time_grows_with_the_length_even_if_all_is_said_again_and_again():
     def seconds(heard):
         started = time.process_time()

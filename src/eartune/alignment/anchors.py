@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import LCSseq
 
 UNIQUE_RUN_WORDS = 4
+MIN_PINS_TOGETHER, TOGETHER_WORDS = 8, 100
 WINDOW_WORDS = 2_000  # matched at a time, at a cost of its square
 
 
@@ -20,7 +21,11 @@ class Run(NamedTuple):
 
 def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Run]:
     """In order on both sides. Phrases that occur once on each side keep the rest in step."""
-    pins = [(0, 0), *_longest_chain(_unique_pairs(typed, heard)), (len(typed), len(heard))]
+    pins = [
+        (0, 0),
+        *_in_company(_longest_chain(_unique_pairs(typed, heard))),
+        (len(typed), len(heard)),
+    ]
     runs: list[Run] = []
     for (typed_from, heard_from), (typed_to, heard_to) in pairwise(pins):
         for run in _common_runs(typed[typed_from:typed_to], heard[heard_from:heard_to]):
@@ -62,6 +67,16 @@ def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
         chain.append(pairs[index])
         index = before[index]
     return chain[::-1]
+
+
+def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Where much is said more than once, a lone phrase may be unique on each side by accident."""
+    later = pins[MIN_PINS_TOGETHER - 1 :]
+    return [
+        pin
+        for pin, last in zip(pins, later, strict=False)
+        if max(last[0] - pin[0], last[1] - pin[1]) < TOGETHER_WORDS
+    ]
 
 
 def _common_runs(typed: Sequence[str], heard: Sequence[str]) -> Iterator[Run]:
