@@ -10,11 +10,11 @@ from eartune import messages
 from eartune.corpora import Corpus, Problem, ReadOptions, Utterance, check_corpus
 from eartune.corpora.audio_paths import find_recordings
 from eartune.corpora.labels import example_labels
-from eartune.corpora.model_limits import CTC_LIMITS, default_model_limits, read_model_limits
 from eartune.corpora.overview import totals
 from eartune.corpora.preparation import PathLike, read_unchecked
 from eartune.corpora.terms import Terms, read_terms
 from eartune.errors import EartuneError
+from eartune.recognizers.families import CTC_LIMITS, default_model_limits, read_model_limits
 from eartune.report.suspects import Suspect, render_suspects
 from eartune.runs.atomic import write_text
 from eartune.runs.outputs import check_new_folder, check_output_file, is_a_page, write_output

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,18 +50,13 @@ def cut_into_pieces(
     audio: AudioSource, span: Pause, max_seconds: float, channel: int | None = None
 ) -> Iterator[Piece]:
     """All of `span` that is not silence, in order. One passage is in memory at a time."""
-    longest = min(max_seconds, MAX_PIECE_SECONDS) - 2 * PIECE_MARGIN_SECONDS
     offset, span_end = span
     sound_ended, piece_ended = offset - ALWAYS_CUT_SECONDS, offset
     while span_end - offset > MIN_GAP_SECONDS:
         passage = load_audio(audio, offset, min(PASSAGE_SECONDS, span_end - offset), channel)
         seconds, decibels = len(passage) / SAMPLE_RATE_HZ, _decibels(passage)
         gaps = _gaps(decibels)
-        sounds = [
-            part
-            for span in _between(gaps, decibels)
-            for part in _split(span, gaps, decibels, longest)
-        ]
+        sounds = _sounds(gaps, decibels, max_seconds)
         is_last = seconds < PASSAGE_SECONDS - 1 or span_end - offset < PASSAGE_SECONDS + 1e-3
         done = seconds
         if not is_last and sounds and sounds[-1][0] > PASSAGE_SECONDS / 2:
@@ -86,6 +81,25 @@ def cut_into_pieces(
         if is_last:
             return
         offset = round(max(offset + done - PIECE_MARGIN_SECONDS, piece_ended), 3)
+
+
+def pieces_of(passage: Samples, max_seconds: float) -> list[Pause]:
+    """The starts and ends of the pieces of audio that is in memory already."""
+    decibels = _decibels(passage)
+    sounds = _sounds(_gaps(decibels), decibels, max_seconds)
+    middles = ((end + start) / 2 for (_, end), (start, _) in pairwise(sounds))
+    edges = [0.0, *middles, len(passage) / SAMPLE_RATE_HZ]
+    return [
+        (max(start - PIECE_MARGIN_SECONDS, earliest), min(end + PIECE_MARGIN_SECONDS, latest))
+        for (start, end), (earliest, latest) in zip(sounds, pairwise(edges), strict=False)
+    ]
+
+
+def _sounds(gaps: list[Pause], decibels: NDArray[np.float32], max_seconds: float) -> list[Pause]:
+    """The stretches of sound, each short enough to make a piece once it has its margins."""
+    longest = min(max_seconds, MAX_PIECE_SECONDS) - 2 * PIECE_MARGIN_SECONDS
+    spans = _between(gaps, decibels)
+    return [part for span in spans for part in _split(span, gaps, decibels, longest)]
 
 
 def _decibels(audio: Samples) -> NDArray[np.float32]:

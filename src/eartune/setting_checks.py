@@ -102,8 +102,6 @@ _RULES: dict[str, dict[str, Rule]] = {
         "allow_commands": TRUTH,
         "drop_tags": TRUTH,
     },
-    "eartune.recognizers.WhisperRecognizer": _MODEL_RULES,
-    "eartune.recognizers.CtcRecognizer": _MODEL_RULES,
     "eartune.adapters.Lora": {
         "rank": COUNT,
         "alpha": _or_null(POSITIVE),
@@ -135,7 +133,8 @@ _RULES: dict[str, dict[str, Rule]] = {
 
 def check_settings(node: Config, prefix: str = "") -> None:
     """Refuse the first value in a config that breaks its rule."""
-    rules = _RULES.get(str(node.get("_target_", prefix.removesuffix("."))), {})
+    target = str(node.get("_target_", prefix.removesuffix(".")))
+    rules = _MODEL_RULES if target.startswith("eartune.recognizers.") else _RULES.get(target, {})
     for name, value in node.items():
         setting = f"{prefix}{name}={'null' if value is None else value}"
         if name in rules and not rules[name].allows(value):

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from eartune.adapters import FullFineTuning, Lora, fused_lora
-from eartune.recognizers import WhisperRecognizer, cpu_speed, whisper_attention
+from eartune.recognizers import WhisperRecognizer, cpu_speed
+from eartune.recognizers.whisper import attention
 from tests.support import tiny
 
 TEXTS = ["a b", "c d", "e f a b"]
@@ -69,7 +70,7 @@ def test_a_long_windows_scores_are_not_kept_and_its_gradient_is_the_same(tiny_mo
     trained = [p for p in Lora(rank=2).attach(whisper).train().parameters() if p.requires_grad]
 
     def step(max_kept_positions):
-        monkeypatch.setattr(whisper_attention, "MAX_KEPT_POSITIONS", max_kept_positions)
+        monkeypatch.setattr(attention, "MAX_KEPT_POSITIONS", max_kept_positions)
         kept = []
         with (
             torch.autocast("cpu"),

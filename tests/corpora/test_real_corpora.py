@@ -1,7 +1,7 @@
 import pytest
 
 from eartune.corpora import check_corpus
-from eartune.corpora.model_limits import read_model_limits
+from eartune.recognizers.families import read_model_limits
 
 
 def slow(*values):

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from eartune.audio import load_audio
 from eartune.commands.train import CONFIG_FOLDER
 from eartune.inference.opening import ModelSource
-from eartune.recognizers.ctc import CTC_MODEL_TYPES
+from eartune.recognizers.families import FAMILIES
 from tests.support import tiny
 from tests.support.runs import PROJECT, adapter_bytes, train_into, validations
 
@@ -64,7 +64,7 @@ def test_every_model_and_every_adapter(model, adapter, check_round_trip, tmp_pat
     check_round_trip(write(tmp_path / "model", **shape), f"adapter={adapter}", *options)
 
 
-@pytest.mark.parametrize("model_type", CTC_MODEL_TYPES[1:])
+@pytest.mark.parametrize("model_type", FAMILIES["wav2vec2"].model_types[1:])
 def test_every_ctc_relative(model_type, check_round_trip, tmp_path):
     model = tiny.write_ctc_model(tmp_path / "model", model_type=model_type)
     run = check_round_trip(model, "model=wav2vec2", "model.gradient_checkpointing=true")

@@ -11,7 +11,7 @@ import torch
 import eartune as library
 from eartune.corpora import check_corpus
 from eartune.recognizers import CtcRecognizer, WhisperRecognizer
-from eartune.recognizers.whisper_terms import TermBias
+from eartune.recognizers.term_bias import TermBias
 from tests.support import tiny
 
 SENTENCES = ["a b c d", "f e d", "c a f b", "e b a", "d f c a", "b d e"]
@@ -151,7 +151,7 @@ def test_a_term_is_favoured_more_once_it_has_begun():
 @pytest.mark.parametrize("beams", [1, 2])
 def test_terms_reach_whispers_decoding(tiny_model, tiny_corpus, beams, monkeypatch):
     for name, bonus in {"FIRST": 100, "LATER": 200}.items():  # enough for a random model
-        monkeypatch.setattr(f"eartune.recognizers.whisper_terms.{name}_TOKEN_BONUS", bonus)
+        monkeypatch.setattr(f"eartune.recognizers.term_bias.{name}_TOKEN_BONUS", bonus)
 
     def heard(terms):
         score = library.evaluate(tiny_model, tiny_corpus, terms=terms, beams=beams)

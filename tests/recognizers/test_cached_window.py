@@ -6,7 +6,8 @@ import torch
 from eartune.adapters import Lora
 from eartune.corpora import load_clip, prepare_evaluation
 from eartune.demo import DEMO_CORPUS
-from eartune.recognizers import WhisperRecognizer, whisper_padding
+from eartune.recognizers import WhisperRecognizer
+from eartune.recognizers.whisper import padding as whisper_padding
 from scripts.benchmark.windows import nats_from_stock
 from tests.support import tiny
 
@@ -21,7 +22,7 @@ def test_with_the_clip_as_probe_and_a_cluster_for_each_position_it_is_exact(
     tiny_model, monkeypatch
 ):
     clip = WAVEFORMS[0][:1600]
-    monkeypatch.setattr("eartune.recognizers.whisper.probe", lambda: clip)
+    monkeypatch.setattr("eartune.recognizers.whisper.recognizer.probe", lambda: clip)
     monkeypatch.setattr(whisper_padding, "CLUSTERS", 50 * tiny.WINDOW_SECONDS)
     cached, fitted = (
         WhisperRecognizer(str(tiny_model), window=w, tail_seconds=None)

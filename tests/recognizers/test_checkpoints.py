@@ -11,8 +11,8 @@ from eartune.batching.clip_set import ClipSet
 from eartune.corpora import Utterance
 from eartune.errors import EartuneError
 from eartune.recognizers import CtcRecognizer, WhisperRecognizer
-from eartune.recognizers.ctc_vocabulary import CtcVocabulary
-from eartune.recognizers.whisper_words import weigh_tokens
+from eartune.recognizers.ctc.vocabulary import CtcVocabulary
+from eartune.recognizers.whisper.words import weigh_tokens
 from tests.support import tiny
 
 

@@ -6,9 +6,9 @@ from transformers import WhisperProcessor
 from eartune.adapters import Lora
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.whisper_attention import pad_windows
-from eartune.recognizers.whisper_encoder import log_mel
-from eartune.recognizers.window import FittedWindow
+from eartune.recognizers.whisper.attention import pad_windows
+from eartune.recognizers.whisper.encoder import log_mel
+from eartune.recognizers.whisper.window import FittedWindow
 from tests.support import tiny
 
 TEXTS = ["a", "b c d", "e f a b", "c d", "f"]
@@ -115,7 +115,7 @@ def test_each_clips_language_reaches_its_prompt(whisper):
 
 
 def test_a_loop_is_cut_by_its_characters_not_its_tokens(whisper, monkeypatch):
-    monkeypatch.setattr("eartune.recognizers.whisper_decoding.CAP_BASE_CHARACTERS", 0)
+    monkeypatch.setattr("eartune.recognizers.base.CAP_BASE_CHARACTERS", 0)
     only = whisper.tokens.targets("a")[0]
     whisper.tokens.never_decoded = [i for i in range(whisper.model.config.vocab_size) if i != only]
     short, longer = whisper.transcribe(

@@ -4,8 +4,8 @@ import torch
 
 from eartune.pauses import find_pauses
 from eartune.recognizers import Segment, WhisperRecognizer
-from eartune.recognizers.whisper_pauses import cut_at_pauses
-from eartune.recognizers.whisper_words import weigh_tokens
+from eartune.recognizers.whisper.pauses import cut_at_pauses
+from eartune.recognizers.whisper.words import weigh_tokens
 from tests.support import tiny
 
 

@@ -32,7 +32,8 @@ class StoredAdapter:
         self.folder = folder
         self.config = _read_config(folder)
         named = BaseModel(str(self.config.base_model_name_or_path), self.config.revision)
-        self.base_model = Origin.read(folder).base_model or named
+        self.origin = Origin.read(folder)
+        self.base_model = self.origin.base_model or named
 
     def attach(self, recognizer: Recognizer[Any]) -> PeftModel:
         """Change the recogniser's model in place, and return the module that holds it."""

@@ -20,7 +20,7 @@ from eartune.batching.clip import Clip
 from eartune.batching.clip_set import ClipSet
 from eartune.batching.timing import Style
 from eartune.corpora import ModelLimits, Problem
-from eartune.corpora.model_limits import NO_LIMITS
+from eartune.corpora.records import NO_LIMITS
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from eartune.adapters import (
-    BaseModel,
     Origin,
     adapted_model,
     borrowed_weights,
@@ -156,7 +155,7 @@ class AdapterCheckpoint(LoopCallback):
                 if self.whole_model or module.recognizer.new_modules:
                     module.recognizer.save_processor(draft)
                 languages = getattr(getattr(trainer, "datamodule", None), "languages", ())
-                origin = Origin(step, BaseModel.of(module.recognizer), languages)
+                origin = Origin.of(module.recognizer, step, languages)
             origin.write(draft)
 
     def _save_periodic(self, trainer: Trainer) -> None:

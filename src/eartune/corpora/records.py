@@ -1,5 +1,7 @@
 """The small frozen types that readers yield and that the rest of eartune takes."""
 
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -105,6 +107,9 @@ class ModelLimits:
     max_seconds: float
     max_tokens: int
     count_tokens: Callable[[str], int]  # with the prompt and the end token
+
+
+NO_LIMITS = ModelLimits(math.inf, sys.maxsize, len)
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,7 @@ def _follow_earlier_start(
     if not folder.has_begun():
         return
     data.samples_validation = provenance.get("samples_validation", False)
-    stored = next(folder.adapters_path.glob("[!.]*/vocab.json"), None)
+    stored = next(folder.adapters_path.glob("[!.]*/tokenizer_config.json"), None)
     if stored and not getattr(recognizer, "has_vocabulary", True):
         recognizer.load_vocabulary(stored.parent)
 

@@ -1,12 +1,11 @@
 """From a run, a sweep, an adapter, an exported folder or a hub name to a model that listens."""
 
-import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,8 +14,9 @@ from eartune.adapters import MergedWeights, Origin, StoredAdapter, is_adapter, m
 from eartune.errors import EartuneError
 from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.inference.ct2 import Ct2Listener, is_ct2_folder
-from eartune.recognizers import CtcRecognizer, Recognizer, WhisperRecognizer, WordListener
-from eartune.recognizers.pretrained import fetch_model
+from eartune.recognizers import BaseRecognizer, WordListener
+from eartune.recognizers.families import advice_for, family_of
+from eartune.recognizers.model_files import fetch_model
 from eartune.report.comparison import winner_of
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
@@ -98,11 +98,11 @@ class ModelSource:
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
         elif adapted is not None:
             merge_adapter(adapted)
-        if beams > 1 and isinstance(recognizer, CtcRecognizer):
-            raise EartuneError(f"{self.name} is a CTC model, which decodes greedily: drop --beams.")
+        if beams > 1 and not recognizer.takes_beams:
+            raise EartuneError(f"{self.name} only decodes greedily: drop --beams.")
         recognizer.beams = beams
         nn.Module.to(recognizer.model, place)
-        return _favouring(terms, cast(WordListener[Any], recognizer))
+        return _favouring(terms, recognizer)
 
     def listen_quickly(
         self, base: str | None, device: str, beams: int = 1, terms: Sequence[str] = ()
@@ -113,7 +113,7 @@ class ModelSource:
 
     def load(
         self, base: str | None = None, window: str = "full"
-    ) -> tuple[Recognizer[Any], nn.Module | None]:
+    ) -> tuple[BaseRecognizer[Any], nn.Module | None]:
         """The recogniser and, if it has an adapter, the module that holds it unmerged."""
         adapted = None
         if is_adapter(Path(self.name)):
@@ -123,12 +123,8 @@ class ModelSource:
         elif base:
             raise EartuneError(f"{self.name} is a whole model and no adapter: drop --base.")
         else:
-            recognizer = _load_recognizer(self.name, window)
-        if isinstance(recognizer, CtcRecognizer) and not (
-            recognizer.has_vocabulary and recognizer.has_head
-        ):
-            lacks = "head" if recognizer.has_vocabulary else "vocabulary"
-            raise EartuneError(f"{self.name} has no {lacks}, so it can't write: train it first.")
+            recognizer = _load_recognizer(self.name, None, window, self.origin.model_options)
+        recognizer.check_can_write()
         recognizer.model.eval()
         return recognizer, adapted
 
@@ -139,30 +135,40 @@ def _favouring(terms: Sequence[str], listener: WordListener[Any]) -> WordListene
     return listener
 
 
-def load_base(adapter: StoredAdapter, base: str | None, window: str) -> Recognizer[Any]:
+def load_base(adapter: StoredAdapter, base: str | None, window: str) -> BaseRecognizer[Any]:
+    options = adapter.origin.model_options
     if base:
-        return _load_recognizer(base, window)
+        return _load_recognizer(base, None, window, options)
     try:
-        return _load_recognizer(adapter.base_model.name, window, adapter.base_model.revision)
+        return _load_recognizer(
+            adapter.base_model.name, adapter.base_model.revision, window, options
+        )
     except EartuneError as error:
         raise EartuneError(
             f"The base model of {adapter.folder} is not at hand; --base says where it is. {error}"
         ) from error
 
 
-def _load_recognizer(name: str, window: str, revision: str | None = None) -> Recognizer[Any]:
+def _load_recognizer(
+    name: str, revision: str | None, window: str, options: Mapping[str, str]
+) -> BaseRecognizer[Any]:
     """Told by the model's own files, never by a run's config, whose `_target_` is code."""
-    path = fetch_model(name, revision).folder / "config.json"
     try:
-        is_whisper = json.loads(path.read_bytes())["model_type"] == "whisper"
-    except (OSError, ValueError, KeyError, TypeError):
+        model_type = fetch_model(name, revision).model_type()
+    except ValueError:
         raise EartuneError(
             f"{name} is no run, adapter or model: it has no summary.json, adapter_config.json or "
             "readable config.json. Give one of those folders, or a hub name."
         ) from None
-    if is_whisper:
-        return WhisperRecognizer(name, revision, window, tail_seconds=None)
-    return CtcRecognizer(name, revision)
+    if not (family := family_of(model_type)):
+        raise EartuneError(f"{name} is a {model_type} model. {advice_for(model_type)}")
+    kind: type[BaseRecognizer[Any]] = family.recognizer_class()
+    if foreign := sorted(options.keys() - set(kind.stored_options)):
+        raise EartuneError(
+            f"The adapter was trained with model.{foreign[0]}, which {name} doesn't take. Give the "
+            "model that it was trained on."
+        )
+    return kind.open(name, revision, window, **options)
 
 
 def usable_device(name: str) -> torch.device:

@@ -11,7 +11,7 @@ from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
 from eartune.inference.opening import ModelSource
 from eartune.inference.run_corpus import warn_of_training_clips
-from eartune.recognizers.pretrained import fetch_model
+from eartune.recognizers.model_files import fetch_model
 from eartune.report.comparison import Comparison
 from eartune.report.runs import Run
 from eartune.terminal import ShowProgress

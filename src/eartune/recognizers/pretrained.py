@@ -1,82 +1,30 @@
-"""Finding a model's files: in a folder, in the hub's cache, or by downloading them once."""
+"""Loading a checkpoint's weights safely, and telling checkpoints apart."""
 
 import hashlib
-import logging
 import pickle
-from dataclasses import dataclass
-from itertools import product
-from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 
 from eartune.errors import EartuneError
-
-log = logging.getLogger(__name__)
-
-# No code: nothing that a model brings is executed.
-_SMALL_FILES = ["*.json", "*.txt"]
-# Pickled weights are fetched only if there are no others, and are loaded weights-only.
-_WEIGHT_FILES = (
-    ["model.safetensors", "model-*.safetensors"],
-    ["pytorch_model.bin", "pytorch_model-*.bin"],
-)
-
-
-@dataclass(frozen=True)
-class ModelFiles:
-    folder: Path
-    revision: str | None  # the hub's commit; None for a local folder
-
-
-def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
-    """A cached copy is used without asking the hub, since compute nodes are often offline."""
-    if Path(name).is_dir():
-        return ModelFiles(Path(name), None)
-
-    from huggingface_hub import snapshot_download
-
-    failure = "it has no PyTorch weights"
-    for local_files_only, weights in product((True, False), _WEIGHT_FILES):
-        if not local_files_only and weights is _WEIGHT_FILES[0]:
-            log.info(f"Downloading {name}.")
-        try:
-            folder = Path(
-                snapshot_download(
-                    name,
-                    revision=revision,
-                    allow_patterns=[*_SMALL_FILES, *weights],
-                    local_files_only=local_files_only,
-                )
-            )
-        except Exception as error:  # the hub's errors share no base class with its HTTP client's
-            if not local_files_only:
-                failure = str(error).strip().partition("\n")[0]
-                break
-            continue
-        if _has_any(folder, weights):
-            return ModelFiles(folder, folder.name)
-    raise EartuneError(
-        f"model.name={name} is no folder, and could not be fetched from the model hub "
-        f"({failure}). Check the name; on a machine without a network, fetch the model elsewhere "
-        "first or give its folder."
-    )
+from eartune.recognizers.model_files import SAFETENSORS_FILES, ModelFiles
 
 
 def load_pretrained(
-    model_class: Any, folder: Path, may_lack: str | tuple[str, ...] = (), **options: Any
+    model_class: Any, files: ModelFiles, may_lack: str | tuple[str, ...] = (), **options: Any
 ) -> tuple[Any, list[str]]:
-    """Load a model's weights from a folder, in a way that never needs the network afterwards.
+    """Load a model's weights, in a way that never needs the network afterwards.
 
-    Returns the model, and the weights that the folder lacks. Only those whose names begin with
+    Returns the model, and the weights that the checkpoint lacks. Only those whose names begin with
     `may_lack` are allowed to be missing, since transformers makes them up at random.
     """
+    folder = files.folder
     try:
         model, report = model_class.from_pretrained(
             folder,
             dtype=torch.float32,  # or a half-precision checkpoint would train in half
-            use_safetensors=_has_any(folder, _WEIGHT_FILES[0]) or None,
+            use_safetensors=files.has_any(SAFETENSORS_FILES) or None,
             weights_only=True,
             use_kernels=False,  # on a GPU, they are code that is fetched from the hub mid-run
             output_loading_info=True,
@@ -99,16 +47,6 @@ def load_pretrained(
             f"{lacking[0]}. Give a whole model, as save_pretrained writes it."
         )
     return model, missing
-
-
-def _has_any(folder: Path, patterns: list[str]) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in patterns)
-
-
-def name_model(model: Any, name: str, files: ModelFiles) -> None:
-    """Adapters name their base model by this, so it must not be the cache's path."""
-    portable = name if files.revision else str(files.folder.resolve())
-    model.name_or_path = model.config.name_or_path = portable
 
 
 def weights_fingerprint(module: Any) -> str:

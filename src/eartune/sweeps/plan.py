@@ -13,8 +13,8 @@ from eartune.batching.buckets import limited_batches
 from eartune.batching.clip_set import ClipSet
 from eartune.config import build, device_count
 from eartune.corpora import fingerprint
-from eartune.corpora.model_limits import read_model_limits
 from eartune.errors import EartuneError
+from eartune.recognizers.families import read_model_limits
 from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU
 from eartune.runs.settings import Config, callback_nodes
 from eartune.setting_checks import check_settings

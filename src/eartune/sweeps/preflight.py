@@ -65,7 +65,7 @@ def refuse_changed_corpus(sweep_path: Path, cells: Sequence[Cell], planner: "Pla
 
 def fetch_models(configs: Iterable[Config]) -> None:
     """Once, here: compute nodes are often offline, and parallel jobs would each download."""
-    from eartune.recognizers.pretrained import fetch_model
+    from eartune.recognizers.model_files import fetch_model
 
     wanted = {(config["model"]["name"], config["model"].get("revision")) for config in configs}
     for name, revision in wanted:

@@ -35,7 +35,7 @@ from eartune.evaluation import (
 )
 from eartune.gpu import HALF_TYPES
 from eartune.recognizers import Recognizer, TokenLoss
-from eartune.recognizers.whisper_padding import PaddingStore
+from eartune.recognizers.whisper.padding import PaddingStore
 from eartune.scoring import Normalizer
 from eartune.scoring.metrics import Direction, Metric
 from eartune.training.averaging import MovingAverage

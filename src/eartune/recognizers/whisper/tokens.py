@@ -8,18 +8,26 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from eartune.errors import EartuneError
 from eartune.recognizers.protocol import Label
-from eartune.recognizers.whisper_terms import TermBias
+from eartune.recognizers.term_bias import TermBias, written_forms
 from eartune.scoring.writing import begins_unspaced_word
 
 SECONDS_PER_TIMESTAMP = 0.02
 ADD_TOKENIZER = 'WhisperProcessor.from_pretrained("openai/whisper-small").save_pretrained(FOLDER)'
 
 
+def language_code(language: str) -> str:
+    """Whisper's code for a code (`ml`), a locale (`zh-CN`) or an English name (`Malayalam`)."""
+    name = language.strip().lower()
+    return str(TO_LANGUAGE_CODE.get(name, name.replace("_", "-").split("-")[0]))
+
+
 class WhisperTokens:
     """One prompt serves training and decoding, so the two can't drift apart."""
 
-    def __init__(self, tokenizer: Any, generation_config: Any, model_name: str) -> None:
-        self.tokenizer = tokenizer
+    def __init__(
+        self, tokenizer: Any, generation_config: Any, model_name: str, task: str = "transcribe"
+    ) -> None:
+        self.tokenizer, self.task = tokenizer, task
         self.start: int = generation_config.decoder_start_token_id
         self.end: int = tokenizer.eos_token_id
         self.never_decoded: list[int] = list(generation_config.suppress_tokens or [])
@@ -27,7 +35,7 @@ class WhisperTokens:
         self.term_bias: TermBias | None = None
         self._model_name = model_name
         self._no_timestamps: int = tokenizer.convert_tokens_to_ids("<|notimestamps|>")
-        self._transcribe: int = tokenizer.convert_tokens_to_ids("<|transcribe|>")
+        self._task: int = tokenizer.convert_tokens_to_ids(f"<|{task}|>")
         if not hasattr(generation_config, "is_multilingual"):
             raise EartuneError(
                 f"model.name={model_name} does not say which languages it has. Copy "
@@ -54,11 +62,14 @@ class WhisperTokens:
                 generation_config.lang_to_id.items() if generation_config.is_multilingual else ()
             )
         }
+        if task == "translate" and not self.languages:
+            raise EartuneError(
+                f"model.name={model_name} is English-only, so it can't translate. Use a "
+                "multilingual checkpoint, such as model=whisper_small."
+            )
 
     def resolve_language(self, language: str) -> str:
-        """Accepts a code (`ml`), a locale (`zh-CN`) or an English name (`Malayalam`)."""
-        name = language.strip().lower()
-        code = TO_LANGUAGE_CODE.get(name, name.replace("_", "-").split("-")[0])
+        code = language_code(language)
         if not self.languages and code != "en":
             raise EartuneError(
                 f"model.name={self._model_name} is English-only, but the language is "
@@ -71,12 +82,12 @@ class WhisperTokens:
                 "say): the adapter teaches it the new meaning. Use the same token when you "
                 f"transcribe. The choices: {', '.join(sorted(self.languages))}."
             )
-        return str(code)
+        return code
 
     def prompt(self, language: str) -> list[int]:
         if not self.languages:
             return [self.start, self._no_timestamps]
-        return [self.start, self.languages[language], self._transcribe, self._no_timestamps]
+        return [self.start, self.languages[language], self._task, self._no_timestamps]
 
     def timed(self, prompt: list[int]) -> list[int]:
         """The same prompt, asking for timestamps."""
@@ -105,6 +116,16 @@ class WhisperTokens:
             words, add_special_tokens=False, split_special_tokens=True
         )
         return self._words_among(token_ids)  # `<|1.00|>` is no word
+
+    def favour(self, terms: Sequence[str]) -> None:
+        forms = written_forms(terms)
+        spaced = [self.spoken(form) for form in forms]
+        unspaced = [
+            self.tokenizer.encode(form, add_special_tokens=False)
+            for form in forms
+            if begins_unspaced_word(form)
+        ]
+        self.term_bias = TermBias([*spaced, *unspaced])
 
     def word_starts(self, token_ids: Sequence[int]) -> list[int]:
         decode = self.tokenizer.backend_tokenizer.decode

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from eartune.pauses import Pause
 from eartune.recognizers.protocol import Word
-from eartune.recognizers.whisper_tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
+from eartune.recognizers.whisper.tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from rapidfuzz import fuzz, process
 from torch import Tensor
 from torch.nn import functional
 
-from eartune.recognizers.ctc_vocabulary import CtcVocabulary, SpelledWord, join_words
+from eartune.recognizers.ctc.vocabulary import CtcVocabulary, SpelledWord, join_words
 
 MIN_LIKENESS_PERCENT = 60  # below this, a term's likelihood is not worth computing
 BONUS_PER_CHARACTER = 1.0  # in nats

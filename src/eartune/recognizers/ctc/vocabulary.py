@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from transformers import Wav2Vec2CTCTokenizer
 
@@ -17,7 +17,6 @@ from eartune.scoring.writing import begins_unspaced_word
 
 log = logging.getLogger(__name__)
 
-VOCABULARY_FILE = "vocab.json"
 BLANK, UNKNOWN, SPACE = "<pad>", "<unk>", "|"
 MAX_UNSPELLABLE_SHARE = 0.05  # of a corpus's characters; more means another script
 
@@ -33,9 +32,13 @@ def join_words(words: Iterable[SpelledWord]) -> str:
 
 
 class CtcVocabulary:
-    """Labels lose their case and punctuation, which a model of sounds can't hear, but not their
+    """The tokens that a CTC model writes, each of which is one character.
+
+    Labels lose their case and punctuation, which a model of sounds can't hear, but not their
     spelling. Only a word that the vocabulary can't write is folded, as ß is to ss.
     """
+
+    file_name: ClassVar[str] = "vocab.json"
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
@@ -56,7 +59,7 @@ class CtcVocabulary:
             return cls(Wav2Vec2CTCTokenizer.from_pretrained(folder))
         except (OSError, ValueError, TypeError, AttributeError) as error:
             raise EartuneError(
-                f"{folder / VOCABULARY_FILE} is no vocabulary of one language ({error}). Restore "
+                f"{folder / cls.file_name} is no vocabulary of one language ({error}). Restore "
                 "it, or set model.vocabulary=corpus to make a new one."
             ) from error
 
@@ -65,7 +68,7 @@ class CtcVocabulary:
         letters = {character for text in texts for character in plain_spelling(text)} - {" "}
         tokens = [BLANK, UNKNOWN, SPACE, *sorted(letters)]
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, VOCABULARY_FILE)
+            path = Path(folder, cls.file_name)
             path.write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
             return cls(Wav2Vec2CTCTokenizer(str(path), bos_token=None, eos_token=None))
 

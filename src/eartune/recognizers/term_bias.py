@@ -1,4 +1,4 @@
-"""Favouring the user's terms while Whisper decodes, by raising their tokens' logits."""
+"""Favouring the user's terms while a decoder writes, by raising their tokens' logits."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,14 @@ from torch import Tensor
 # In nats. A term gets more once it has begun, since by then the audio has spoken for it.
 FIRST_TOKEN_BONUS = 2.0
 LATER_TOKEN_BONUS = 4.0
+
+
+def written_forms(terms: Sequence[str]) -> set[str]:
+    """Each term as it is given, and as it would be written in or at the start of a sentence."""
+    forms = {form for term in terms for form in (term, term[:1].upper() + term[1:])}
+    return forms | {
+        form for term in terms if term.isupper() for form in (term.lower(), term.title())
+    }
 
 
 class TermBias:

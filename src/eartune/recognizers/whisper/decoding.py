@@ -10,15 +10,12 @@ from transformers import GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from eartune.gpu import upload
+from eartune.recognizers.base import cap_characters
 from eartune.recognizers.protocol import Segment, Transcript
-from eartune.recognizers.whisper_attention import pad_windows
-from eartune.recognizers.whisper_padding import PaddingStore
-from eartune.recognizers.whisper_tokens import WhisperTokens
+from eartune.recognizers.whisper.attention import pad_windows
+from eartune.recognizers.whisper.padding import PaddingStore
+from eartune.recognizers.whisper.tokens import WhisperTokens
 
-# The cap is in characters, since a second of speech is 4 tokens in English and 40 in Malayalam,
-# while the fastest speech in any script stays under this many characters.
-CAP_CHARACTERS_PER_SECOND = 30
-CAP_BASE_CHARACTERS = 32
 # Whisper's published settings: a window that loops or is unsure is sampled again, ever hotter.
 LONG_FORM_FALLBACK = {
     "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0),
@@ -40,7 +37,7 @@ def decode_greedily(
     encoder_states, audio_mask = pad_windows(windows)
     padding = store.after([len(states) for states in windows]) if store else None
     device = encoder_states.device
-    caps = [_cap_characters(seconds) for seconds in clip_seconds]
+    caps = [cap_characters(seconds) for seconds in clip_seconds]
     decoded: list[list[int]] = [[] for _ in prompts]
     ended = [False] * len(prompts)
     live_rows = list(range(len(prompts)))
@@ -104,7 +101,7 @@ def decode_with_beams(
     transcripts = []
     for states, prompt, seconds in zip(windows, prompts, clip_seconds, strict=True):
 
-        def is_over_cap(rows: Tensor, *_: Any, cap: float = _cap_characters(seconds)) -> Tensor:
+        def is_over_cap(rows: Tensor, *_: Any, cap: float = cap_characters(seconds)) -> Tensor:
             return rows.new_tensor([len(tokens.text(row)) > cap for row in rows.tolist()]).bool()
 
         # Not Whisper's own `generate`, which hides whether a transcript ended.
@@ -126,7 +123,7 @@ def decode_long_form(
     model: Any, tokens: WhisperTokens, features: Tensor, language: str, beams: int
 ) -> list[Segment]:
     """Stock transformers' sequential decoding, seeded so that a file always reads the same."""
-    prompt = {"language": language, "task": "transcribe"} if tokens.languages else {}
+    prompt = {"language": language, "task": tokens.task} if tokens.languages else {}
     with torch.random.fork_rng(devices=[features.device] if features.is_cuda else []):
         torch.manual_seed(0)
         output = model.generate(
@@ -155,7 +152,3 @@ def _given(module: nn.Module, **extra: Any) -> RemovableHandle:
     return module.register_forward_pre_hook(
         lambda _, arguments, named: (arguments, named | extra), with_kwargs=True
     )
-
-
-def _cap_characters(clip_seconds: float) -> float:
-    return CAP_BASE_CHARACTERS + CAP_CHARACTERS_PER_SECOND * clip_seconds

@@ -8,8 +8,8 @@ from torch import Tensor
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.pauses import Pause, find_pauses
 from eartune.recognizers.protocol import Segment, Waveform, WordedSegment
-from eartune.recognizers.whisper_tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
-from eartune.recognizers.whisper_words import place_words, weigh_tokens
+from eartune.recognizers.whisper.tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
+from eartune.recognizers.whisper.words import place_words, weigh_tokens
 
 if TYPE_CHECKING:
     from eartune.recognizers.whisper import WhisperRecognizer
@@ -35,23 +35,6 @@ def cut_passage(
         for window in windows
         for part in _cut_window(whisper, window, passage, language, pauses, with_words)
     ]
-
-
-def decode_between_pauses(
-    whisper: "WhisperRecognizer", passage: Waveform, language: str
-) -> list[Segment]:
-    """Segments without Whisper's timestamps: as long as fit its window, and cut in pauses."""
-    total, longest = len(passage) / SAMPLE_RATE_HZ, whisper.limits.max_seconds
-    cuts = [(start + end) / 2 for start, end in find_pauses(passage)] + [total]
-    segments, start = [], 0.0
-    while start < total:
-        end = max((cut for cut in cuts if start < cut <= start + longest), default=start + longest)
-        audio = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
-        (heard,) = whisper.transcribe(whisper.encode([audio], [language], stock_window=True))
-        if heard.text:
-            segments.append(Segment(start, end, heard.text))
-        start = end
-    return segments
 
 
 def cut_at_pauses(

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from eartune.gpu import upload
 from eartune.recognizers.cpu_speed import is_bf16_step
-from eartune.recognizers.whisper_padding import Padding
+from eartune.recognizers.whisper.padding import Padding
 
 NAME = "eartune_sdpa"
 MAX_SCORES = 16_000_000  # a layer's; beyond this, torch's fused kernel spares the memory

@@ -47,7 +47,7 @@ def run_encoder(
 ) -> Tensor:
     """Encode a window of any length, where the stock encoder insists on 30 s.
 
-    Only the first `positions` go past the convolutions. `attention` reaches `whisper_attention`.
+    Only the first `positions` go past the convolutions. `attention` reaches `attention.py`.
     """
     hidden = functional.gelu(encoder.conv1(features.to(encoder.layer_norm.weight.dtype)))
     hidden = functional.gelu(encoder.conv2(hidden))[..., :positions].transpose(1, 2).contiguous()

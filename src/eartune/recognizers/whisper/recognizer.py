@@ -1,29 +1,23 @@
-"""Whisper, with an encoder window that can be as short as each clip."""
+"""Whisper as a recogniser: encoding at each window, the loss, and decoding."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
 
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.gpu import HALF_TYPES, computing_like, upload
+from eartune.gpu import HALF_TYPES, upload
 from eartune.pauses import find_pauses
-from eartune.recognizers.cpu_speed import speed_up_on_cpu
-from eartune.recognizers.pretrained import (
-    fetch_model,
-    load_pretrained,
-    name_model,
-    weights_fingerprint,
-)
+from eartune.recognizers.base import BaseRecognizer
+from eartune.recognizers.families import FAMILIES
+from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
@@ -34,26 +28,26 @@ from eartune.recognizers.protocol import (
     Word,
     WordedSegment,
 )
-from eartune.recognizers.whisper_attention import install_attention, mask_of
-from eartune.recognizers.whisper_decoding import (
+from eartune.recognizers.whisper.attention import install_attention, mask_of
+from eartune.recognizers.whisper.decoding import (
     decode_greedily,
     decode_long_form,
     decode_with_beams,
 )
-from eartune.recognizers.whisper_encoder import (
+from eartune.recognizers.whisper.encoder import (
     cast_norm_outputs_once,
     log_mel,
     run_encoder,
 )
-from eartune.recognizers.whisper_padding import PROBE_SHARE, Padding, PaddingStore, probe
-from eartune.recognizers.whisper_pauses import cut_passage, decode_between_pauses
-from eartune.recognizers.whisper_terms import TermBias
-from eartune.recognizers.whisper_tokens import ADD_TOKENIZER, WhisperTokens
-from eartune.recognizers.whisper_words import place_words, upper_half_heads, weigh_tokens
-from eartune.recognizers.window import SAMPLES_PER_POSITION, FittedWindow
-from eartune.scoring.writing import begins_unspaced_word
+from eartune.recognizers.whisper.loading import load_whisper
+from eartune.recognizers.whisper.padding import PROBE_SHARE, Padding, PaddingStore, probe
+from eartune.recognizers.whisper.pauses import cut_passage
+from eartune.recognizers.whisper.tokens import WhisperTokens
+from eartune.recognizers.whisper.window import SAMPLES_PER_POSITION, FittedWindow
+from eartune.recognizers.whisper.words import place_words, weigh_tokens
 
 WINDOWS = ("cached", "fitted", "full")
+TASKS = ("transcribe", "translate")
 FITTED_TAIL_SECONDS = 0.5
 WINDOWS_PER_PASSAGE = 10
 # More audio at once takes memory and saves no time.
@@ -74,7 +68,7 @@ class WindowGroup:
     padding: Padding | None = None
 
 
-class WhisperRecognizer:
+class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
     """Whisper behind the `Recognizer` protocol.
 
     Args:
@@ -85,14 +79,14 @@ class WhisperRecognizer:
         tail_seconds: Silence encoded after each clip. None is 0.5 at the fitted window, else 0.
         bucket_seconds: A window's length is rounded up to a multiple of this.
         gradient_checkpointing: Whether to compute activations again rather than keep them.
+        task: `transcribe`, or `translate` for labels that are English translations of the speech.
     """
 
+    family = FAMILIES["whisper_tiny"]
     projections: Sequence[str] = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
-    new_modules: Sequence[str] = ()
+    stored_options = ("task",)
     prefers_sentence_case = True
     learns_timestamps = True
-    takes_half_weights = True
-    beams = 1
 
     def __init__(
         self,
@@ -102,25 +96,16 @@ class WhisperRecognizer:
         tail_seconds: float | None = FITTED_TAIL_SECONDS,
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
+        task: str = "transcribe",
     ) -> None:
         if window not in WINDOWS:
             raise EartuneError(f"model.window={window} is not one of {', '.join(WINDOWS)}.")
-        files = fetch_model(name, revision)
-        self.name = name
-        self.revision = files.revision
-        self.model, self._processor = _load(files.folder, name)
-        name_model(self.model, name, files)
-        speed_up_on_cpu(self.model)
+        if task not in TASKS:
+            raise EartuneError(f"model.task={task} is not one of {', '.join(TASKS)}.")
+        self.task = task
+        super().__init__(name, revision, bucket_seconds, gradient_checkpointing)
         install_attention(self.model)
         cast_norm_outputs_once(self.model)
-        self.fingerprint = weights_fingerprint(self.model)
-        self._extractor = self._processor.feature_extractor
-        self.tokens = WhisperTokens(self._processor.tokenizer, self.model.generation_config, name)
-        if max(self.tokens.added_words, default=0) >= self.model.config.vocab_size:
-            raise EartuneError(
-                f"model.name={name} has words in its tokenizer that its weights lack. Call "
-                "resize_token_embeddings(len(tokenizer)) on the model, and save it again."
-            )
         self.fits_window, self.caches_padding = window != "full", window == "cached"
         self.padding_store: PaddingStore | None = None  # recorded when first needed
         if tail_seconds is None:
@@ -128,22 +113,29 @@ class WhisperRecognizer:
         stock_samples = self._extractor.n_samples
         shortest = round(PROBE_SHARE * stock_samples) if self.caches_padding else 1
         self.window = FittedWindow(tail_seconds, bucket_seconds, stock_samples, shortest)
-        self.bucket_seconds = bucket_seconds
-        self.limits = ModelLimits(
-            max_seconds=self._extractor.n_samples / SAMPLE_RATE_HZ,
-            max_tokens=self.model.config.max_target_positions,
-            count_tokens=self.tokens.count,
-        )
         self.passage_seconds = WINDOWS_PER_PASSAGE * self.limits.max_seconds
-        if gradient_checkpointing:
-            # The re-entrant kind gives no gradient to adapters whose input needs none.
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
 
-    def meet_labels(self, texts: Iterable[str]) -> None:
-        """Do nothing: Whisper's byte-level vocabulary can already write any text."""
+    @classmethod
+    def open(cls, name: str, revision: str | None, window: str, **options: Any) -> Self:
+        return cls(name, revision, window, tail_seconds=None, **options)
 
-    def load_vocabulary(self, adapter_folder: Path) -> None:
-        """Do nothing: no adapter changes Whisper's vocabulary."""
+    def load(self, files: ModelFiles) -> tuple[Any, Any]:
+        model, processor = load_whisper(files)
+        self._extractor = processor.feature_extractor
+        self.tokens = WhisperTokens(
+            processor.tokenizer, model.generation_config, self.name, self.task
+        )
+        if max(self.tokens.added_words, default=0) >= model.config.vocab_size:
+            raise EartuneError(
+                f"model.name={self.name} has words in its tokenizer that its weights lack. Call "
+                "resize_token_embeddings(len(tokenizer)) on the model, and save it again."
+            )
+        return model, processor
+
+    def read_limits(self, files: ModelFiles) -> ModelLimits:
+        """With its own count of tokens, which takes labels with timestamps too."""
+        max_seconds = self._extractor.n_samples / SAMPLE_RATE_HZ
+        return ModelLimits(max_seconds, self.model.config.max_target_positions, self.tokens.count)
 
     def resolve_language(self, language: str) -> str:
         return self.tokens.resolve_language(language)
@@ -154,7 +146,7 @@ class WhisperRecognizer:
             return "en"
         codes, token_ids = zip(*self.tokens.languages.items(), strict=True)
         starts = torch.full((len(waveforms), 1), self.tokens.start, device=self.model.device)
-        with self._precision():
+        with self.precision():
             features = self._features(waveforms, self.window.max_samples)
             states = run_encoder(self.model.model.encoder, features)
             logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
@@ -168,7 +160,7 @@ class WhisperRecognizer:
         self.model.eval()
         features = self._features([probe()[: self.window.min_samples]], self.window.max_samples)
         start = torch.full((1, 1), self.tokens.start, device=self.model.device)
-        with self._precision():
+        with self.precision():
             states = run_encoder(self.model.model.encoder, features, recording=recording)
             self._decoder_states(start, states, recording=recording)
         for module in training:
@@ -211,7 +203,7 @@ class WhisperRecognizer:
             # Attention is causal, so what pads a row can't reach its supervised positions.
             padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
             inputs = upload(torch.tensor(padded), self.model.device)
-            with self._precision():
+            with self.precision():
                 states = self._decoder_states(
                     inputs, group.encoder_states, audio_mask=group.audio_mask, padding=group.padding
                 )
@@ -220,7 +212,7 @@ class WhisperRecognizer:
                 supervised_states.append(row_states[first : first + len(target)])
                 target_ids += target
         # Only supervised positions meet the vocabulary, the model's largest matrix.
-        with self._precision():
+        with self.precision():
             logits = self.model.proj_out(torch.cat(supervised_states)).float()
         expected = upload(torch.tensor(target_ids, dtype=torch.long), logits.device)
         total = functional.cross_entropy(
@@ -246,7 +238,7 @@ class WhisperRecognizer:
         # With even the norms in a half type, autocast would only add casts around each of them.
         is_all_half = self.model.model.decoder.layer_norm.weight.dtype in HALF_TYPES.values()
         device_type = self.model.device.type
-        with torch.autocast(device_type, enabled=False) if is_all_half else self._precision():
+        with torch.autocast(device_type, enabled=False) if is_all_half else self.precision():
             if self.beams > 1:
                 return decode_with_beams(*given, self.beams, encoded[0].store)
             return decode_greedily(*given, encoded[0].store)
@@ -265,43 +257,45 @@ class WhisperRecognizer:
             for slot, row in enumerate(group.rows):
                 prompt, positions = group.prompts[slot], group.positions[slot]
                 token_ids = self.tokens.spoken(transcripts[row].text)
-                if transcripts[row].runaway or not 0 < len(
-                    token_ids
-                ) <= self.limits.max_tokens - len(prompt):
+                fits = 0 < len(token_ids) <= self.limits.max_tokens - len(prompt)
+                if transcripts[row].runaway or not fits:
                     continue
                 states = group.encoder_states[slot : slot + 1, :positions]
                 padding = group.store and group.store.after([positions])
-                with self._precision():
+                with self.precision():
                     evidence = weigh_tokens(self.model, prompt, token_ids, states, padding=padding)
                 span, pauses = (0.0, group.clip_seconds[slot]), find_pauses(clips[row])
                 words[row] = place_words(self.tokens, token_ids, evidence, span, 0.0, pauses)
         return words
 
     def favour(self, terms: Sequence[str]) -> None:
-        # As given, and as they would be written at the start of a sentence.
-        forms = {form for term in terms for form in (term, term[:1].upper() + term[1:])}
-        forms |= {form for term in terms if term.isupper() for form in (term.lower(), term.title())}
-        spaced = [self.tokens.spoken(form) for form in forms]
-        unspaced = [
-            self.tokens.tokenizer.encode(form, add_special_tokens=False)
-            for form in forms
-            if begins_unspaced_word(form)
-        ]
-        self.tokens.term_bias = TermBias([*spaced, *unspaced])
+        self.tokens.favour(terms)
 
     @torch.no_grad()
     def _find_segments(self, passage: Waveform, language: str, with_words: bool) -> list[Segment]:
-        with self._precision():
+        with self.precision():
             if self.tokens.added_words:  # transformers would take them for timestamps
-                segments = decode_between_pauses(self, passage, language)
+                segments = super().find_segments(passage, language)
             else:
                 features = self._features([passage], max(len(passage), self.window.max_samples))
                 segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
             return cut_passage(self, segments, passage, language, with_words)
 
     def save_processor(self, folder: Path) -> None:
-        self._processor.tokenizer.save_pretrained(folder)
+        self.processor.tokenizer.save_pretrained(folder)
         self._extractor.save_pretrained(folder)  # as a file of its own, which faster-whisper reads
+
+    def prepare_export(self, language: str | None) -> None:
+        if self.tokens.languages:
+            settings = {"language": language, "task": self.task, "forced_decoder_ids": None}
+            for name, value in settings.items():
+                setattr(self.model.generation_config, name, value)
+            self.model.config.forced_decoder_ids = None
+
+    def pipeline_options(self, language: str | None) -> dict[str, Any]:
+        max_new_tokens = self.limits.max_tokens - self.tokens.count("") + 1  # all but the prompt
+        prompt = {"language": language} if language and self.tokens.languages else {}
+        return {"generate_kwargs": {"num_beams": 1, "max_new_tokens": max_new_tokens, **prompt}}
 
     def _group_rows(
         self, waveforms: Sequence[Waveform], fitted: bool
@@ -345,16 +339,13 @@ class WhisperRecognizer:
         )
         padding = store.after(positions) if store else None
         mask = None if padding else mask_of(positions, padded.device)
-        with self._precision():
+        with self.precision():
             states = run_encoder(
                 self.model.model.encoder, padded, mask, max(positions), padding=padding
             )
         prompts = [self.tokens.prompt(languages[row]) for row in rows]
         seconds = [len(waveforms[row]) / SAMPLE_RATE_HZ for row in rows]
         return WindowGroup(rows, states, mask, positions, prompts, seconds, store, padding)
-
-    def _precision(self) -> AbstractContextManager[Any]:
-        return computing_like(self.model.proj_out.weight)
 
     def _features(
         self,
@@ -379,31 +370,3 @@ class WhisperRecognizer:
         if label is None or self.tokens.count(label) > self.limits.max_tokens:
             return []
         return self.tokens.targets(label)
-
-
-def _load(folder: Path, name: str) -> tuple[Any, Any]:
-    try:
-        model_type = AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type
-        if model_type != "whisper":
-            raise ValueError(f"it is a {model_type} model")
-        if not any((folder / file).exists() for file in ("tokenizer.json", "vocab.json")):
-            raise EartuneError(  # transformers would make a tokenizer with no words
-                f"model.name={name} has no tokenizer files, as is usual for a Trainer's "
-                f"checkpoint. Add those of the model that it was made from: {ADD_TOKENIZER}."
-            )
-        model, _ = load_pretrained(WhisperForConditionalGeneration, folder)
-        _drop_absent_alignment_heads(model)
-        return model, WhisperProcessor.from_pretrained(folder)
-    except (OSError, ValueError) as error:
-        raise EartuneError(
-            f"model.name={name} can't be loaded as Whisper: {str(error).splitlines()[0]} "
-            "Give a hub name such as openai/whisper-tiny, or a folder that save_pretrained wrote."
-        ) from error
-
-
-def _drop_absent_alignment_heads(model: Any) -> None:
-    """A distilled model often lists its teacher's, in layers that it doesn't have."""
-    layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
-    listed = getattr(model.generation_config, "alignment_heads", None) or []
-    if any(layer >= layers or head >= heads for layer, head in listed):
-        model.generation_config.alignment_heads = upper_half_heads(model.config)

@@ -1,0 +1,225 @@
+"""The defaults that a family of models starts from. docs/forking.md adds one step by step."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self
+
+import torch
+from torch import nn
+
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.corpora import ModelLimits
+from eartune.errors import EartuneError
+from eartune.gpu import computing_like
+from eartune.pauses import MAX_PIECE_SECONDS, pieces_of
+from eartune.recognizers.cpu_speed import speed_up_on_cpu
+from eartune.recognizers.families import Family, advice_for
+from eartune.recognizers.model_files import ModelFiles, fetch_model
+from eartune.recognizers.pretrained import weights_fingerprint
+from eartune.recognizers.protocol import (
+    Encoded,
+    FeatureAugmentation,
+    Label,
+    Segment,
+    TokenLoss,
+    Transcript,
+    Waveform,
+    Word,
+    WordedSegment,
+)
+
+# Decoding is capped in characters, since a second of speech is 4 of Whisper's tokens in English and
+# 40 in Malayalam, while the fastest speech in any script stays under this many characters.
+CAP_CHARACTERS_PER_SECOND = 30
+CAP_BASE_CHARACTERS = 32
+
+
+class BaseListener(ABC, Generic[Encoded]):
+    """A model that decodes. Given `encode` and `transcribe`, it takes recordings of any length."""
+
+    name: str
+    limits: ModelLimits
+    task = "transcribe"  # or translate
+    beams = 1
+    takes_beams = True
+    passage_seconds = 5 * MAX_PIECE_SECONDS
+
+    @abstractmethod
+    def encode(
+        self,
+        waveforms: Sequence[Waveform],
+        languages: Sequence[str],
+        *,
+        stock_window: bool = False,
+        augment: FeatureAugmentation | None = None,
+    ) -> Encoded:
+        """Whatever `transcribe` and `loss` need of these clips."""
+
+    @abstractmethod
+    def transcribe(self, encoded: Encoded) -> list[Transcript]:
+        """Each clip's text, which must not depend on the other clips."""
+
+    def resolve_language(self, language: str) -> str:
+        return language
+
+    def detect_language(self, waveforms: Sequence[Waveform]) -> str | None:
+        return None
+
+    @torch.no_grad()
+    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        """Decode each stretch between pauses on its own, which needs no timestamps."""
+        segments = []
+        for start, end in pieces_of(passage, self.limits.max_seconds):
+            clip = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
+            (transcript,) = self.transcribe(self.encode([clip], [language], stock_window=True))
+            if transcript.text:
+                segments.append(Segment(start, end, transcript.text))
+        return segments
+
+    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        raise self._lacks_word_times()
+
+    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
+        raise self._lacks_word_times()
+
+    def favour(self, terms: Sequence[str]) -> None:
+        raise EartuneError(f"{self.name} can't favour terms: drop --terms.")
+
+    def _lacks_word_times(self) -> EartuneError:
+        return EartuneError(
+            f"{self.name} doesn't tell when each word was said, which align, --words and --corpus "
+            "need. For those, use the run of a Whisper or CTC model."
+        )
+
+
+class BaseRecognizer(BaseListener[Encoded]):
+    """A transformers model that can be trained.
+
+    A subclass sets `family` and `projections`, and writes `load`, `encode`, `loss` and
+    `transcribe`. `Recognizer` says what each other member means.
+
+    Args:
+        name: A hub name or a folder.
+        revision: The hub's branch, tag or commit.
+        bucket_seconds: A training batch has clips whose lengths round up to one multiple of this.
+        gradient_checkpointing: Whether to compute activations again rather than keep them.
+    """
+
+    family: ClassVar[Family]
+    projections: Sequence[str]
+    # Arguments that change what the model writes. An adapter keeps them, for `open` to be given.
+    stored_options: ClassVar[tuple[str, ...]] = ()
+    new_modules: Sequence[str] = ()
+    prefers_sentence_case = False
+    prefers_lower_case = False
+    learns_timestamps = False
+    fits_window = False
+    takes_half_weights = True
+    trains_on_mps = True
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        bucket_seconds: float = 0.5,
+        gradient_checkpointing: bool = False,
+    ) -> None:
+        if bucket_seconds <= 0:
+            raise EartuneError(f"model.bucket_seconds={bucket_seconds} must be above 0.")
+        files = fetch_model(name, revision)
+        self.name, self.revision, self.bucket_seconds = name, files.revision, bucket_seconds
+        self.model, self.processor = self._load_or_refuse(files)
+        self.model.name_or_path = self.model.config.name_or_path = files.portable_name
+        self.limits = self.read_limits(files)
+        self.fingerprint = weights_fingerprint(self.pretrained_part)
+        self._first_linear = next(m for m in self.model.modules() if isinstance(m, nn.Linear))
+        speed_up_on_cpu(self.model)
+        _hold_batch_statistics(self.model)
+        if gradient_checkpointing:
+            # The re-entrant kind gives no gradient to adapters whose input needs none.
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.model.disable_input_require_grads()
+
+    @classmethod
+    def open(cls, name: str, revision: str | None, window: str, **options: Any) -> Self:
+        """The recogniser that a command uses. `window` matters only to a model that has one."""
+        return cls(name, revision, **options)
+
+    @abstractmethod
+    def load(self, files: ModelFiles) -> tuple[Any, Any]:
+        """The checkpoint's model, by `load_pretrained`, and its processor."""
+
+    @abstractmethod
+    def loss(
+        self, encoded: Encoded, labels: Sequence[Label | None], label_smoothing: float = 0.0
+    ) -> TokenLoss:
+        """Summed over the tokens. A clip whose label is None or over the limit adds nothing."""
+
+    @property
+    def pretrained_part(self) -> nn.Module:
+        """The weights that the checkpoint is known by."""
+        part: nn.Module = self.model
+        return part
+
+    def read_limits(self, files: ModelFiles) -> ModelLimits:
+        config = json.loads((files.folder / "config.json").read_bytes())
+        return self.family.limits(config, files.folder.joinpath)
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """The context to run the model in, since its weights may be held in a half type."""
+        return computing_like(self._first_linear.weight)
+
+    def meet_labels(self, texts: Iterable[str]) -> None:
+        """Do nothing, as suits a vocabulary that can already write any text."""
+
+    def load_vocabulary(self, adapter_folder: Path) -> None:
+        """Do nothing, as suits a vocabulary that no adapter changes."""
+
+    def check_can_write(self) -> None:
+        """Refuse a checkpoint that can be trained but not used as it is. Most can be both."""
+
+    def save_processor(self, folder: Path) -> None:
+        self.processor.save_pretrained(folder)
+
+    def prepare_export(self, language: str | None) -> None:
+        """Build into the model's config what other tools should not have to be told."""
+
+    def pipeline_options(self, language: str | None) -> dict[str, Any]:
+        """What makes a stock pipeline decode greedily. `language` is one that isn't built in."""
+        return {}
+
+    def _load_or_refuse(self, files: ModelFiles) -> tuple[Any, Any]:
+        advice = "Give a hub name, or a folder that save_pretrained wrote."
+        try:
+            if (model_type := files.model_type()) not in self.family.model_types:
+                advice = advice_for(model_type)
+                raise ValueError(f"it is a {model_type} model.")
+            return self.load(files)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise EartuneError(
+                f"model.name={self.name} can't be loaded as {self.family.title}: {cause} {advice}"
+            ) from error
+
+
+def cap_characters(clip_seconds: float) -> float:
+    """The length past which a clip's transcript counts as a runaway, and is cut off."""
+    return CAP_BASE_CHARACTERS + CAP_CHARACTERS_PER_SECOND * clip_seconds
+
+
+def _hold_batch_statistics(model: nn.Module) -> None:
+    """Keep batch norms in evaluation mode.
+
+    In training mode their statistics move, which no adapter or checkpoint saves, and a clip's
+    output would depend on its batch mates.
+    """
+    for layer in model.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.register_forward_pre_hook(_leave_training_mode)
+
+
+def _leave_training_mode(layer: nn.Module, _inputs: Any) -> None:
+    layer.eval()

@@ -1,0 +1,104 @@
+"""wav2vec2 and its relatives, which read raw samples: one character or a blank for each 20 ms."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.gpu import upload
+from eartune.recognizers.ctc.base import MIN_SAMPLES, BaseCtcRecognizer
+from eartune.recognizers.families import FAMILIES
+from eartune.recognizers.protocol import FeatureAugmentation, Waveform
+
+ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj")
+FEED_FORWARD = ("intermediate_dense", "output_dense")
+
+
+class CtcRecognizer(BaseCtcRecognizer):
+    """wav2vec2, XLS-R, HuBERT, WavLM, data2vec or UniSpeech. The base class has the arguments."""
+
+    family = FAMILIES["wav2vec2"]
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        vocabulary: str = "auto",
+        bucket_seconds: float = 0.5,
+        gradient_checkpointing: bool = False,
+    ) -> None:
+        super().__init__(name, revision, vocabulary, bucket_seconds, gradient_checkpointing)
+        # WavLM's attention reads its projections' weights directly, past any adapter.
+        is_wavlm = self.model.config.model_type == "wavlm"
+        self.projections = FEED_FORWARD if is_wavlm else (*ATTENTION, *FEED_FORWARD)
+        self._frame_samples: int = self.model.config.inputs_to_logits_ratio
+        self.model.freeze_feature_encoder()
+
+    @property
+    def frame_seconds(self) -> float:
+        return self._frame_samples / SAMPLE_RATE_HZ
+
+    def count_frames(self, input_lengths: Tensor) -> Tensor:
+        frames: Tensor = self.model._get_feat_extract_output_lengths(input_lengths)
+        return frames
+
+    def encode(
+        self,
+        waveforms: Sequence[Waveform],
+        languages: Sequence[str],
+        *,
+        stock_window: bool = False,
+        augment: FeatureAugmentation | None = None,
+    ) -> list[Tensor]:
+        """Each clip's logits. Group norm sees padding, so only training pads, up to a bucket."""
+        step = math.ceil(self.bucket_seconds * SAMPLE_RATE_HZ) if self.model.training else 1
+        rows_by_length = defaultdict(list)
+        for row, waveform in enumerate(waveforms):
+            rows_by_length[max(math.ceil(len(waveform) / step) * step, MIN_SAMPLES)].append(row)
+        groups = list(rows_by_length.items())
+        # Padding costs a CPU its arithmetic, while a GPU pays more for each further pass.
+        in_one_pass = self.model.training and self.model.device.type != "cpu"
+        by_row: dict[int, Tensor] = {}
+        with self.precision():
+            for together in [groups] if in_one_pass else [[group] for group in groups]:
+                clips = [(samples, [waveforms[row] for row in rows]) for samples, rows in together]
+                rows = [row for _, rows in together for row in rows]
+                by_row.update(zip(rows, self._logits(clips, augment), strict=True))
+        return [by_row[row] for row in sorted(by_row)]
+
+    def _logits(
+        self, groups: Sequence[tuple[int, Sequence[Waveform]]], augment: FeatureAugmentation | None
+    ) -> list[Tensor]:
+        """One pass of the transformer over groups of clips, each with its length in samples."""
+        model, device = self.model, self.model.device
+        features = [self._convolve(clips, samples, augment) for samples, clips in groups]
+        longest = max(group.shape[-1] for group in features)
+        padded = torch.cat([functional.pad(f, (0, longest - f.shape[-1])) for f in features])
+        lengths = torch.tensor([samples for samples, clips in groups for _ in clips])
+        mask = None
+        if len(groups) > 1:
+            mask = upload(torch.arange(int(lengths.max())) < lengths[:, None], device).long()
+        # The model takes no features, so its convolutions get a stand-in and are overruled.
+        with model.base_model.feature_extractor.register_forward_hook(lambda *_: padded):
+            logits = model(torch.zeros(1, MIN_SAMPLES, device=device), mask).logits
+        frames = self.count_frames(lengths).tolist()
+        return [clip[:own] for clip, own in zip(logits, frames, strict=True)]
+
+    def _convolve(
+        self, clips: Sequence[Waveform], samples: int, augment: FeatureAugmentation | None
+    ) -> Tensor:
+        padded = torch.zeros(len(clips), samples)
+        for row, clip in zip(padded, clips, strict=True):
+            if self.processor.do_normalize and len(clip):
+                clip = (clip - clip.mean()) / np.sqrt(clip.var() + 1e-7)
+            row[: len(clip)] = torch.from_numpy(clip)
+        features: Tensor = self.model.base_model.feature_extractor(
+            upload(padded, self.model.device)
+        )
+        frames = [len(clip) // self._frame_samples for clip in clips]
+        return augment(features, frames) if augment else features

@@ -1,0 +1,92 @@
+"""Finding a model's files: in a folder, in the hub's cache, or by downloading them once.
+
+A cached copy is used without asking the hub, since compute nodes are often offline.
+"""
+
+import json
+import logging
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from eartune.errors import EartuneError
+
+log = logging.getLogger(__name__)
+
+# No code: nothing that a model brings is executed.
+SMALL_FILES = ["*.json", "*.txt"]
+SAFETENSORS_FILES = ["model.safetensors", "model-*.safetensors"]
+# Fetched only if there are no others, and loaded weights-only.
+PICKLED_FILES = ["pytorch_model.bin", "pytorch_model-*.bin"]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str  # a hub name or a folder, as it was given
+    folder: Path
+    revision: str | None  # the hub's commit; None for a local folder
+
+    @property
+    def portable_name(self) -> str:
+        """What adapters call their base model, which must not be a path in the hub's cache."""
+        return self.name if self.revision else str(self.folder.resolve())
+
+    def has_any(self, patterns: list[str]) -> bool:
+        return any(any(self.folder.glob(pattern)) for pattern in patterns)
+
+    def model_type(self) -> str:
+        try:
+            return str(json.loads((self.folder / "config.json").read_bytes())["model_type"])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise ValueError("it has no readable config.json.") from None
+
+
+def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
+    """The weights, the config and the tokenizer of a hub name or a folder."""
+    if Path(name).is_dir():
+        return ModelFiles(name, Path(name), None)
+
+    from huggingface_hub import snapshot_download
+
+    failure = "it has no PyTorch weights"
+    for local_files_only, weights in product((True, False), (SAFETENSORS_FILES, PICKLED_FILES)):
+        if not local_files_only and weights is SAFETENSORS_FILES:
+            log.info(f"Downloading {name}.")
+        try:
+            folder = Path(
+                snapshot_download(
+                    name,
+                    revision=revision,
+                    allow_patterns=[*SMALL_FILES, *weights],
+                    ignore_patterns="vocabs/*",  # MMS has a thousand, all in its vocab.json too
+                    local_files_only=local_files_only,
+                )
+            )
+        except Exception as error:  # the hub's errors share no base class with its HTTP client's
+            if not local_files_only:
+                failure = str(error).strip().partition("\n")[0]
+                break
+            continue
+        if (files := ModelFiles(name, folder, folder.name)).has_any(weights):
+            return files
+    raise EartuneError(
+        f"model.name={name} is no folder, and could not be fetched from the model hub "
+        f"({failure}). Check the name; on a machine without a network, fetch the model elsewhere "
+        "first or give its folder."
+    )
+
+
+def fetch_file(model: str, revision: str | None, name: str) -> Path:
+    """One file of a hub name or a folder. Raises `OSError` if it can't be had."""
+    if Path(model).is_dir():
+        return Path(model, name).resolve(strict=True)
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(model, name, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(model, name, revision=revision))
+    except Exception as error:  # as above
+        raise OSError(str(error).strip().partition("\n")[0]) from error
