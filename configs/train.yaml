@@ -27,7 +27,7 @@ objective:
 scoring:
   normalizer: default # default, english, none, or {_target_: package.function, _partial_: true}
   metrics: {} # your own: +scoring.metrics.NAME={_target_:package.function,direction:max}
-  monitor: auto # wer, cer, one of your metrics, or auto: wer unless words are a poor unit
+  monitor: auto # wer, cer, one of your metrics, or auto: wer unless words are a poor unit; chrf to translate
   max_tokens_per_word: 10 # for auto. Beyond this, or in a script without spaces, it is cer
 
 resume:

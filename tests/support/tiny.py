@@ -52,7 +52,7 @@ def write_model(folder, *, mel_bins=80, multilingual=True, dtype="float32", seed
         **token_settings,
     )
     model = transformers.WhisperForConditionalGeneration(config)
-    _fill(model, seed)
+    fill(model, seed)
     model.proj_out.weight.data[-len(TIMESTAMPS) :] *= 0.1  # or it would write little else
     languages = {
         "lang_to_id": {token: ids[token] for token in ("<|en|>", "<|de|>")},
@@ -93,7 +93,7 @@ def write_ctc_model(folder, *, model_type="wav2vec2", vocabulary=True, dropout=0
         **dict.fromkeys(["hidden_dropout", "activation_dropout", "final_dropout"], dropout),
     )
     model = transformers.AutoModelForCTC.from_config(config)
-    _fill(model, seed=0)
+    fill(model, seed=0)
     (model if vocabulary else model.base_model).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     if vocabulary:
@@ -102,7 +102,7 @@ def write_ctc_model(folder, *, model_type="wav2vec2", vocabulary=True, dropout=0
     return folder
 
 
-def _fill(model, seed):
+def fill(model, seed):
     import torch
 
     for name, parameter in model.named_parameters():
@@ -117,6 +117,10 @@ def tones(text, seconds_per_word=0.3):
     times = np.arange(int(16_000 * seconds_per_word)) / 16_000
     pitches_hz = [300 * 1.6 ** WORDS.index(word) for word in text.lower().split()]
     return np.concatenate([0.3 * np.sin(2 * np.pi * hz * times) for hz in pitches_hz]).astype("f")
+
+
+def write_audio(path, *parts):
+    soundfile.write(path, np.concatenate(parts), 16_000)
 
 
 def write_corpus(folder, *, train=16, val=7, test=5, seed=0):

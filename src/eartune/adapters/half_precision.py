@@ -61,10 +61,12 @@ class MergedWeights:
             _swap(originals)
 
     def _swaps_in(self, module: nn.Module) -> Iterator[Swap]:
+        # A batch norm's weights must be of the same type as its statistics.
+        dtype = torch.float32 if hasattr(module, "running_mean") else self._dtype
         for name, parameter in module.named_parameters(recurse=False):
             if parameter not in self._converted:
                 self._converted[parameter] = _frozen(
-                    parameter.detach().to(self._dtype, copy=parameter.requires_grad)
+                    parameter.detach().to(dtype, copy=parameter.requires_grad)
                 )
             yield module, name, self._converted[parameter]
         for name, child in module.named_children():

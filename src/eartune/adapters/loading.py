@@ -45,6 +45,7 @@ class StoredAdapter:
         """Likewise, but with the weights that such an adapter starts from."""
         self.check_base(recognizer)
         recognizer.load_vocabulary(self.folder)
+        self.config.base_model_name_or_path = None  # or PEFT warns of one that has only moved
         try:
             model = get_peft_model(recognizer.model, self.config)
         except (ValueError, TypeError, re.error) as error:

@@ -120,6 +120,8 @@ class Lora:
                 f"adapter.targets={self.targets} is not one of {', '.join(TARGET_SCOPES)}, nor a "
                 f"list drawn from [{','.join(recognizer.projections)}]."
             )
+        if self.targets == "encoder" and hasattr(recognizer.model, "encoder"):
+            scope = r"encoder\..*"  # it is at the top of this model, not inside a part of it
         pattern = rf"{scope}\.({'|'.join(map(re.escape, names))})"
         if not any(re.fullmatch(pattern, name) for name, _ in recognizer.model.named_modules()):
             raise EartuneError(

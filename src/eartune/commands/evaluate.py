@@ -94,6 +94,8 @@ def _print_score(score: Mapping[str, Any]) -> None:
     counts = ("substitutions", "deletions", "insertions", "runaways")
     notes = [", ".join(f"{name} {score[name]:,}" for name in counts)]
     notes.append(f"language {', '.join(score['languages'])}, normaliser {score['normalizer']}")
+    if "chrf" in score:
+        notes.append(f"chrF {score['chrf']:.1f}, which suits a translation better than WER does")
     if "unnormalized_wer" in score:
         notes.append(f"WER {score['unnormalized_wer']:.1%} counting case and punctuation")
     if len(worst_first) > SPEAKERS_SHOWN:

@@ -28,7 +28,7 @@ def print_report(summary: Summary, folder: Path) -> None:
     scores.add_column(f"{split}, {clips} clips")
     own = list(own_metrics(RunFolder(folder).read_config() or {}))
     for heading in ("WER", "95% interval", "CER", *own):
-        scores.add_column(printable(heading), justify="right")
+        scores.add_column(printable(metric_title(heading)), justify="right")
     scores.add_row("before", *_figures(summary.baseline, own))
     scores.add_row("after", *_figures(summary.final, own), style="bold")
     console.print("", scores, "", sep="")

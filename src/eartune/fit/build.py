@@ -27,7 +27,7 @@ from eartune.fit.final_scores import FinalScorer
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers.cpu_speed import gains_from_bf16
 from eartune.runs.folder import SWEEP_FILE, RunFolder
-from eartune.runs.settings import Config, own_metrics
+from eartune.runs.settings import Config, own_metrics, translates
 from eartune.scoring import for_language, lacks_spaces, make_normalizer
 from eartune.scoring.metrics import ERROR_RATES, Metric
 from eartune.training.datamodule import SpeechDataModule
@@ -153,7 +153,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         scheduler=build_partial("scheduler", config["scheduler"]),
         normalizer=normalizer,
         metrics=metrics,
-        monitor=f"val/{_monitored_rate(config['scoring'], data, recognizer.limits)}",
+        monitor=f"val/{_monitored_rate(config, data, recognizer.limits)}",
         monitored_set=data.monitored_name,
         seed=seed,
         bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
@@ -244,9 +244,15 @@ def _fused(make_optimizer: Any) -> Any:
     return partial(make_optimizer, fused=True) if is_adamw and not has_chosen else make_optimizer
 
 
-def _monitored_rate(scoring: Config, data: SpeechDataModule, limits: ModelLimits) -> str:
+def _monitored_rate(config: Config, data: SpeechDataModule, limits: ModelLimits) -> str:
+    scoring = config["scoring"]
     if scoring["monitor"] != "auto":
         return str(scoring["monitor"])
+    if translates(config) and "chrf" in own_metrics(config):
+        log.info(
+            "A translation can be right in many wordings, so chrF is monitored instead of WER."
+        )
+        return "chrf"
     clips = data.monitored_set
     if lacks_spaces(utterance.text for utterance in clips.utterances):
         log.info("This script has no spaces between words, so CER is monitored instead of WER.")

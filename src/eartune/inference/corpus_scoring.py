@@ -23,6 +23,7 @@ from eartune.scoring import (
     spelling_advice,
     total_score,
 )
+from eartune.scoring.metrics import Metric, chrf
 from eartune.terminal import ShowProgress
 
 log = logging.getLogger(__name__)
@@ -119,8 +120,10 @@ def score_split(
     evaluation = decode_split(listener, clips, normalizer, batch_size, progress)
     if advice := spelling_advice(evaluation.predictions, normalizer.name):
         log.warning(advice)
+    translates = getattr(listener, "task", None) == "translate"
+    metrics = [Metric("chrf", chrf, "max", normalized=False)] if translates else []
     figures = {
-        **evaluation.score(normalizer),
+        **evaluation.score(normalizer, metrics),
         "split": clips.name,
         "precision": precision,
         "window": "cached" if getattr(listener, "caches_padding", False) else "full",

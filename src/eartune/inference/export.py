@@ -1,5 +1,6 @@
 """Writing a merged model that other tools load, and checking that they hear what eartune does."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -74,7 +75,7 @@ def export_model(
     if adapted is not None:
         merge_adapter(adapted)
     if whisper and whisper.tokens.languages:
-        settings = {"language": source.language, "task": "transcribe", "forced_decoder_ids": None}
+        settings = {"language": source.language, "task": whisper.task, "forced_decoder_ids": None}
         for name, value in settings.items():
             setattr(whisper.model.generation_config, name, value)
         whisper.model.config.forced_decoder_ids = None
@@ -138,7 +139,11 @@ def _hear_with_pipeline(
             **({"language": language} if asks else {}),
         }
     inputs = ({"raw": clip, "sampling_rate": SAMPLE_RATE_HZ} for clip in clips)
-    return [pipeline(clip, **options)["text"].strip() for clip in inputs]
+    # A CTC pipeline spells out control tokens, such as <unk>, which eartune leaves out.
+    control_tokens = "|".join(map(re.escape, pipeline.tokenizer.all_special_tokens))
+    return [
+        re.sub(control_tokens, "", pipeline(clip, **options)["text"]).strip() for clip in inputs
+    ]
 
 
 def _compare(pairs: Sequence[tuple[str, str]], max_disagreement: float) -> ExportCheck:

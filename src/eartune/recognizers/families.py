@@ -71,6 +71,12 @@ FAMILIES = {
         ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat"),
         "eartune.recognizers.CtcRecognizer",
     ),
+    "parakeet_ctc": Family(
+        "Parakeet CTC", ("parakeet_ctc",), "eartune.recognizers.ctc.parakeet.ParakeetRecognizer"
+    ),
+    "w2v_bert": Family(
+        "w2v-BERT", ("wav2vec2-bert",), "eartune.recognizers.ctc.w2v_bert.W2vBertRecognizer"
+    ),
 }
 
 

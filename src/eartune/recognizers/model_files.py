@@ -90,3 +90,15 @@ def fetch_file(model: str, revision: str | None, name: str) -> Path:
         return Path(hf_hub_download(model, name, revision=revision))
     except Exception as error:  # as above
         raise OSError(str(error).strip().partition("\n")[0]) from error
+
+
+def fetch_language_weights(files: ModelFiles, target_lang: str) -> Path:
+    """What MMS adds for one language. It has over a thousand, so each is fetched on its own."""
+    name = f"adapter.{target_lang}.safetensors"
+    try:
+        return fetch_file(files.name, files.revision, name)
+    except OSError as error:
+        raise EartuneError(
+            f"model.target_lang={target_lang} needs the file {name} of {files.name}, which can't "
+            f"be had ({error}). On a machine without a network, fetch it elsewhere first."
+        ) from error

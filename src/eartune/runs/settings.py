@@ -7,6 +7,7 @@ Config = Mapping[str, Any]
 
 # For each key that is newer than some stored runs, the value that says what those runs did.
 IMPLIED_SETTINGS = {"module": {"_target_": "eartune.training.module.SpeechModule"}}
+CHRF_METRIC = {"_target_": "eartune.scoring.metrics.chrf", "direction": "max", "normalized": False}
 
 
 def with_implied_settings(stored: Config) -> dict[str, Any]:
@@ -14,9 +15,15 @@ def with_implied_settings(stored: Config) -> dict[str, Any]:
     return {**stored, **{k: v for k, v in IMPLIED_SETTINGS.items() if k not in stored}}
 
 
+def translates(config: Config) -> bool:
+    return bool(config.get("model", {}).get("task") == "translate")
+
+
 def own_metrics(config: Config) -> dict[str, Any]:
-    """The config's `scoring.metrics` by name, less those that are switched off."""
+    """`scoring.metrics` by name, less those that are switched off. Translating adds `chrf`."""
     nodes = config.get("scoring", {}).get("metrics") or {}
+    if translates(config):
+        nodes = {"chrf": CHRF_METRIC, **nodes}
     return {name: node for name, node in nodes.items() if node is not None}
 
 

@@ -57,4 +57,11 @@ def format_metric(name: str, value: float, decimals: int = 1) -> str:
 
 
 def metric_title(name: str) -> str:
-    return name.upper() if name in ERROR_RATES else name
+    return name.upper() if name in ERROR_RATES else {"chrf": "chrF"}.get(name, name)
+
+
+def chrf(references: list[str], hypotheses: list[str]) -> float:
+    """A translation's character n-gram F-score, from 0 to 100, at sacrebleu's defaults."""
+    from sacrebleu.metrics.chrf import CHRF  # slow to import, and few runs translate
+
+    return float(CHRF().corpus_score(hypotheses, [references]).score)

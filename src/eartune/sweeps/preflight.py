@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from eartune.config import device_count
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
+from eartune.recognizers.model_files import fetch_language_weights, fetch_model
 from eartune.runs import RunFolder
 from eartune.runs.command_line import train_command, typed_arguments
 from eartune.runs.roles import Role, settings_of
@@ -65,11 +66,12 @@ def refuse_changed_corpus(sweep_path: Path, cells: Sequence[Cell], planner: "Pla
 
 def fetch_models(configs: Iterable[Config]) -> None:
     """Once, here: compute nodes are often offline, and parallel jobs would each download."""
-    from eartune.recognizers.model_files import fetch_model
-
-    wanted = {(config["model"]["name"], config["model"].get("revision")) for config in configs}
-    for name, revision in wanted:
+    models = (config["model"] for config in configs)
+    wanted = {(model["name"], model.get("revision"), model.get("target_lang")) for model in models}
+    for name, revision, target_lang in wanted:
         try:
-            fetch_model(name, revision)
+            files = fetch_model(name, revision)
+            if target_lang:
+                fetch_language_weights(files, target_lang)
         except EartuneError as error:
             log.warning(error)  # its cells fail and say so; the others go on

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 VOCABULARIES = ("auto", "checkpoint", "corpus")
 MIN_SAMPLES = SAMPLE_RATE_HZ // 10  # the convolutions fail on much less
+MAX_PASS_SECONDS = 120.0  # of padded audio, to bound the memory of decoding
 SEGMENT_PAUSE_SECONDS = 0.4
 MAX_SEGMENT_SECONDS = 7.0
 
@@ -59,7 +60,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
 
     head_name: ClassVar[str] = "lm_head"
     vocabulary_class: ClassVar[type[CtcVocabulary]] = CtcVocabulary
-    max_padded_seconds = 120.0  # in one pass of decoding, to bound its memory
+    masks_padding = True  # if the model can't, clips are decoded one by one
     limits = CTC_LIMITS
     passage_seconds = 20.0
     takes_beams = False
@@ -169,7 +170,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         for clips in self._passes(waveforms):
             features, masks = zip(*(self._features(clip, augment) for clip in clips), strict=True)
             mask = pad_sequence(list(masks), batch_first=True)
-            inputs = (pad_sequence(list(features), batch_first=True), mask)
+            inputs = (pad_sequence(list(features), batch_first=True).to(self.model.dtype), mask)
             with self.precision():
                 padded = self.model(*(upload(t, self.model.device) for t in inputs)).logits
             frames = self.count_frames(mask.sum(dim=-1)).tolist()
@@ -260,7 +261,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
     def _passes(self, waveforms: Sequence[Waveform]) -> Iterator[Sequence[Waveform]]:
         """The clips that go through the model together. A step keeps every pass anyway."""
         longest_seconds = max([MIN_SAMPLES, *map(len, waveforms)]) / SAMPLE_RATE_HZ
-        fitting = int(self.max_padded_seconds / longest_seconds)
+        fitting = int(MAX_PASS_SECONDS / longest_seconds) if self.masks_padding else 1
         size = max(len(waveforms) if self.model.training else fitting, 1)
         return (waveforms[start : start + size] for start in range(0, len(waveforms), size))
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from transformers import Wav2Vec2CTCTokenizer
 
@@ -39,32 +39,29 @@ class CtcVocabulary:
     """
 
     file_name: ClassVar[str] = "vocab.json"
+    tokenizer_class: ClassVar[Any] = Wav2Vec2CTCTokenizer
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.blank: int = tokenizer.pad_token_id
-        ids = tokenizer.get_vocab()
-        self.size = max(ids.values()) + 1
-        # Anything longer is a control token, such as <s>.
-        self._ids: dict[str, int] = {token: i for token, i in ids.items() if len(token) == 1}
-        self._ids.pop(tokenizer.word_delimiter_token, None)
-        self._ids[" "] = tokenizer.word_delimiter_token_id
-        self._characters = {token_id: token for token, token_id in self._ids.items()}
+        self.size: int = max(tokenizer.get_vocab().values()) + 1
+        self._texts = self._read_texts()
+        self._ids = {text: token_id for token_id, text in self._texts.items()}
         self._upper_case = "".join(self._ids).isupper()
-        self.highest_written_id = max(self.blank, *self._characters)
+        self.highest_written_id = max(self.blank, *self._texts)
 
     @classmethod
-    def load(cls, folder: Path) -> "CtcVocabulary":
+    def load(cls, folder: Path, **options: Any) -> Self:
         try:
-            return cls(Wav2Vec2CTCTokenizer.from_pretrained(folder))
-        except (OSError, ValueError, TypeError, AttributeError) as error:
+            return cls(cls.tokenizer_class.from_pretrained(folder, **options))
+        except Exception as error:  # the tokenizers library raises no narrower class
             raise EartuneError(
                 f"{folder / cls.file_name} is no vocabulary of one language ({error}). Restore "
                 "it, or set model.vocabulary=corpus to make a new one."
             ) from error
 
     @classmethod
-    def of_texts(cls, texts: Iterable[str]) -> "CtcVocabulary":
+    def of_texts(cls, texts: Iterable[str]) -> Self:
         letters = {character for text in texts for character in plain_spelling(text)} - {" "}
         tokens = [BLANK, UNKNOWN, SPACE, *sorted(letters)]
         with tempfile.TemporaryDirectory() as folder:
@@ -98,27 +95,34 @@ class CtcVocabulary:
 
     def targets(self, text: str) -> list[int]:
         known = "".join(character for character in self._spelling(text) if character in self._ids)
-        return [self._ids[character] for character in " ".join(known.split())]
+        return self._encode(" ".join(known.split()))
 
     def collapse(self, frame_ids: Sequence[int]) -> list[int]:
         """Repeats go before blanks do, or HELLO would lose an L."""
         return [token_id for token_id, _ in groupby(frame_ids) if token_id != self.blank]
 
     def words(self, frame_ids: Sequence[int]) -> list[SpelledWord]:
-        """In a script without spaces, each letter is a word."""
+        """In a script without spaces, each token is a word."""
         words: list[SpelledWord] = []
         is_new = True
         for token_id, run in groupby(enumerate(frame_ids), lambda pair: pair[1]):
-            character = self._characters.get(token_id, "")
+            text = self._texts.get(token_id, "")
             frames = [frame for frame, _ in run]
-            if character == " ":
-                is_new = True
-            elif character:
-                if is_new or begins_unspaced_word(character):
+            is_new = is_new or text.startswith(" ")
+            if text := text.strip():
+                if is_new or begins_unspaced_word(text):
                     words.append(SpelledWord("", [], follows_space=is_new))
                 last, is_new = words.pop(), False
-                words.append(last._replace(text=last.text + character, frames=last.frames + frames))
+                words.append(last._replace(text=last.text + text, frames=last.frames + frames))
         return words
+
+    def _read_texts(self) -> dict[int, str]:
+        """What each token writes. One of several characters, such as <s>, writes nothing."""
+        texts = {i: token for token, i in self.tokenizer.get_vocab().items() if len(token) == 1}
+        return texts | {self.tokenizer.word_delimiter_token_id: " "}
+
+    def _encode(self, spelling: str) -> list[int]:
+        return [self._ids[character] for character in spelling]
 
     def _spelling(self, text: str) -> str:
         return " ".join(map(self._spelling_of_word, plain_spelling(text).split()))

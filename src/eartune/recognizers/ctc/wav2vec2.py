@@ -1,8 +1,11 @@
 """wav2vec2 and its relatives, which read raw samples: one character or a blank for each 20 ms."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,18 +14,28 @@ from torch.nn import functional
 
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.gpu import upload
+from eartune.recognizers.ctc import mms
 from eartune.recognizers.ctc.base import MIN_SAMPLES, BaseCtcRecognizer
+from eartune.recognizers.ctc.vocabulary import CtcVocabulary
 from eartune.recognizers.families import FAMILIES
+from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.protocol import FeatureAugmentation, Waveform
+
+log = logging.getLogger(__name__)
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj")
 FEED_FORWARD = ("intermediate_dense", "output_dense")
 
 
 class CtcRecognizer(BaseCtcRecognizer):
-    """wav2vec2, XLS-R, HuBERT, WavLM, data2vec or UniSpeech. The base class has the arguments."""
+    """wav2vec2, XLS-R, MMS, HuBERT, WavLM, data2vec or UniSpeech.
+
+    `target_lang` picks one of the languages of MMS, such as `mal`. The base class has the other
+    arguments.
+    """
 
     family = FAMILIES["wav2vec2"]
+    stored_options = ("target_lang",)
 
     def __init__(
         self,
@@ -31,13 +44,33 @@ class CtcRecognizer(BaseCtcRecognizer):
         vocabulary: str = "auto",
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
+        target_lang: str | None = None,
     ) -> None:
+        self.target_lang = None if target_lang is None else str(target_lang)
         super().__init__(name, revision, vocabulary, bucket_seconds, gradient_checkpointing)
         # WavLM's attention reads its projections' weights directly, past any adapter.
         is_wavlm = self.model.config.model_type == "wavlm"
         self.projections = FEED_FORWARD if is_wavlm else (*ATTENTION, *FEED_FORWARD)
         self._frame_samples: int = self.model.config.inputs_to_logits_ratio
         self.model.freeze_feature_encoder()
+
+    def load(self, files: ModelFiles) -> tuple[Any, Any]:
+        model, extractor = super().load(files)
+        if self.target_lang:
+            mms.load_language(model, files, self.target_lang)
+        return model, extractor
+
+    def read_vocabulary(self, folder: Path) -> CtcVocabulary:
+        if not (languages := mms.languages_of(folder)):
+            return CtcVocabulary.load(folder)
+        if self.target_lang:
+            return CtcVocabulary.load(folder, target_lang=self.target_lang)
+        vocabulary = CtcVocabulary.load(folder)
+        log.warning(
+            f"{self.name} has {len(languages)} languages, and will hear all speech as "
+            f"{vocabulary.tokenizer.target_lang}. In training, model.target_lang picks another."
+        )
+        return vocabulary
 
     @property
     def frame_seconds(self) -> float:

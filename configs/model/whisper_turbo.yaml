@@ -1,0 +1,5 @@
+defaults:
+  - whisper_tiny
+  - _self_
+
+name: openai/whisper-large-v3-turbo

@@ -1,0 +1,45 @@
+"""A CTC vocabulary whose tokens are pieces of words, as SentencePiece makes them."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from eartune.recognizers.ctc.vocabulary import BLANK, UNKNOWN, CtcVocabulary
+from eartune.scoring.normalizers import plain_spelling
+
+WORD_START = "▁"
+NEW_VOCABULARY_TOKENS = 256  # few enough for some hours of speech to teach each one
+MIN_USES = 2  # of a piece, in the corpus
+
+
+class SubwordVocabulary(CtcVocabulary):
+    """Labels are spelled as for characters, and then cut into pieces by the tokenizer."""
+
+    file_name = "tokenizer.json"
+    tokenizer_class = transformers.ParakeetTokenizer
+
+    @classmethod
+    def of_texts(cls, texts: Iterable[str]) -> Self:
+        pieces = Tokenizer(models.BPE(unk_token=UNKNOWN))
+        pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+        trainer = trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+            vocab_size=NEW_VOCABULARY_TOKENS,
+            min_frequency=MIN_USES,
+            special_tokens=[BLANK, UNKNOWN],
+            show_progress=False,
+        )
+        pieces.train_from_iterator(map(plain_spelling, texts), trainer)
+        return cls(cls.tokenizer_class(tokenizer_object=pieces, pad_token=BLANK, unk_token=UNKNOWN))
+
+    def _read_texts(self) -> dict[int, str]:
+        control_ids = set(self.tokenizer.all_special_ids)
+        return {
+            token_id: token.replace(WORD_START, " ")
+            for token, token_id in self.tokenizer.get_vocab().items()
+            if token_id not in control_ids
+        }
+
+    def _encode(self, spelling: str) -> list[int]:
+        return list(self.tokenizer.encode(spelling, add_special_tokens=False))

@@ -1,0 +1,171 @@
+"""Each CTC family against stock transformers, and what is particular to each."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+
+import eartune
+from eartune.batching.augmentation import SpecAugment
+from eartune.demo import DEMO_CORPUS
+from eartune.errors import EartuneError
+from eartune.inference.opening import ModelSource
+from eartune.recognizers import CtcRecognizer
+from eartune.recognizers.ctc.parakeet import ParakeetRecognizer
+from eartune.recognizers.ctc.subwords import SubwordVocabulary
+from eartune.recognizers.ctc.w2v_bert import W2vBertRecognizer
+from tests.support import tiny, tiny_ctc
+from tests.support.conformance import CLIPS, Conformance, encode, loss_of
+from tests.support.runs import validations
+
+
+class CtcConformance(Conformance):
+    language = None
+
+    def stock(self, folder, audio):
+        chosen = {"target_lang": self.language} if self.language else {}
+        model = transformers.AutoModelForCTC.from_pretrained(folder, ctc_loss_reduction="sum")
+        if self.language:
+            model.load_adapter(self.language)
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+        inputs = extractor(audio, sampling_rate=16_000, return_tensors="pt")
+        return model, transformers.AutoTokenizer.from_pretrained(folder, **chosen), inputs
+
+    def stock_loss(self, folder, audio, text):
+        model, tokenizer, inputs = self.stock(folder, audio)
+        text = text if "a" in tokenizer.get_vocab() else text.upper()
+        return model(**inputs, labels=torch.tensor([tokenizer(text).input_ids])).loss.item()
+
+    def stock_text(self, folder, audio):
+        model, tokenizer, inputs = self.stock(folder, audio)
+        token_ids = (
+            model.generate(**inputs) if model.can_generate() else model(**inputs)[0].argmax(-1)
+        )
+        text = tokenizer.decode(token_ids[0])
+        for control in ("<unk>", "<s>", "</s>"):  # a random model writes them
+            text = text.replace(control, "")
+        return text
+
+
+class TestWav2vec2(CtcConformance):
+    options = ("model=wav2vec2",)
+    write_model = staticmethod(tiny.write_ctc_model)
+
+
+class TestMms(CtcConformance):
+    options = ("model=mms", "model.target_lang=deu")
+    language = "deu"
+    write_model = staticmethod(tiny_ctc.write_mms)
+
+
+class TestParakeet(CtcConformance):
+    options = ("model=parakeet_ctc",)
+    write_model = staticmethod(tiny_ctc.write_parakeet)
+
+
+class TestW2vBert(CtcConformance):
+    options = ("model=w2v_bert",)
+    write_model = staticmethod(tiny_ctc.write_w2v_bert)
+
+
+@pytest.mark.parametrize("adapter", ["lora", "full"])
+@pytest.mark.parametrize("family", ["parakeet_ctc", "w2v_bert", "mms"])
+def test_a_new_vocabulary_is_saved_and_exported(family, adapter, tiny_corpus, tmp_path):
+    folder, options = tmp_path / "model", [f"model={family}", f"adapter={adapter}"]
+    if family == "w2v_bert":
+        tiny_ctc.write_w2v_bert(folder, head=False)
+    else:
+        (tiny_ctc.write_mms if family == "mms" else tiny_ctc.write_parakeet)(folder)
+        options += ["model.vocabulary=corpus", *["model.target_lang=deu"] * (family == "mms")]
+    settings = tiny.without_adapter_settings(tiny.overrides(folder, tiny_corpus))
+    run = eartune.train([*settings, *options, "trainer.max_epochs=1"], folder=tmp_path / "run")
+    assert eartune.evaluate(run.path, tiny_corpus).cer == run.summary.final["cer"]
+    eartune.export(run.path, tmp_path / "out")
+    assert loss_of(tmp_path / "out") == pytest.approx(loss_of(run.path), rel=1e-4)
+
+
+def test_a_strided_w2v_bert_is_independent_of_batch_mates_and_times_its_words(tmp_path):
+    recognizer = W2vBertRecognizer(str(tiny_ctc.write_w2v_bert(tmp_path, add_adapter=True)))
+    for audio, together in zip(CLIPS, encode(recognizer, CLIPS), strict=True):
+        torch.testing.assert_close(encode(recognizer, [audio])[0], together)
+        assert len(together) * recognizer.frame_seconds == pytest.approx(
+            len(audio) / 16e3, abs=0.05
+        )
+
+
+def test_masks_cover_the_same_bins_in_both_halves_of_a_stacked_frame(tmp_path):
+    recognizer = W2vBertRecognizer(str(tiny_ctc.write_w2v_bert(tmp_path)))
+    torch.manual_seed(0)
+    plain, masked = (recognizer._features(CLIPS[0], how)[0] for how in (None, SpecAugment(1.0)))
+    is_masked_bin = (plain != masked).all(dim=0)
+    assert is_masked_bin.any()
+    assert is_masked_bin[:80].equal(is_masked_bin[80:])
+
+
+def test_parakeets_words_are_timed_and_take_terms(tmp_path):
+    recognizer = ParakeetRecognizer(str(tiny_ctc.write_parakeet(tmp_path)))
+    ids, blank = recognizer.vocabulary.targets("ab, C"), recognizer.vocabulary.blank
+    assert recognizer.vocabulary.tokenizer.convert_ids_to_tokens(ids) == ["▁a", "b", "▁c"]
+    logits = torch.eye(blank + 1)[[blank, ids[0], ids[0], ids[1], blank, ids[2]]]
+    words = recognizer._timed(*recognizer._spell([logits]), logits)
+    assert [(w.text, w.start, w.end) for w in words] == [("ab", 0.08, 0.32), ("c", 0.4, 0.48)]
+    recognizer.favour(["abd"])
+    assert recognizer.transcribe([logits])[0].text == "abd c"
+
+
+def test_parakeets_encoder_can_be_named_as_the_target(train, tmp_path):
+    model = f"model.name={tiny_ctc.write_parakeet(tmp_path / 'model')}"
+    options = ["adapter.targets=encoder", "model.gradient_checkpointing=true", "callbacks=minimal"]
+    first, second = validations(train("model=parakeet_ctc", model, *options), "val/loss").values()
+    assert second < first
+
+
+SUBWORDS_IN_A_FRESH_PROCESS = """
+import json, sys
+from eartune.recognizers.ctc.subwords import SubwordVocabulary
+print(json.dumps(SubwordVocabulary.of_texts(sys.argv[1:]).tokenizer.get_vocab()))
+"""
+
+
+@pytest.mark.slow
+def test_each_process_makes_the_same_subwords_which_are_fewer_than_characters():
+    texts = [clip["text"] for clip in tiny.read_manifest(DEMO_CORPUS / "train.jsonl")]
+    vocabulary = SubwordVocabulary.of_texts(texts)
+    other = subprocess.check_output([sys.executable, "-c", SUBWORDS_IN_A_FRESH_PROCESS, *texts])
+    assert json.loads(other) == vocabulary.tokenizer.get_vocab()
+    assert 2 * len(vocabulary.targets(texts[0])) < len(texts[0])
+
+
+def test_a_label_that_outruns_its_frames_is_reported_once(tmp_path, caplog):
+    recognizer = ParakeetRecognizer(str(tiny_ctc.write_parakeet(tmp_path)))
+    recognizer.model.train()
+    assert recognizer.loss(encode(recognizer, CLIPS[:2]), ["a b " * 9] * 2).tokens == 0
+    assert caplog.text.count("more tokens than its clip has frames") == 1
+
+
+def test_mms_names_what_is_wrong_with_a_language(tmp_path, tiny_ctc_model, caplog):
+    folder = str(tiny_ctc.write_mms(tmp_path))
+    with pytest.raises(EartuneError, match=r"target_lang=de is not one of the 2 .* such as deu"):
+        CtcRecognizer(folder, target_lang="de")
+    with pytest.raises(EartuneError, match="no languages to choose from"):
+        CtcRecognizer(str(tiny_ctc_model), target_lang="deu")
+    assert CtcRecognizer(folder).vocabulary.targets("f") == [5]
+    assert "will hear all speech as eng" in caplog.text
+    (tmp_path / "adapter.deu.safetensors").write_text("cut short")
+    with pytest.raises(EartuneError, match=r"adapter\.deu\.safetensors"):
+        CtcRecognizer(folder, target_lang="deu")
+    (tmp_path / "adapter.deu.safetensors").unlink()
+    with pytest.raises(EartuneError, match=r"needs the file adapter\.deu\.safetensors"):
+        CtcRecognizer(folder, target_lang="deu")
+
+
+def test_an_adapter_of_one_language_does_not_fit_another(train, tmp_path):
+    options = ["model=mms", f"model.name={tiny_ctc.write_mms(tmp_path / 'model')}"]
+    run = train(*options, "model.target_lang=deu", "trainer.max_epochs=1")
+    assert ModelSource.find(run.path).origin.model_options == {"target_lang": "deu"}
+    start = f"adapter.start_from={run.adapters_path / 'best'}"
+    with pytest.raises(EartuneError, match="does not fit"):
+        train(*options, "model.target_lang=eng", start, name="other")

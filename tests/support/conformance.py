@@ -1,0 +1,133 @@
+"""What any recogniser must do. To check one, subclass `Conformance` in a test file."""
+
+import pytest
+import torch
+import transformers
+
+import eartune
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.config import build, compose_training
+from eartune.inference.opening import ModelSource
+from tests.support import faults, tiny
+from tests.support.runs import NOISY, outcome, train_into, validations
+
+TEXTS = ["a b c", "d", "f e a b"]
+CLIPS = [tiny.tones(text) for text in TEXTS]
+
+
+class Conformance:
+    """A subclass gives `options` and writes `write_model` and `stock_loss`."""
+
+    options = ()  # the overrides that choose the family
+
+    def write_model(self, folder):
+        """Save a tiny random checkpoint in `folder`, with its processor."""
+        raise NotImplementedError
+
+    def stock_loss(self, folder, audio, text):
+        """One clip's loss by transformers alone, summed over its tokens."""
+        raise NotImplementedError
+
+    def stock_text(self, folder, audio):
+        """One clip's greedy transcript by transformers alone."""
+        return stock_pipeline(folder)({"raw": audio, "sampling_rate": SAMPLE_RATE_HZ})["text"]
+
+    @pytest.fixture(scope="class")
+    def folder(self, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("model")
+        self.write_model(folder)
+        return folder
+
+    @pytest.fixture(scope="class")
+    def settings(self, folder, tiny_corpus):
+        training = [*NOISY, "optimizer.lr=2e-3", "callbacks=minimal"]
+        return [*tiny.overrides(folder, tiny_corpus), *training, *self.options]
+
+    @pytest.fixture(scope="class")
+    def run(self, settings, tmp_path_factory):
+        return train_into(tmp_path_factory.mktemp("run"), *settings)
+
+    @pytest.fixture
+    def recognizer(self, settings, tmp_path):
+        return build("model", compose_training(settings, tmp_path).config["model"])
+
+    def test_its_loss_is_the_stock_models(self, recognizer, folder):
+        expected = sum(self.stock_loss(folder, *pair) for pair in zip(CLIPS, TEXTS, strict=True))
+        loss = recognizer.loss(encode(recognizer, CLIPS, stock_window=True), TEXTS)
+        assert loss.total.item() == pytest.approx(expected, rel=1e-4)
+
+    def test_it_decodes_as_the_stock_model_does(self, recognizer, folder):
+        transcripts = recognizer.transcribe(encode(recognizer, CLIPS, stock_window=True))
+        assert any(transcript.text for transcript in transcripts)
+        for transcript, audio in zip(transcripts, CLIPS, strict=True):
+            stock = " ".join(self.stock_text(folder, audio).split())
+            ours = " ".join(transcript.text.split())
+            assert stock.startswith(ours) if transcript.runaway else stock == ours
+
+    def test_a_clip_is_independent_of_its_batch_mates(self, recognizer):
+        together = encode(recognizer, CLIPS)
+        for row, (audio, text) in enumerate(zip(CLIPS, TEXTS, strict=True)):
+            alone = encode(recognizer, [audio])
+            assert recognizer.transcribe(alone) == [recognizer.transcribe(together)[row]]
+            only_own = [text if other == row else None for other in range(len(CLIPS))]
+            expected = pytest.approx(recognizer.loss(alone, [text]).total.item(), rel=1e-4)
+            assert recognizer.loss(together, only_own).total.item() == expected
+
+    def test_a_clip_with_no_sound_does_no_harm(self, recognizer):
+        recognizer.model.train()
+        encoded = encode(recognizer, [CLIPS[0], CLIPS[0][:0], 0 * CLIPS[1]])
+        recognizer.loss(encoded, [TEXTS[0], None, ""]).total.backward()
+        gradients = [p.grad for p in recognizer.model.parameters() if p.grad is not None]
+        assert 0 < torch.nn.utils.get_total_norm(gradients) < torch.inf
+
+    def test_the_saved_adapter_is_the_validated_model(self, run, tiny_corpus):
+        summary = run.read_summary()
+        reloaded = ModelSource.find(run.path).listen(window="cached")
+        clips = tiny.read_manifest(tiny_corpus / "val.jsonl")
+        audio = [eartune.audio.load_audio(tiny_corpus / clip["audio_filepath"]) for clip in clips]
+        loss = reloaded.loss(encode(reloaded, audio), [clip["text"] for clip in clips])
+        losses = validations(run, "val/loss")
+        assert len(set(losses.values())) > 1  # it did train
+        assert loss.total.item() / loss.tokens == pytest.approx(losses[summary.best["step"]], 1e-5)
+        again = eartune.evaluate(run.path, tiny_corpus).predictions
+        scored = run.read_predictions("final")
+        assert [clip.hypothesis for clip in again] == [clip.hypothesis for clip in scored]
+
+    def test_a_resumed_run_is_the_whole_one(self, run, settings, tmp_path, monkeypatch):
+        step = "eartune.training.module.SpeechModule.training_step"
+        faults.signal_at(step, 6, "SIGTERM", monkeypatch)
+        with pytest.raises(SystemExit):
+            train_into(tmp_path, *settings)
+        assert outcome(train_into(tmp_path, *settings)) == outcome(run)
+
+    def test_its_export_is_the_same_model(self, run, tmp_path):
+        check = eartune.export(run.path, tmp_path / "out")  # which runs it in a stock pipeline
+        assert check.identical == check.clips > 0
+        assert loss_of(tmp_path / "out") == pytest.approx(loss_of(run.path), rel=1e-4)
+
+    def test_it_scores_in_half_precision(self, run):
+        assert loss_of(run.path, "bf16-mixed") == pytest.approx(loss_of(run.path), rel=0.05)
+
+    def test_it_transcribes_a_long_recording(self, run, tmp_path):
+        silence = 0 * tiny.tones("a a a a")
+        tiny.write_audio(tmp_path / "long.wav", *[CLIPS[0], silence] * 3)
+        segments = list(eartune.Transcriber(run.path).segments(tmp_path / "long.wav"))
+        times = [time for segment in segments for time in (segment.start, segment.end)]
+        assert times
+        assert times == sorted(times)
+        assert times[-1] <= 6.3
+
+
+def encode(recognizer, clips, **options):
+    return recognizer.encode(clips, ["en"] * len(clips), **options)
+
+
+def loss_of(model, precision="32-true"):
+    recognizer = ModelSource.find(model).listen(precision=precision)
+    return recognizer.loss(encode(recognizer, CLIPS), TEXTS).total.item()
+
+
+def stock_pipeline(folder, **options):
+    return transformers.pipeline(
+        "automatic-speech-recognition", str(folder), device="cpu", **options
+    )

@@ -1,0 +1,80 @@
+"""Tiny random checkpoints of Parakeet, w2v-BERT and MMS, laid out as the real ones are."""
+
+import json
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from tests.support import tiny
+
+MMS_LETTERS = {"eng": "fedcba", "deu": "abcdefäöü"}
+
+
+def write_parakeet(folder):
+    merges = [("▁", word) for word in tiny.WORDS]
+    tokens = ["<unk>", "▁", *tiny.WORDS, *map("".join, merges), "<pad>"]
+    pieces = Tokenizer(models.BPE({t: i for i, t in enumerate(tokens)}, merges, unk_token="<unk>"))
+    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    encoder = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    encoder |= {"intermediate_size": 64, "subsampling_conv_channels": 4, "scale_input": False}
+    config = transformers.ParakeetCTCConfig(
+        vocab_size=len(tokens), pad_token_id=len(tokens) - 1, encoder_config=encoder
+    )
+    model = transformers.ParakeetForCTC(config)
+    tiny.fill(model, seed=0)
+    model.save_pretrained(folder)
+    transformers.ParakeetTokenizer(
+        tokenizer_object=pieces, pad_token="<pad>", unk_token="<unk>"
+    ).save_pretrained(folder)
+    transformers.ParakeetFeatureExtractor().save_pretrained(folder)
+    return folder
+
+
+def write_w2v_bert(folder, *, head=True, **settings):
+    """The published checkpoint has no head; those that people have tuned have one."""
+    tokens = _tokens(tiny.WORDS)
+    config = transformers.Wav2Vec2BertConfig(
+        vocab_size=len(tokens) if head else None,
+        hidden_size=32,
+        output_hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=64,
+        conv_depthwise_kernel_size=5,
+        **settings,
+    )
+    model = (transformers.Wav2Vec2BertForCTC if head else transformers.Wav2Vec2BertModel)(config)
+    tiny.fill(model, seed=0)
+    model.save_pretrained(folder)
+    transformers.SeamlessM4TFeatureExtractor(padding_value=1).save_pretrained(folder)
+    if head:
+        _write_tokenizer(folder, tokens)
+    return folder
+
+
+def write_mms(folder):
+    """Its own weights are English, and each language has a file of weights and a vocabulary."""
+    config = transformers.AutoConfig.from_pretrained(tiny.write_ctc_model(folder))
+    config.update({"adapter_attn_dim": 4, "do_stable_layer_norm": True})
+    for seed, language in enumerate(("deu", "eng")):
+        config.vocab_size = len(_tokens(MMS_LETTERS[language]))
+        model = transformers.Wav2Vec2ForCTC(config)
+        tiny.fill(model, seed)
+        with torch.no_grad():
+            weights = {name: w.clone() for name, w in model._get_adapters().items()}
+        save_file(weights, folder / f"adapter.{language}.safetensors")
+    model.save_pretrained(folder)
+    vocabularies = {language: _tokens(letters) for language, letters in MMS_LETTERS.items()}
+    _write_tokenizer(folder, vocabularies, target_lang="eng")
+    return folder
+
+
+def _tokens(letters):
+    return {token: i for i, token in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", *letters])}
+
+
+def _write_tokenizer(folder, vocabulary, **options):
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), **options).save_pretrained(folder)
