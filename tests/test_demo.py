@@ -7,6 +7,7 @@ import sys
 
 import jiwer
 import pytest
+from huggingface_hub import ModelCard
 
 from eartune.corpora import prepare_corpus
 from eartune.demo import DEMO_CORPUS
@@ -65,12 +66,17 @@ def test_stock_tools_reproduce_the_demos_wer_from_a_small_adapter(demo):
 
 
 @pytest.mark.slow
-def test_a_quantised_ct2_export_scores_like_the_demo_and_transcribes(demo, eartune, tmp_path):
-    eartune("export", demo.path, tmp_path / "ct2", "--format", "ct2", "--quantization", "int8")
+@pytest.mark.parametrize(("kind", "quantization"), [("ct2", "int8"), ("ggml", "q8_0")])
+def test_a_quantised_export_scores_like_the_demo_and_transcribes(
+    demo, eartune, tmp_path, kind, quantization
+):
+    out = tmp_path / kind
+    eartune("export", demo.path, out, "--format", kind, "--quantization", quantization)
+    assert ModelCard.load(out / "README.md").data.license == "apache-2.0"
     clips = tiny.read_manifest(DEMO_CORPUS / "test.jsonl")[::4]
     tiny.write_manifest(tmp_path / "test.jsonl", clips)
     corpus = [tmp_path / "test.jsonl", "--audio-root", DEMO_CORPUS]
-    score = json.loads(eartune("evaluate", tmp_path / "ct2", *corpus, "--json").out)
+    score = json.loads(eartune("evaluate", out, *corpus, "--json").out)
     assert score["wer"] < demo.read_summary().final["wer"] + 0.05
     audio, _, _ = next(iter(demo.read_audio_places("final").values()))
-    assert " --> " in eartune("transcribe", tmp_path / "ct2", audio, "--format", "srt").out
+    assert " --> " in eartune("transcribe", out, audio, "--format", "srt").out

@@ -90,11 +90,11 @@ def check(
         from eartune.inference.opening import ModelSource
 
         source = ModelSource.find(listen)
-        recognizer: Any = source.listen_quickly(base, device)
-        if not hasattr(recognizer, "loss"):
+        if exported := source.tools_format:
             raise EartuneError(
-                f"--listen {listen} is for faster-whisper. Give the run that it came from."
+                f"--listen {listen} is for {exported.tool}. Give the run that it came from."
             )
+        recognizer: Any = source.listen_quickly(base, device)
         suspects = rank_suspects(
             recognizer, read.splits, options.language, source.language, progress
         )

@@ -244,8 +244,9 @@ def export(
     Args:
         model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
         out: A new folder, which appears only if the check passes.
-        format: `hf` for transformers, or `ct2` for faster-whisper.
-        quantization: For `ct2`, such as `int8`.
+        format: `hf` for transformers, `ct2` for faster-whisper, or `ggml` for whisper.cpp.
+        quantization: A smaller type for the weights, such as `float16` for `hf`, `int8` for `ct2`
+            or `q5_1` for `ggml`.
         base: Where an adapter's base model is, if it has moved.
         check_audio: Clips to check on. By default, some of the run's.
     """

@@ -58,7 +58,7 @@ def test_ctc_leaves_an_apple_gpu_for_the_cpu(model, wanted, monkeypatch, tmp_pat
 
 
 def test_ct2_without_its_gpu_libraries_runs_on_the_cpu(tmp_path, caplog):
-    from eartune.inference import ct2
+    from eartune.inference.formats import ct2
 
     opened = []
 

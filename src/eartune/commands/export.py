@@ -1,4 +1,4 @@
-"""`eartune export`: merged weights for transformers or faster-whisper."""
+"""`eartune export`: merged weights for transformers, faster-whisper or whisper.cpp."""
 
 import argparse
 from collections.abc import Sequence
@@ -7,8 +7,6 @@ from pathlib import Path
 from eartune.commands.arguments import add_model_arguments
 from eartune.corpora import printable
 from eartune.interface import export
-
-QUANTIZATIONS = ("int8", "int8_float16", "int8_bfloat16", "int16", "float16", "bfloat16")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -19,11 +17,16 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("out", metavar="OUT", type=Path, help="a new folder")
     parser.add_argument(
         "--format",
-        choices=("hf", "ct2"),
+        choices=("hf", "ct2", "ggml"),
         default="hf",
-        help="hf for transformers (the default), ct2 for faster-whisper",
+        help="hf for transformers (the default), ct2 for faster-whisper, ggml for whisper.cpp",
     )
-    parser.add_argument("--quantization", choices=QUANTIZATIONS, help="for ct2; default: none")
+    parser.add_argument(
+        "--quantization",
+        metavar="TYPE",
+        help="to make it smaller: float16 or bfloat16 for hf; those, int8 and others for ct2; "
+        "q8_0, q5_1, q5_0, q4_1 or q4_0 for ggml",
+    )
     parser.add_argument(
         "--check-audio",
         nargs="+",
@@ -35,7 +38,9 @@ def main(arguments: Sequence[str]) -> int:
     given = vars(parser.parse_args(arguments))
 
     check = export(**given)
-    tool = "faster-whisper" if given["format"] == "ct2" else "a transformers pipeline"
+    from eartune.inference.formats import FORMATS  # late, for a quick --help
+
+    tool = FORMATS[given["format"]].tool
     print(
         f"Wrote {printable(str(given['out']))}. In {tool}, {check.identical} of {check.clips} "
         f"clips read the same as in eartune, and {check.disagreement:.1%} of their characters "

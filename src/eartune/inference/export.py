@@ -1,32 +1,30 @@
 """Writing a merged model that other tools load, and checking that they hear what eartune does."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
-from eartune.adapters import merge_adapter
+from eartune.adapters import BaseModel, Origin, merge_adapter
 from eartune.adapters.storage import system_errors_of_safetensors
-from eartune.audio import SAMPLE_RATE_HZ, AudioError, load_audio
+from eartune.audio import AudioError, load_audio
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
-from eartune.inference.ct2 import Ct2Listener, import_faster_whisper, write_ct2
+from eartune.inference.formats import FORMATS, ExportFormat
 from eartune.inference.model_card import model_card
 from eartune.inference.opening import ModelSource
-from eartune.recognizers import Recognizer, WhisperRecognizer
+from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.protocol import Waveform
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import check_new_folder
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 CHECK_CLIPS = 6
-# The share of characters that may differ. faster-whisper pads otherwise, and may be quantised.
-MAX_DISAGREEMENT = {"hf": 0.03, "ct2": 0.15}
+# The share of characters that may differ; more in a tool that pads otherwise, or in fewer bits.
+MAX_DISAGREEMENT, MAX_ROUNDED_DISAGREEMENT = 0.03, 0.15
 
 
 @dataclass(frozen=True)
@@ -48,25 +46,10 @@ def export_model(
     check_audio: Sequence[Path] = (),
 ) -> ExportCheck:
     """What `eartune.export` does, which explains the arguments."""
-    if export_format not in MAX_DISAGREEMENT:
-        raise EartuneError(f"--format {export_format} is not one of {', '.join(MAX_DISAGREEMENT)}.")
+    target = _choose_format(export_format, quantization)
     check_new_folder(folder)
-    if export_format == "ct2":
-        import_faster_whisper()
-    elif quantization:
-        raise EartuneError("--quantization is for --format ct2.")
     source = ModelSource.find(model)
     recognizer, adapted = source.load(base)
-    whisper = recognizer if isinstance(recognizer, WhisperRecognizer) else None
-    if export_format == "ct2" and not whisper:
-        raise EartuneError(
-            f"faster-whisper runs only Whisper, and {model} is none: use --format hf."
-        )
-    if export_format == "ct2" and whisper and whisper.tokens.added_words:
-        raise EartuneError(
-            f"{model} has words added to its tokenizer, which faster-whisper would drop: use "
-            "--format hf."
-        )
 
     clips = _check_clips(source, check_audio, recognizer.limits.max_seconds)
     language = source.language or recognizer.detect_language(clips) or ""
@@ -74,31 +57,44 @@ def export_model(
         expected = recognizer.transcribe(recognizer.encode(clips, [language] * len(clips)))
     if adapted is not None:
         merge_adapter(adapted)
-    if whisper and whisper.tokens.languages:
-        settings = {"language": source.language, "task": whisper.task, "forced_decoder_ids": None}
-        for name, value in settings.items():
-            setattr(whisper.model.generation_config, name, value)
-        whisper.model.config.forced_decoder_ids = None
+    recognizer.prepare_export(source.language)
 
+    origin = _public_origin(source.origin, recognizer)
     with replacing_folder(folder.resolve()) as draft, system_errors_of_safetensors(folder):
-        if whisper and export_format == "ct2":
-            write_ct2(whisper, draft, source.origin.languages, quantization)
-            listener = Ct2Listener(draft, beams=1, device=torch.device("cpu"))
-            heard = [t.text for t in listener.transcribe([(clip, language) for clip in clips])]
-        else:
-            recognizer.model.save_pretrained(draft)
-            recognizer.save_processor(draft)
-            heard = _hear_with_pipeline(draft, clips, recognizer, source.language, language)
+        target.write(recognizer, draft, origin, quantization)
+        heard = target.hear(draft, clips, language, recognizer)
         # Each tool cuts a loop at another place.
         pairs = [
             (ours.text, theirs[: len(ours.text)] if ours.runaway else theirs)
             for ours, theirs in zip(expected, heard, strict=True)
         ]
-        check = _compare(pairs, MAX_DISAGREEMENT[export_format])
-        source.origin.write(draft)
-        card = model_card(source, folder.resolve().name, export_format, quantization)
+        is_exact = target.computes_alike and not quantization
+        check = _compare(pairs, MAX_DISAGREEMENT if is_exact else MAX_ROUNDED_DISAGREEMENT)
+        origin.write(draft)
+        card = model_card(source, recognizer, origin, folder.resolve().name, target, quantization)
         (draft / "README.md").write_text(card, encoding="utf-8")
     return check
+
+
+def _choose_format(name: str, quantization: str | None) -> ExportFormat:
+    if not (chosen := FORMATS.get(name)):
+        raise EartuneError(f"--format {name} is not one of {', '.join(FORMATS)}.")
+    if quantization and quantization not in chosen.quantizations:
+        others = [each.name for each in FORMATS.values() if quantization in each.quantizations]
+        hint = f" It is for --format {others[0]}." if others else ""
+        raise EartuneError(
+            f"--quantization {quantization} is not one of those for --format {name}: "
+            f"{', '.join(chosen.quantizations)}.{hint}"
+        )
+    chosen.check_installed()
+    return chosen
+
+
+def _public_origin(origin: Origin, recognizer: BaseRecognizer[Any]) -> Origin:
+    """An export is made to be shared, so it names a base model's folder but not where that is."""
+    base = origin.base_model or BaseModel.of(recognizer)
+    name = base.name if base.revision else Path(base.name).name
+    return replace(origin, base_model=replace(base, name=name))
 
 
 def _check_clips(source: ModelSource, given: Sequence[Path], max_seconds: float) -> list[Waveform]:
@@ -113,37 +109,6 @@ def _check_clips(source: ModelSource, given: Sequence[Path], max_seconds: float)
                 clips.append(load_audio(audio, start, min(seconds, max_seconds)))
     demo_files = sorted(path for path in (DEMO_CORPUS / "audio").rglob("*") if path.is_file())
     return clips or [load_audio(path, 0.0, max_seconds) for path in demo_files[:CHECK_CLIPS]]
-
-
-def _hear_with_pipeline(
-    folder: Path,
-    clips: Sequence[Waveform],
-    recognizer: Recognizer[Any],
-    stored_language: str | None,
-    language: str,
-) -> list[str]:
-    pipeline: Any = transformers.pipeline(
-        "automatic-speech-recognition",
-        str(folder),
-        device="cpu",
-        model_kwargs={"use_kernels": False},
-    )
-    options: dict[str, Any] = {}
-    if isinstance(recognizer, WhisperRecognizer):
-        # A stored language is left unsaid, so that the check covers it.
-        asks = recognizer.tokens.languages and not stored_language
-        options["generate_kwargs"] = {
-            "num_beams": 1,
-            "max_new_tokens": recognizer.limits.max_tokens
-            - len(recognizer.tokens.prompt(language)),
-            **({"language": language} if asks else {}),
-        }
-    inputs = ({"raw": clip, "sampling_rate": SAMPLE_RATE_HZ} for clip in clips)
-    # A CTC pipeline spells out control tokens, such as <unk>, which eartune leaves out.
-    control_tokens = "|".join(map(re.escape, pipeline.tokenizer.all_special_tokens))
-    return [
-        re.sub(control_tokens, "", pipeline(clip, **options)["text"]).strip() for clip in inputs
-    ]
 
 
 def _compare(pairs: Sequence[tuple[str, str]], max_disagreement: float) -> ExportCheck:

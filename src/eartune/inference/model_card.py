@@ -1,76 +1,77 @@
 """An export's README: its data, its settings and its measured error rates."""
 
+import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from eartune import __version__
+from eartune.adapters import Origin
+from eartune.inference.formats import ExportFormat
+from eartune.inference.hub_metadata import hub_metadata
 from eartune.inference.opening import ModelSource
-from eartune.language_detection import UNDETERMINED_LANGUAGE
+from eartune.recognizers import BaseRecognizer
 from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import Role, settings_of
 
-LIBRARIES = {"hf": "transformers", "ct2": "ctranslate2"}
-USAGE = {
-    "hf": """from transformers import pipeline
-
-recognize = pipeline("automatic-speech-recognition", {folder!r})
-print(recognize("clip.wav")["text"])""",
-    "ct2": """from faster_whisper import WhisperModel
-
-segments, _ = WhisperModel({folder!r}).transcribe("clip.wav")
-print("".join(segment.text for segment in segments))""",
-}
+NOT_SCORED = "These weights have not been scored. `eartune evaluate` does that."
+LOCAL_PATH = re.compile(r"(?<![\w/])~?/(?:[^\s/]+/)+")  # up to its last part
 
 
 def model_card(
-    source: ModelSource, folder_name: str, export_format: str, quantization: str | None
+    source: ModelSource,
+    recognizer: BaseRecognizer[Any],
+    origin: Origin,
+    name: str,
+    target: ExportFormat,
+    quantization: str | None,
 ) -> str:
-    base, run = source.origin.base_model, source.run
-    header: dict[str, Any] = {
-        "library_name": LIBRARIES[export_format],
-        "pipeline_tag": "automatic-speech-recognition",
-        "language": [code for code in source.origin.languages if code != UNDETERMINED_LANGUAGE],
-        **({"base_model": base.name} if base and base.revision else {}),
-    }
-    origin = {
-        "base_model": base and (base.name if base.revision else Path(base.name).name),
+    """The card of the export called `name`, which holds `recognizer` and has this `origin`."""
+    base, run = origin.base_model, source.run
+    summary = (run and run.read_summary()) or Summary()
+    scored_step = summary.best["step"] if summary.best else summary.steps
+    is_scored = summary.finished and summary.baseline and scored_step == origin.step
+    score = summary.final if is_scored else None
+    data = (run.read_provenance() or {}).get("data", {}) if run else {}
+    corpus = next(iter(data.get("train", {})), "corpus")  # the main one, whose test split is scored
+    header = hub_metadata(recognizer, origin, name, target.library, score, corpus)
+    facts = {
+        "base_model": base and base.name,
         "revision": base and base.revision,
-        "step": source.origin.step,
+        "step": origin.step,
         "quantization": quantization,
     }
     parts = [
         f"---\n{_yaml(header)}---\n\n# A fine-tuned speech recogniser",
         f"Exported by eartune {__version__}. The terms of its base model and its data apply to it.",
-        f"```python\n{USAGE[export_format].format(folder=folder_name)}\n```",
-        f"## Error rates\n\n{_error_rates(source)}",
+        target.usage(name, source.language, recognizer.task),
+        "## Error rates",
+        _error_rates(summary) if score else NOT_SCORED,
     ]
-    if run:
-        parts.append(f"## Data\n\n{_block((run.read_provenance() or {}).get('data', {}))}")
-    parts.append(f"## Settings\n\n{_block({**origin, **(_settings(run) if run else {})})}")
+    if summary.warnings:
+        warnings = (" ".join(LOCAL_PATH.sub("", text).split()) for text in summary.warnings)
+        parts += ["## What its training warned of", "\n".join(f"- {text}" for text in warnings)]
+    if data:
+        parts += ["## Data", _block(data)]
+    parts += ["## Settings", _block({**facts, **(_settings(run) if run else {})})]
     return "\n\n".join(parts) + "\n"
 
 
-def _error_rates(source: ModelSource) -> str:
-    summary = (source.run and source.run.read_summary()) or Summary()
-    scored_step = summary.best["step"] if summary.best else summary.steps
-    if not (summary.baseline and summary.final and summary.finished) or (
-        scored_step != source.origin.step
-    ):
-        return "These weights have not been scored. `eartune evaluate` does that."
+def _error_rates(summary: Summary) -> str:
+    baseline, final = summary.baseline or {}, summary.final or {}
     lines = ["| | WER | 95% interval | CER |", "|---|---|---|---|"]
-    for name, score in (("Before", summary.baseline), ("After", summary.final)):
+    for name, score in (("Before", baseline), ("After", final)):
         low, high = score["wer_interval"]
         lines.append(
             f"| {name} | {score['wer']:.1%} | {low:.1%} to {high:.1%} | {score['cer']:.1%} |"
         )
-    final = summary.final
     lines.append(
         f"\nOn the {final['split']} split ({final['utterances']} clips, {final['words']} words), "
         f"decoded greedily before the export, with the `{final['normalizer']}` normaliser."
     )
+    if "chrf" in final:
+        lines.append(f"chrF went from {baseline['chrf']:.1f} to {final['chrf']:.1f}.")
     if lost := summary.forgetting:
         lines.append(
             f"On general speech, {lost['rate'].upper()} went from {lost['baseline']:.1%} to "

@@ -13,7 +13,8 @@ from torch import nn
 from eartune.adapters import MergedWeights, Origin, StoredAdapter, is_adapter, merge_adapter
 from eartune.errors import EartuneError
 from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
-from eartune.inference.ct2 import Ct2Listener, is_ct2_folder
+from eartune.inference.formats import WHISPER_FORMATS
+from eartune.inference.formats.base import WhisperFormat
 from eartune.recognizers import BaseRecognizer, WordListener
 from eartune.recognizers.families import advice_for, family_of
 from eartune.recognizers.model_files import fetch_model
@@ -63,6 +64,11 @@ class ModelSource:
         """The one that it was trained on, if there was only one."""
         return self.origin.languages[0] if len(self.origin.languages) == 1 else None
 
+    @property
+    def tools_format(self) -> WhisperFormat | None:
+        """Its format, if it was exported for another tool than transformers."""
+        return next((f for f in WHISPER_FORMATS if Path(self.name, f.weights_file).exists()), None)
+
     def choose_precision(self, asked: str | None) -> str:
         """Lightning's name for the precision to score in: `asked`, else that of the model's run."""
         if asked not in (None, "32-true", *HALF_TYPES):
@@ -89,10 +95,12 @@ class ModelSource:
         if beams < 1:
             raise EartuneError(f"--beams {beams} must be 1 or more.")
         place = usable_device(device)
-        if is_ct2_folder(Path(self.name)):
+        if exported := self.tools_format:
             if window != "full":
-                raise EartuneError("faster-whisper has only the stock window: drop --window.")
-            return _favouring(terms, Ct2Listener(Path(self.name), beams, place))
+                raise EartuneError(f"{exported.tool} has only the stock window: drop --window.")
+            exported.check_installed()
+            task = self.origin.model_options.get("task", "transcribe")
+            return _favouring(terms, exported.listener(Path(self.name), beams, place, task))
         recognizer, adapted = self.load(base, window)
         if precision in HALF_TYPES:
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
@@ -108,13 +116,17 @@ class ModelSource:
         self, base: str | None, device: str, beams: int = 1, terms: Sequence[str] = ()
     ) -> WordListener[Any]:
         """At the cached window, if the model has one: for hours of audio that are not scored."""
-        window = "full" if is_ct2_folder(Path(self.name)) else "cached"
+        window = "full" if self.tools_format else "cached"
         return self.listen(base, beams, device, window=window, terms=terms)
 
     def load(
         self, base: str | None = None, window: str = "full"
     ) -> tuple[BaseRecognizer[Any], nn.Module | None]:
         """The recogniser and, if it has an adapter, the module that holds it unmerged."""
+        if exported := self.tools_format:
+            raise EartuneError(
+                f"{self.name} is for {exported.tool}. Give the run that it came from."
+            )
         adapted = None
         if is_adapter(Path(self.name)):
             adapter = StoredAdapter(Path(self.name))

@@ -187,8 +187,8 @@ class BaseRecognizer(BaseListener[Encoded]):
     def prepare_export(self, language: str | None) -> None:
         """Build into the model's config what other tools should not have to be told."""
 
-    def pipeline_options(self, language: str | None) -> dict[str, Any]:
-        """What makes a stock pipeline decode greedily. `language` is one that isn't built in."""
+    def pipeline_options(self, language: str) -> dict[str, Any]:
+        """What makes a stock pipeline decode the export as `transcribe` does."""
         return {}
 
     def _load_or_refuse(self, files: ModelFiles) -> tuple[Any, Any]:

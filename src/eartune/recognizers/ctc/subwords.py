@@ -1,7 +1,7 @@
 """A CTC vocabulary whose tokens are pieces of words, as SentencePiece makes them."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -18,13 +18,13 @@ class SubwordVocabulary(CtcVocabulary):
     """Labels are spelled as for characters, and then cut into pieces by the tokenizer."""
 
     file_name = "tokenizer.json"
-    tokenizer_class = transformers.ParakeetTokenizer
+    tokenizer_class: ClassVar[Any] = transformers.ParakeetTokenizer
 
     @classmethod
     def of_texts(cls, texts: Iterable[str]) -> Self:
         pieces = Tokenizer(models.BPE(unk_token=UNKNOWN))
         pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-        trainer = trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+        trainer = trainers.BpeTrainer(
             vocab_size=NEW_VOCABULARY_TOKENS,
             min_frequency=MIN_USES,
             special_tokens=[BLANK, UNKNOWN],

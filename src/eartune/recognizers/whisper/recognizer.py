@@ -292,10 +292,13 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
                 setattr(self.model.generation_config, name, value)
             self.model.config.forced_decoder_ids = None
 
-    def pipeline_options(self, language: str | None) -> dict[str, Any]:
-        max_new_tokens = self.limits.max_tokens - self.tokens.count("") + 1  # all but the prompt
-        prompt = {"language": language} if language and self.tokens.languages else {}
-        return {"generate_kwargs": {"num_beams": 1, "max_new_tokens": max_new_tokens, **prompt}}
+    def pipeline_options(self, language: str) -> dict[str, Any]:
+        max_new_tokens = self.limits.max_tokens - len(self.tokens.prompt(language))
+        options: dict[str, Any] = {"num_beams": 1, "max_new_tokens": max_new_tokens}
+        # A language that is built in is left unsaid, so that the export's check covers it.
+        if self.tokens.languages and not getattr(self.model.generation_config, "language", None):
+            options["language"] = language
+        return {"generate_kwargs": options}
 
     def _group_rows(
         self, waveforms: Sequence[Waveform], fitted: bool

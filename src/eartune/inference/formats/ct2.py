@@ -1,0 +1,143 @@
+"""Whisper in CTranslate2's format, which faster-whisper runs. Needs the `ct2` extra."""
+
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from eartune.adapters import Origin
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.errors import EartuneError
+from eartune.inference.formats.base import WhisperFormat
+from eartune.inference.formats.tool_listener import ToolListener
+from eartune.recognizers import BaseRecognizer, Segment, Word, WordedSegment
+from eartune.recognizers.protocol import Waveform
+
+log = logging.getLogger(__name__)
+
+PLAIN_DECODING = {"without_timestamps": True, "temperature": 0.0}
+USAGE = """```python
+from faster_whisper import WhisperModel
+
+segments, _ = WhisperModel({folder!r}).transcribe("clip.wav"{task})
+print("".join(segment.text for segment in segments))
+```"""
+
+
+class Ct2Format(WhisperFormat):
+    name, tool, library = "ct2", "faster-whisper", "ctranslate2"
+    quantizations = ("int8", "int8_float16", "int8_bfloat16", "int16", "float16", "bfloat16")
+    extra_modules = ("faster_whisper",)
+    weights_file = "model.bin"
+
+    def write(
+        self,
+        recognizer: BaseRecognizer[Any],
+        folder: Path,
+        origin: Origin,
+        quantization: str | None,
+    ) -> None:
+        from ctranslate2.converters import TransformersConverter
+
+        whisper = self.plain_whisper(recognizer)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".merged") as merged:
+            whisper.model.save_pretrained(merged)
+            whisper.save_processor(Path(merged))
+            TransformersConverter(merged).convert(
+                str(folder), quantization=quantization, force=True
+            )
+            for name in ("tokenizer.json", "preprocessor_config.json"):
+                shutil.copy(Path(merged, name), folder)
+        if whisper.tokens.languages and origin.languages:
+            # faster-whisper detects among these, and a tuned model's guess among all is unreliable.
+            config = json.loads((folder / "config.json").read_bytes())
+            config["lang_ids"] = [whisper.tokens.languages[code] for code in origin.languages]
+            (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+    def listener(self, folder: Path, beams: int, device: torch.device, task: str) -> "Ct2Listener":
+        return Ct2Listener(folder, beams, device, task)
+
+    def usage(self, folder_name: str, language: str | None, task: str) -> str:
+        return USAGE.format(folder=folder_name, task="" if task == "transcribe" else f", {task=}")
+
+
+class Ct2Listener(ToolListener):
+    _hot_words: str | None = None
+
+    def __init__(
+        self, folder: Path, beams: int, device: torch.device, task: str = "transcribe"
+    ) -> None:
+        self.name, self.beams, self.task = str(folder), beams, task
+        try:
+            self._model = _open_on_gpu(folder, device) or _open(folder, "cpu")
+        except (RuntimeError, ValueError) as error:
+            raise EartuneError(f"faster-whisper can't load {folder} ({error}).") from error
+
+    @property
+    def languages(self) -> Sequence[str]:
+        return list(self._model.supported_languages)
+
+    def guess_language(self, waveform: Waveform) -> str:
+        return str(self._model.detect_language(waveform)[0])
+
+    def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
+        found = self._decode(waveform, language, **(PLAIN_DECODING if plainly else {}))
+        return [Segment(s.start, s.end, s.text.strip()) for s in found]
+
+    def find_worded_segments(
+        self, passage: Waveform, language: str, **options: Any
+    ) -> list[WordedSegment]:
+        return [
+            WordedSegment(
+                *(float(found.start), float(found.end), found.text.strip()),
+                words=[
+                    Word(
+                        float(w.start), float(w.end), w.word.strip(), round(float(w.probability), 3)
+                    )
+                    for w in found.words
+                ],
+            )
+            for found in self._decode(passage, language, word_timestamps=True, **options)
+        ]
+
+    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        found = (self.find_worded_segments(clip, language, **PLAIN_DECODING) for clip in clips)
+        return [[word for segment in segments for word in segment.words] for segments in found]
+
+    def favour(self, terms: Sequence[str]) -> None:
+        """As faster-whisper's hot words, of which about 200 tokens fit its prompt."""
+        self._hot_words = ", ".join(terms)
+
+    def _decode(self, waveform: Waveform, language: str, **options: Any) -> list[Any]:
+        options |= {"beam_size": self.beams, "hotwords": self._hot_words, "task": self.task}
+        found, _ = self._model.transcribe(waveform, language, **options)
+        return [segment for segment in found if segment.text.strip()]
+
+
+def _open(folder: Path, device_type: str, index: int = 0) -> Any:
+    from faster_whisper import WhisperModel
+
+    return WhisperModel(str(folder), device_type, index, cpu_threads=torch.get_num_threads())
+
+
+def _open_on_gpu(folder: Path, device: torch.device) -> Any:
+    """None if `device` is the CPU or CTranslate2 can't use it."""
+    if device.type == "cpu":
+        return None
+    try:
+        model = _open(folder, device.type, device.index or 0)
+        # cuBLAS is looked for only at the first multiplication.
+        model.encode(model.feature_extractor(np.zeros(SAMPLE_RATE_HZ, np.float32)))
+    except (RuntimeError, ValueError) as error:
+        log.warning(
+            f"faster-whisper can't use {device} ({error}), so it runs on the CPU. It needs an "
+            "NVIDIA GPU, with cuBLAS 12 on the library path."
+        )
+        return None
+    return model

@@ -1,0 +1,61 @@
+"""A whole model in the format of transformers, which needs neither PEFT nor eartune."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from eartune.adapters import Origin
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.inference.formats.base import ExportFormat
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.protocol import Waveform
+
+USAGE = """```python
+from transformers import pipeline
+
+recognize = pipeline("automatic-speech-recognition", {folder!r})
+print(recognize("clip.wav")["text"])
+```"""
+
+
+class HfFormat(ExportFormat):
+    name, tool, library = "hf", "a transformers pipeline", "transformers"
+    quantizations = ("float16", "bfloat16")
+    computes_alike = True
+
+    def write(
+        self,
+        recognizer: BaseRecognizer[Any],
+        folder: Path,
+        origin: Origin,
+        quantization: str | None,
+    ) -> None:
+        recognizer.model.to(getattr(torch, quantization or "float32")).save_pretrained(folder)
+        recognizer.save_processor(folder)
+
+    def hear(
+        self,
+        folder: Path,
+        clips: Sequence[Waveform],
+        language: str,
+        recognizer: BaseRecognizer[Any],
+    ) -> list[str]:
+        pipeline: Any = transformers.pipeline(
+            "automatic-speech-recognition",
+            str(folder),
+            device="cpu",
+            model_kwargs={"use_kernels": False},
+        )
+        options = recognizer.pipeline_options(language)
+        inputs = ({"raw": clip, "sampling_rate": SAMPLE_RATE_HZ} for clip in clips)
+        texts = (pipeline(clip, **options)["text"] for clip in inputs)
+        # A CTC pipeline spells out control tokens, such as <unk>, which eartune leaves out.
+        control_tokens = "|".join(map(re.escape, pipeline.tokenizer.all_special_tokens))
+        return [re.sub(control_tokens, "", text).strip() for text in texts]
+
+    def usage(self, folder_name: str, language: str | None, task: str) -> str:
+        return USAGE.format(folder=folder_name)
