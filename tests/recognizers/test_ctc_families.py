@@ -17,7 +17,7 @@ from eartune.recognizers import CtcRecognizer
 from eartune.recognizers.ctc.parakeet import ParakeetRecognizer
 from eartune.recognizers.ctc.subwords import SubwordVocabulary
 from eartune.recognizers.ctc.w2v_bert import W2vBertRecognizer
-from tests.support import tiny, tiny_ctc
+from tests.support import tiny, tiny_families
 from tests.support.conformance import CLIPS, Conformance, encode, loss_of
 from tests.support.runs import validations
 
@@ -58,17 +58,17 @@ class TestWav2vec2(CtcConformance):
 class TestMms(CtcConformance):
     options = ("model=mms", "model.target_lang=deu")
     language = "deu"
-    write_model = staticmethod(tiny_ctc.write_mms)
+    write_model = staticmethod(tiny_families.write_mms)
 
 
 class TestParakeet(CtcConformance):
     options = ("model=parakeet_ctc",)
-    write_model = staticmethod(tiny_ctc.write_parakeet)
+    write_model = staticmethod(tiny_families.write_parakeet)
 
 
 class TestW2vBert(CtcConformance):
     options = ("model=w2v_bert",)
-    write_model = staticmethod(tiny_ctc.write_w2v_bert)
+    write_model = staticmethod(tiny_families.write_w2v_bert)
 
 
 @pytest.mark.parametrize("adapter", ["lora", "full"])
@@ -76,9 +76,9 @@ class TestW2vBert(CtcConformance):
 def test_a_new_vocabulary_is_saved_and_exported(family, adapter, tiny_corpus, tmp_path):
     folder, options = tmp_path / "model", [f"model={family}", f"adapter={adapter}"]
     if family == "w2v_bert":
-        tiny_ctc.write_w2v_bert(folder, head=False)
+        tiny_families.write_w2v_bert(folder, head=False)
     else:
-        (tiny_ctc.write_mms if family == "mms" else tiny_ctc.write_parakeet)(folder)
+        (tiny_families.write_mms if family == "mms" else tiny_families.write_parakeet)(folder)
         options += ["model.vocabulary=corpus", *["model.target_lang=deu"] * (family == "mms")]
     settings = tiny.without_adapter_settings(tiny.overrides(folder, tiny_corpus))
     run = eartune.train([*settings, *options, "trainer.max_epochs=1"], folder=tmp_path / "run")
@@ -88,7 +88,7 @@ def test_a_new_vocabulary_is_saved_and_exported(family, adapter, tiny_corpus, tm
 
 
 def test_a_strided_w2v_bert_is_independent_of_batch_mates_and_times_its_words(tmp_path):
-    recognizer = W2vBertRecognizer(str(tiny_ctc.write_w2v_bert(tmp_path, add_adapter=True)))
+    recognizer = W2vBertRecognizer(str(tiny_families.write_w2v_bert(tmp_path, add_adapter=True)))
     for audio, together in zip(CLIPS, encode(recognizer, CLIPS), strict=True):
         torch.testing.assert_close(encode(recognizer, [audio])[0], together)
         assert len(together) * recognizer.frame_seconds == pytest.approx(
@@ -97,7 +97,7 @@ def test_a_strided_w2v_bert_is_independent_of_batch_mates_and_times_its_words(tm
 
 
 def test_masks_cover_the_same_bins_in_both_halves_of_a_stacked_frame(tmp_path):
-    recognizer = W2vBertRecognizer(str(tiny_ctc.write_w2v_bert(tmp_path)))
+    recognizer = W2vBertRecognizer(str(tiny_families.write_w2v_bert(tmp_path)))
     torch.manual_seed(0)
     plain, masked = (recognizer._features(CLIPS[0], how)[0] for how in (None, SpecAugment(1.0)))
     is_masked_bin = (plain != masked).all(dim=0)
@@ -106,7 +106,7 @@ def test_masks_cover_the_same_bins_in_both_halves_of_a_stacked_frame(tmp_path):
 
 
 def test_parakeets_words_are_timed_and_take_terms(tmp_path):
-    recognizer = ParakeetRecognizer(str(tiny_ctc.write_parakeet(tmp_path)))
+    recognizer = ParakeetRecognizer(str(tiny_families.write_parakeet(tmp_path)))
     ids, blank = recognizer.vocabulary.targets("ab, C"), recognizer.vocabulary.blank
     assert recognizer.vocabulary.tokenizer.convert_ids_to_tokens(ids) == ["▁a", "b", "▁c"]
     logits = torch.eye(blank + 1)[[blank, ids[0], ids[0], ids[1], blank, ids[2]]]
@@ -117,7 +117,7 @@ def test_parakeets_words_are_timed_and_take_terms(tmp_path):
 
 
 def test_parakeets_encoder_can_be_named_as_the_target(train, tmp_path):
-    model = f"model.name={tiny_ctc.write_parakeet(tmp_path / 'model')}"
+    model = f"model.name={tiny_families.write_parakeet(tmp_path / 'model')}"
     options = ["adapter.targets=encoder", "model.gradient_checkpointing=true", "callbacks=minimal"]
     first, second = validations(train("model=parakeet_ctc", model, *options), "val/loss").values()
     assert second < first
@@ -140,14 +140,14 @@ def test_each_process_makes_the_same_subwords_which_are_fewer_than_characters():
 
 
 def test_a_label_that_outruns_its_frames_is_reported_once(tmp_path, caplog):
-    recognizer = ParakeetRecognizer(str(tiny_ctc.write_parakeet(tmp_path)))
+    recognizer = ParakeetRecognizer(str(tiny_families.write_parakeet(tmp_path)))
     recognizer.model.train()
     assert recognizer.loss(encode(recognizer, CLIPS[:2]), ["a b " * 9] * 2).tokens == 0
     assert caplog.text.count("more tokens than its clip has frames") == 1
 
 
 def test_mms_names_what_is_wrong_with_a_language(tmp_path, tiny_ctc_model, caplog):
-    folder = str(tiny_ctc.write_mms(tmp_path))
+    folder = str(tiny_families.write_mms(tmp_path))
     with pytest.raises(EartuneError, match=r"target_lang=de is not one of the 2 .* such as deu"):
         CtcRecognizer(folder, target_lang="de")
     with pytest.raises(EartuneError, match="no languages to choose from"):
@@ -163,7 +163,7 @@ def test_mms_names_what_is_wrong_with_a_language(tmp_path, tiny_ctc_model, caplo
 
 
 def test_an_adapter_of_one_language_does_not_fit_another(train, tmp_path):
-    options = ["model=mms", f"model.name={tiny_ctc.write_mms(tmp_path / 'model')}"]
+    options = ["model=mms", f"model.name={tiny_families.write_mms(tmp_path / 'model')}"]
     run = train(*options, "model.target_lang=deu", "trainer.max_epochs=1")
     assert ModelSource.find(run.path).origin.model_options == {"target_lang": "deu"}
     start = f"adapter.start_from={run.adapters_path / 'best'}"

@@ -41,6 +41,11 @@ def whisper_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimit
     return ModelLimits(max_seconds, config["max_target_positions"], count_tokens)
 
 
+def moonshine_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
+    count_tokens = _token_counter(find_file, control_tokens=2)  # the start and the end
+    return ModelLimits(30.0, config["max_position_embeddings"], count_tokens)
+
+
 @dataclass(frozen=True)
 class Family:
     """Checkpoints that one recogniser serves.
@@ -76,6 +81,12 @@ FAMILIES = {
     ),
     "w2v_bert": Family(
         "w2v-BERT", ("wav2vec2-bert",), "eartune.recognizers.ctc.w2v_bert.W2vBertRecognizer"
+    ),
+    "moonshine": Family(
+        "Moonshine",
+        ("moonshine",),
+        "eartune.recognizers.moonshine.MoonshineRecognizer",
+        moonshine_limits,
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Tiny random checkpoints of Parakeet, w2v-BERT and MMS, laid out as the real ones are."""
+"""Tiny random checkpoints of Parakeet, w2v-BERT, MMS and Moonshine, laid out like real ones."""
 
 import json
 
@@ -68,6 +68,33 @@ def write_mms(folder):
     model.save_pretrained(folder)
     vocabularies = {language: _tokens(letters) for language, letters in MMS_LETTERS.items()}
     _write_tokenizer(folder, vocabularies, target_lang="eng")
+    return folder
+
+
+def write_moonshine(folder):
+    merges = [("▁", word) for word in tiny.WORDS]
+    tokens = ["<unk>", "<s>", "</s>", "▁", *tiny.WORDS, *map("".join, merges)]
+    ids = {token: index for index, token in enumerate(tokens)}
+    pieces = Tokenizer(models.BPE(ids, merges, unk_token="<unk>"))
+    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    pieces.add_special_tokens(tokens[:3])
+    transformers.PreTrainedTokenizerFast(tokenizer_object=pieces).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)
+    sides = [f"{side}_num_" for side in ("encoder", "decoder")]
+    config = transformers.MoonshineConfig(
+        vocab_size=len(tokens),
+        hidden_size=32,
+        intermediate_size=64,
+        max_position_embeddings=tiny.MAX_TOKENS,
+        pad_token_id=ids["</s>"],
+        tie_word_embeddings=False,  # or a random model only repeats its start token
+        **{f"{side}hidden_layers": 1 for side in sides},
+        **{f"{side}attention_heads": 2 for side in sides},
+    )
+    model = transformers.MoonshineForConditionalGeneration(config)
+    tiny.fill(model, seed=0)
+    model.proj_out.weight.data[:3] = 0  # or it would write little but control tokens
+    model.save_pretrained(folder)
     return folder
 
 
