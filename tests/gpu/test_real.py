@@ -9,7 +9,8 @@ import torch
 
 import eartune
 from eartune.demo import DEMO_CORPUS
-from tests.support import faults, released, tiny
+from tests.support import faults, released, tiny, tiny_families
+from tests.support.conformance import validation_loss
 from tests.support.runs import PROJECT, sweep_into, train_into, validations
 
 # EARTUNE_TEST_DEVICE=cpu tries these tests themselves where there is no GPU.
@@ -45,6 +46,24 @@ def test_half_precision_follows_the_cpus_losses(settings, tmp_path, tiny_corpus,
     # A loss scaler may skip its first steps, which then differ by those updates.
     assert losses(run) == pytest.approx(losses(on_cpu), rel=0.1, abs=0.05)
     assert eartune.evaluate(run.path, tiny_corpus).wer == run.read_summary().final["wer"]
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("family", ["parakeet_ctc", "w2v_bert", "mms", "moonshine"])
+def test_what_a_gpu_validated_is_what_a_cpu_loads(
+    settings, tmp_path, tiny_corpus, family, precision
+):
+    model = getattr(tiny_families, f"write_{family.removesuffix('_ctc')}")(tmp_path / "model")
+    options = [f"model={family}", f"model.name={model}", f"trainer.precision={precision}"]
+    options += ["model.target_lang=deu"] * (family == "mms")
+    run = train_into(
+        tmp_path / "run", *settings, *options, "callbacks=minimal", "trainer.max_epochs=3"
+    )
+    summary, curve = run.read_summary(), validations(run, "val/loss")
+    assert curve[12] < curve[4]
+    on_cpu = validation_loss(run, tiny_corpus)
+    assert on_cpu == pytest.approx(curve[summary.best["step"]], rel=0.03)
+    assert eartune.evaluate(run.path, tiny_corpus).cer == summary.final["cer"]
 
 
 def test_a_resumed_run_follows_the_whole_one(settings, tmp_path, monkeypatch):

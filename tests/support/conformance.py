@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import eartune
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio import SAMPLE_RATE_HZ, load_audio
 from eartune.config import build, compose_training
 from eartune.inference.opening import ModelSource
 from tests.support import faults, tiny
@@ -81,14 +81,9 @@ class Conformance:
         assert 0 < torch.nn.utils.get_total_norm(gradients) < torch.inf
 
     def test_the_saved_adapter_is_the_validated_model(self, run, tiny_corpus):
-        summary = run.read_summary()
-        reloaded = ModelSource.find(run.path).listen(window="cached")
-        clips = tiny.read_manifest(tiny_corpus / "val.jsonl")
-        audio = [eartune.audio.load_audio(tiny_corpus / clip["audio_filepath"]) for clip in clips]
-        loss = reloaded.loss(encode(reloaded, audio), [clip["text"] for clip in clips])
-        losses = validations(run, "val/loss")
+        losses, best_step = validations(run, "val/loss"), run.read_summary().best["step"]
         assert len(set(losses.values())) > 1  # it did train
-        assert loss.total.item() / loss.tokens == pytest.approx(losses[summary.best["step"]], 1e-5)
+        assert validation_loss(run, tiny_corpus) == pytest.approx(losses[best_step], rel=1e-5)
         again = eartune.evaluate(run.path, tiny_corpus).predictions
         scored = run.read_predictions("final")
         assert [clip.hypothesis for clip in again] == [clip.hypothesis for clip in scored]
@@ -120,6 +115,15 @@ class Conformance:
 
 def encode(recognizer, clips, **options):
     return recognizer.encode(clips, ["en"] * len(clips), **options)
+
+
+def validation_loss(run, corpus):
+    """That of the run's best adapter, as a CPU loads it from the folder."""
+    recognizer = ModelSource.find(run.path).listen(device="cpu", window="cached")
+    clips = tiny.read_manifest(corpus / "val.jsonl")
+    audio = [load_audio(corpus / clip["audio_filepath"]) for clip in clips]
+    loss = recognizer.loss(encode(recognizer, audio), [clip["text"] for clip in clips])
+    return loss.total.item() / loss.tokens
 
 
 def loss_of(model, precision="32-true"):
