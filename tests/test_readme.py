@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ from eartune.demo import DEMO_CORPUS
 from scripts.benchmark.joined import write_joined
 from tests.support import tiny
 from tests.support.runs import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
 def run_commands(page, folder):
@@ -52,3 +55,24 @@ def test_its_commands_run(tmp_path):
     shutil.copy(clips[0]["audio_filepath"], tmp_path / "interview.m4a")
     assert run_commands(PROJECT / "README.md", tmp_path) >= 6
     assert (tmp_path / "report.html").exists()
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", without_code_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def without_code_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", without_code_blocks(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])

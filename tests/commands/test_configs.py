@@ -12,6 +12,7 @@ from eartune.fit.devices import build_trainer
 from eartune.fit.interruption import SignalWatch
 from eartune.fit.run_parts import RunParts
 from eartune.runs import RunFolder
+from tests.support import tiny_families
 
 OPTIONS = sorted(
     f"{file.parent.relative_to(CONFIG_FOLDER)}={file.stem}"
@@ -30,7 +31,11 @@ def test_each_option_composes_and_instantiates(
     option, tiny_model, tiny_ctc_model, tiny_corpus, tmp_path
 ):
     model = tiny_ctc_model if option == "model=wav2vec2" else tiny_model
+    if write := tiny_families.WRITERS.get(option.removeprefix("model=")):
+        model = write(tmp_path / "model")
     overrides = [option, f"model.name={model}", f"data.root={tiny_corpus}"]
+    if option == "model=mms":
+        overrides.append("model.target_lang=deu")
     if option == "callbacks=forgetting_guard":
         overrides.append(f"callbacks.forgetting_guard.root={tiny_corpus}")
     if option.startswith("hydra/sweeper/sampler"):

@@ -49,11 +49,11 @@ def test_half_precision_follows_the_cpus_losses(settings, tmp_path, tiny_corpus,
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("family", ["parakeet_ctc", "w2v_bert", "mms", "moonshine"])
+@pytest.mark.parametrize("family", tiny_families.WRITERS)
 def test_what_a_gpu_validated_is_what_a_cpu_loads(
     settings, tmp_path, tiny_corpus, family, precision
 ):
-    model = getattr(tiny_families, f"write_{family.removesuffix('_ctc')}")(tmp_path / "model")
+    model = tiny_families.WRITERS[family](tmp_path / "model")
     options = [f"model={family}", f"model.name={model}", f"trainer.precision={precision}"]
     options += ["model.target_lang=deu"] * (family == "mms")
     run = train_into(

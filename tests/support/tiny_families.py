@@ -98,6 +98,15 @@ def write_moonshine(folder):
     return folder
 
 
+# By the name of the family's config.
+WRITERS = {
+    "parakeet_ctc": write_parakeet,
+    "w2v_bert": write_w2v_bert,
+    "mms": write_mms,
+    "moonshine": write_moonshine,
+}
+
+
 def _tokens(letters):
     return {token: i for i, token in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", *letters])}
 

@@ -186,7 +186,9 @@ class RunRecorder(LoopCallback):
         """What is kept is scored at the stock window, since that is what other tools run."""
         split, stock = self._scorer.data.final_split, keep_as is not None
         own_window = "cached" if self._scorer.module.caches_padding else "fitted"
-        title = f"{subject} on {split}, {'stock' if stock else own_window} window"
+        title = f"{subject} on {split}"
+        if self._scorer.module.recognizer.fits_window:
+            title += f", {'stock' if stock else own_window} window"
         with self.stopwatch.paused():  # the pass may be another run's, remembered
             scored = self._scorer.score(title, step, weights, stock_window=stock)
         self.stopwatch.add(total=scored.seconds)

@@ -15,6 +15,7 @@ from eartune.corpora.manifest_rows import manifest_row
 from eartune.corpora.text_files import log_problem, read_lines
 from eartune.errors import EartuneError
 from eartune.inference.hearing import hear_pieces, length_seconds
+from eartune.inference.made_corpus import MadeCorpus
 from eartune.recognizers import WordListener
 from eartune.runs.atomic import replacing_folder, write_lines
 from eartune.terminal import ShowProgress
@@ -39,22 +40,12 @@ class LeftOut:
 
 
 @dataclass
-class Alignment:
+class Alignment(MadeCorpus):
     """How much of the recordings and their transcripts went into the corpus at `path`."""
 
-    path: Path
-    recordings: int = 0
-    clips: int = 0
-    seconds: float = 0.0
-    kept_seconds: float = 0.0
     words: int = 0
     kept_words: int = 0
     left_out: list[LeftOut] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        seconds = {"seconds": round(self.seconds, 3), "kept_seconds": round(self.kept_seconds, 3)}
-        return asdict(self) | {"path": str(self.path)} | seconds
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,7 @@ from eartune.corpora import Problem, Utterance
 from eartune.corpora.manifest_rows import manifest_row
 from eartune.errors import EartuneError
 from eartune.inference.hearing import hear_pieces, length_seconds
+from eartune.inference.made_corpus import MadeCorpus
 from eartune.language_detection import UNDETERMINED_LANGUAGE
 from eartune.recognizers import Word, WordListener
 from eartune.runs.atomic import replacing_folder, write_lines
@@ -28,20 +29,10 @@ MIN_CHARACTERS_PER_SECOND = 2  # Whisper answers music and noise with a word or 
 
 
 @dataclass
-class Labelling:
-    """How much of the recordings went into the corpus at `path`."""
+class Labelling(MadeCorpus):
+    """How many of the segments that were heard became the clips of the corpus at `path`."""
 
-    path: Path
-    recordings: int = 0
     segments: int = 0
-    clips: int = 0
-    seconds: float = 0.0
-    kept_seconds: float = 0.0
-    problems: list[Problem] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        seconds = {"seconds": round(self.seconds, 3), "kept_seconds": round(self.kept_seconds, 3)}
-        return asdict(self) | {"path": str(self.path)} | seconds
 
 
 def label_recordings(

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from eartune.corpora import ReadOptions, Split, fingerprint, prepare_evaluation
+from eartune.corpora import ReadOptions, Split, Utterance, fingerprint, prepare_evaluation
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.exclusion import exclusion_warning
 from eartune.errors import EartuneError
@@ -86,9 +86,8 @@ def _held_out(clips: Split, run: RunFolder) -> Split | None:
     final = (summary := run.read_summary()) and summary.final
     with suppress(EartuneError):  # it has no predictions
         name = "final" if final and final["split"] == "val" else "best_validation"
-        scored = {(clip.id, clip.reference) for clip in run.read_predictions(name)}
-        own = [clip for clip in clips.utterances if (clip.id, clip.text) in scored]
-        if 0 < len(scored) == len(own) < len(clips.utterances):
+        own = _scored_among(clips, run, name)
+        if 0 < len(own) < len(clips.utterances):
             return replace(clips, name="val", utterances=own)
     return None
 
@@ -99,12 +98,17 @@ def _without_runs_exclusions(clips: Split, run: RunFolder) -> Split:
     warning = exclusion_warning((run.read_provenance() or {}).get("excluded") or {})
     if not (warning and final and final["split"] == clips.name):
         return clips
-    scored = {(clip.id, clip.reference) for clip in run.read_predictions("final")}
-    own = [clip for clip in clips.utterances if (clip.id, clip.text) in scored]
-    if len(own) < len(scored):
+    if not (own := _scored_among(clips, run, "final")):
         return clips
     log.warning(f"Scoring the clips that the run did: {warning}")
     return replace(clips, utterances=own)
+
+
+def _scored_among(clips: Split, run: RunFolder, predictions: str) -> list[Utterance]:
+    """The clips of those predictions of the run; none unless all of them are here."""
+    scored = {(clip.id, clip.reference) for clip in run.read_predictions(predictions)}
+    own = [clip for clip in clips.utterances if (clip.id, clip.text) in scored]
+    return own if len(own) == len(scored) else []
 
 
 def _is_runs_corpus(corpus: str, clips: Split, run: RunFolder, data: Mapping[str, Any]) -> bool:

@@ -1,6 +1,5 @@
 """Where saved predictions are wrong: by any column, on a list of terms, and against each other."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +10,6 @@ from eartune.corpora.columns import column_key
 from eartune.errors import EartuneError
 from eartune.report.predictions import Predictions, duration_bins, load_predictions
 from eartune.scoring import (
-    NORMALIZER_NAMES,
     Difference,
     Normalizer,
     Score,
@@ -24,9 +22,8 @@ from eartune.scoring import (
     total_score,
 )
 from eartune.scoring.casing import looks_turkish
+from eartune.scoring.normalizers import saved_normalizer
 from eartune.scoring.terms import TermCounts, count_terms, total_of
-
-log = logging.getLogger(__name__)
 
 MAX_GROUPS_UNASKED = 12
 MAX_GROUPS = 200
@@ -128,8 +125,7 @@ def _choose_normalizer(
     if given:
         return make_normalizer(given)
     known = saved - {None}
-    name, _, tags = str(known.pop() if len(known) == 1 else "default").partition("+")
-    return make_normalizer(name if name in NORMALIZER_NAMES else "default", drop_tags=bool(tags))
+    return saved_normalizer(known.pop() if len(known) == 1 else "default")
 
 
 def _rescored(system: Predictions, normalizer: Normalizer) -> Predictions:

@@ -11,8 +11,9 @@ import soundfile
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
 from eartune.report.runs import Run
-from eartune.scoring import NORMALIZER_NAMES, Normalizer, ScoredClip, for_language, make_normalizer
+from eartune.scoring import Normalizer, ScoredClip, for_language
 from eartune.scoring.edits import error_rate
+from eartune.scoring.normalizers import saved_normalizer
 
 CONFUSIONS_SHOWN = 15
 WORST_CLIPS_SHOWN = 10
@@ -76,9 +77,7 @@ def align(clip: ScoredClip, normalizer: Normalizer) -> list[Edit]:
 
 
 def _normalizer_of(run: Run) -> Normalizer:
-    """A run folder never gets to name code to run, so the default stands in for a user's own."""
-    name, _, tags = str((run.summary.final or {}).get("normalizer")).partition("+")
-    normalizer = make_normalizer(name if name in NORMALIZER_NAMES else "default", bool(tags))
+    normalizer = saved_normalizer((run.summary.final or {}).get("normalizer"))
     languages = (run.provenance.get("languages") or [[]])[0]
     return for_language(normalizer, languages[0] if len(languages) == 1 else None)
 

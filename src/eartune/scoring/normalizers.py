@@ -146,6 +146,14 @@ def make_normalizer(
     return _NamedNormalizer(f"{name}+drop_tags" if drop_tags else name, rewrite, drop_tags)
 
 
+def saved_normalizer(saved_name: object) -> Normalizer:
+    """The one that a saved score names. A file never names code to run, so for a user's own
+    function this is the default.
+    """
+    name, _, tags = str(saved_name).partition("+")
+    return make_normalizer(name if name in NORMALIZER_NAMES else "default", drop_tags=bool(tags))
+
+
 def for_language(normalizer: Normalizer, language: str | None) -> Normalizer:
     """The normaliser for texts in one language. Only the default one's folding of case differs."""
     if isinstance(normalizer, _NamedNormalizer) and normalizer.rewrite is fold_text:
