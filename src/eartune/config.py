@@ -170,7 +170,17 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise EartuneError(f"{cause}. Give {error.full_key}=... on the command line.") from error
-    return cast(dict[str, Any], plain)
+    return _with_languages_as_text(cast(dict[str, Any], plain))
+
+
+def _with_languages_as_text(node: dict[str, Any]) -> dict[str, Any]:
+    """Hydra reads `nan`, the code of Min Nan, as a number that isn't even equal to itself."""
+    for key, value in node.items():
+        if isinstance(value, dict):
+            _with_languages_as_text(value)
+        elif key in ("language", "target_lang") and isinstance(value, float):
+            node[key] = str(value)
+    return node
 
 
 def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | None) -> Training:

@@ -145,6 +145,7 @@ def align(
 
         source = ModelSource.find(model)
         listener = source.listen_quickly(base, device)
+        listener.check_can_make_corpus()
         codes = {each: language_code(listener, language, each, source.language) for each in stated}
         aligner = Aligner(listener, codes, min_score, options.encoding, progress)
         return write_output("The corpus", out, lambda path: aligner.write_corpus(splits, path))
@@ -187,6 +188,7 @@ def label(
 
         source = ModelSource.find(model)
         listener = source.listen_quickly(base, device, beams, favoured)
+        listener.check_can_make_corpus()
         code = listener.resolve_language(language) if language else source.language
         return write_output(
             "The corpus",

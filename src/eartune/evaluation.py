@@ -10,6 +10,7 @@ from eartune.audio import SAMPLE_RATE_HZ
 from eartune.batching.loading import AudioBatch
 from eartune.corpora import Utterance
 from eartune.recognizers import Listener, Recognizer
+from eartune.recognizers.protocol import translates_into
 from eartune.scoring import (
     Normalizer,
     Score,
@@ -125,7 +126,7 @@ def evaluate_batch(
         own = [transcript for (owner, _), transcript in transcripts if owner is clip]
         text = " ".join(transcript.text for transcript in own)
         runaway = any(transcript.runaway for transcript in own)
-        normalize = for_language(normalizer, clip.language)
+        normalize = for_language(normalizer, translates_into(recognizer) or clip.language)
         evaluation.predictions.append(Prediction.of(clip.utterance, text, runaway, normalize))
     if with_loss and pieces:
         labels = [c.label if len(piece) == len(c.waveform) else None for c, piece in pieces]

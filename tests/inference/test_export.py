@@ -39,6 +39,9 @@ def test_the_card_gives_no_rate_that_was_measured_on_other_weights(
     other = 12 - run.read_summary().best["step"]
     eartune("export", run.adapters_path / f"checkpoint-{other}", tmp_path / "out")
     assert "have not been scored" in (tmp_path / "out" / "README.md").read_text()
+    rescaled = shutil.copytree(run.adapters_path / "best", run.adapters_path / "rescaled")
+    eartune("export", rescaled, tmp_path / "other")
+    assert "model-index" not in (tmp_path / "other" / "README.md").read_text()
 
 
 def test_a_ctc_export_has_its_new_vocabulary(eartune, train, tiny_ctc_model, tmp_path):
@@ -72,6 +75,7 @@ def test_an_export_in_half_precision_is_half_the_size(eartune, adapted_run, tmp_
         "5 of 5" in eartune("export", adapted_run.path, tmp_path / half, "--quantization", half).out
     )
     whole, halved = (load_file(tmp_path / name / "model.safetensors") for name in ("whole", half))
+    assert "WER before quantisation" in (tmp_path / half / "README.md").read_text()
     assert halved.keys() == whole.keys()
     assert {weight.dtype for weight in halved.values()} == {getattr(torch, half)}
 

@@ -10,6 +10,7 @@ import transformers
 
 import eartune
 from eartune.batching.augmentation import SpecAugment
+from eartune.config import compose_training
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.inference.opening import ModelSource
@@ -169,3 +170,17 @@ def test_an_adapter_of_one_language_does_not_fit_another(train, tmp_path):
     start = f"adapter.start_from={run.adapters_path / 'best'}"
     with pytest.raises(EartuneError, match="does not fit"):
         train(*options, "model.target_lang=eng", start, name="other")
+
+
+def test_each_language_of_mms_is_a_base_model_of_its_own(train, tiny_corpus, tmp_path):
+    options = ["model=mms", f"model.name={tiny_families.write_mms(tmp_path / 'model')}"]
+    options.append("trainer.max_steps=1")
+    runs = [train(*options, f"model.target_lang={code}", name=code).path for code in ("deu", "eng")]
+    scores = eartune.compare(runs, test_sets=[tiny_corpus]).test_set_scores
+    assert {label.rpartition(" ")[2] for label, _ in scores[:2]} == {"(deu)", "(eng)"}
+
+
+def test_min_nan_is_a_language_and_no_number(tmp_path):
+    overrides = ["model=mms", "model.target_lang=nan", "data.language=nan"]
+    config = compose_training(overrides, tmp_path).config
+    assert config["model"]["target_lang"] == config["data"]["language"] == "nan"

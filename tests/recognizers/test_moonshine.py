@@ -32,6 +32,9 @@ class TestMoonshine(Conformance):
         assert "f e d" not in plain[0].text
         assert "f e d" in recognizer.transcribe(encoded)[0].text
 
-    def test_what_needs_the_times_of_words_is_refused(self, run, eartune, tiny_corpus):
+    def test_what_needs_the_times_of_words_is_refused(self, run, eartune, tiny_corpus, tmp_path):
         refused = eartune("transcribe", run.path, tiny_corpus / "val0.wav", "--words", exit_code=2)
         assert "doesn't tell when each word was said" in " ".join(refused.err.split())
+        refused = eartune("align", run.path, tiny_corpus, tmp_path / "out", exit_code=2)
+        assert "doesn't tell when each word was said" in " ".join(refused.err.split())
+        assert not (tmp_path / "out").exists()

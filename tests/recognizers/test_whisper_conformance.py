@@ -3,11 +3,16 @@
 import json
 import shutil
 
+import pytest
 import sacrebleu
 import torch
 import transformers
 
 import eartune
+from eartune.batching.clip_set import ClipSet
+from eartune.corpora import Utterance
+from eartune.inference.opening import ModelSource
+from eartune.recognizers.model_files import ModelFiles
 from tests.support import tiny
 from tests.support.conformance import Conformance, stock_pipeline
 from tests.support.runs import validations
@@ -52,9 +57,27 @@ class TestTranslation(TestWhisper):
         assert f"chrF {expected:.1f}" in eartune("evaluate", run.path, tiny_corpus).out
         assert json.loads(eartune("compare", run.path, "--json").out)["monitor"] == "chrf"
 
-    def test_an_export_translates_without_being_told(self, run, tmp_path):
+    def test_it_makes_no_corpus(self, run, tiny_corpus, tmp_path):
+        with pytest.raises(eartune.EartuneError, match="This model translates"):
+            eartune.label(run.path, tiny_corpus / "val0.wav", tmp_path / "out")
+
+    def test_going_on_from_it_without_the_task_is_warned_of(self, run, folder, train):
+        start = f"adapter.start_from={run.adapters_path / 'best'}"
+        later = train(start, f"model.name={folder}", "trainer.max_steps=1")
+        assert "trained with model.task=translate" in (later.path / "train.log").read_text()
+
+    def test_an_export_translates_without_being_told(self, run, tmp_path, monkeypatch):
         eartune.export(run.path, tmp_path / "out")
         assert stock_pipeline(tmp_path / "out").model.generation_config.task == "translate"
+        uploaded = ModelFiles("me/mine", tmp_path / "out", "a commit")
+        monkeypatch.setattr("eartune.inference.opening.fetch_model", lambda name: uploaded)
+        assert ModelSource.find("me/mine").origin.model_options == {"task": "translate"}
+
+
+def test_a_translation_from_turkish_is_cased_as_english():
+    clip = Utterance("1", "a.wav", "THIS IS IT", 1.0)
+    clips = ClipSet("", [clip], {None: "tr"}, sentence_case=True, written_in="en")
+    assert clips.label(clip) == "This is it"
 
 
 def test_a_task_that_the_model_lacks_is_refused(refusal, tmp_path):

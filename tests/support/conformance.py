@@ -80,6 +80,12 @@ class Conformance:
         gradients = [p.grad for p in recognizer.model.parameters() if p.grad is not None]
         assert 0 < torch.nn.utils.get_total_norm(gradients) < torch.inf
 
+    @pytest.mark.parametrize("option", ["adapter=full", "model.gradient_checkpointing=true"])
+    def test_it_trains_whole_and_with_less_memory(self, settings, tmp_path, option):
+        short = [option, "trainer.max_steps=2", "trainer.log_every_n_steps=1"]
+        run = train_into(tmp_path, *tiny.without_adapter_settings(settings), *short)
+        assert min(validations(run, "train/gradient_norm").values()) > 0
+
     def test_the_saved_adapter_is_the_validated_model(self, run, tiny_corpus):
         losses, best_step = validations(run, "val/loss"), run.read_summary().best["step"]
         assert len(set(losses.values())) > 1  # it did train

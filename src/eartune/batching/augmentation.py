@@ -27,8 +27,9 @@ class SpecAugment:
 
     def __call__(self, features: Tensor, audio_frames: Sequence[int]) -> Tensor:
         masked = features.clone()
-        for clip, frames in zip(masked, audio_frames, strict=True):
-            audio = clip[:, :frames]  # the silent tail stays as it is: it marks the clip's end
+        # By index: the views that iterating gives can't be written to if they need a gradient.
+        for row, frames in enumerate(audio_frames):
+            audio = masked[row, :, :frames]  # the silent tail stays as it is, to mark the end
             fill = audio.mean()
             for _ in range(MASKS_PER_AXIS):
                 audio[self._span(audio.shape[0], FREQUENCY_MASK_SHARE), :] = fill

@@ -23,6 +23,7 @@ class ClipSet:
     drop_tags: bool = False
     stock_window: bool = False  # even in validation
     lower_case: bool = False
+    written_in: str | None = None  # the language of the texts, if they are translations
 
     def __len__(self) -> int:
         return len(self.utterances)
@@ -38,8 +39,11 @@ class ClipSet:
     def language(self, utterance: Utterance) -> str:
         return self.languages[utterance.language]
 
+    def text_language(self, utterance: Utterance) -> str:
+        return self.written_in or self.language(utterance)
+
     def label(self, utterance: Utterance) -> str:
         text = remove_tags(utterance.text) if self.drop_tags else utterance.text
         if self.sentence_case:
-            return sentence_case(text, self.language(utterance))
-        return lower_case(text, self.language(utterance)) if self.lower_case else text
+            return sentence_case(text, self.text_language(utterance))
+        return lower_case(text, self.text_language(utterance)) if self.lower_case else text

@@ -54,7 +54,7 @@ class BaselineCache:
             hypotheses = json.loads(self._path.read_bytes())
             for clip in sorted(self._clips.utterances, key=lambda utterance: utterance.id):
                 text, runaway = hypotheses[clip.id]
-                normalize = for_language(normalizer, self._clips.language(clip))
+                normalize = for_language(normalizer, self._clips.text_language(clip))
                 predictions.append(Prediction.of(clip, text, runaway, normalize))
         except (OSError, ValueError, LookupError, TypeError):
             return None

@@ -15,7 +15,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from eartune.adapters import FullFineTuning, Lora
+from eartune.adapters import FullFineTuning, Lora, Origin
 from eartune.batching.buckets import limited_batches
 from eartune.config import RunRequest, build, build_partial, naming_mistakes
 from eartune.corpora import ModelLimits, Problem, audio_fingerprint
@@ -136,12 +136,14 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     if start_from := getattr(adapter, "start_from", None):
         recognizer.load_vocabulary(Path(start_from).expanduser())
         log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
+        _warn_of_other_options(Path(start_from).expanduser(), recognizer)
     _follow_earlier_start(request.folder, recognizer, data, trainer)
     data.load(recognizer)
     _name_problems(data.problems)
     _check_batch_counts(trainer, data)
     if len(languages := set(data.monitored_set.languages.values())) == 1:
-        normalizer = for_language(normalizer, *languages)  # for the user's metrics
+        language = data.monitored_set.written_in or languages.pop()
+        normalizer = for_language(normalizer, language)  # for the user's metrics
     on_cpu = trainer.strategy.root_device.type == "cpu"
     may_choose_precision = config["trainer"].get("precision") == "auto"
     module = build(
@@ -170,6 +172,15 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
         baselines = BaselineCache(recognizer, data.final_set, settings)
     return Trajectory(trainer, module, data, FinalScorer(module, data, baselines), whole_model)
+
+
+def _warn_of_other_options(adapter_folder: Path, recognizer: Any) -> None:
+    for name, stored in Origin.read(adapter_folder).model_options.items():
+        if (present := getattr(recognizer, name, None)) != stored:
+            log.warning(
+                f"adapter.start_from was trained with model.{name}={stored}, and this run has "
+                f"{present}. Unless that is meant, set it as it was."
+            )
 
 
 def _follow_earlier_start(

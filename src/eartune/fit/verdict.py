@@ -58,7 +58,13 @@ def add_verdict(
             "The adapter has forgotten more than the guard allows. `eartune rescale` scales it "
             "back until it doesn't."
         )
-    if change.delta > 0:
+    if summary.baseline and summary.final and summary.monitor == "chrf":
+        if (lost_chrf := summary.baseline["chrf"] - summary.final["chrf"]) > 0:
+            summary.warnings.append(
+                f"The adapter is worse than the base model, by {lost_chrf:.1f} points of chrF. "
+                "Try a lower optimizer.lr or more data."
+            )
+    elif change.delta > 0:
         summary.warnings.append(
             f"The adapter is worse than the base model, by {100 * change.delta:.1f} points of "
             f"{name}. Try a lower optimizer.lr or more data."

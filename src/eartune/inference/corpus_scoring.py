@@ -14,6 +14,7 @@ from eartune.errors import EartuneError
 from eartune.evaluation import Evaluation, Prediction, evaluate_batch
 from eartune.language_detection import detect_language
 from eartune.recognizers import Listener
+from eartune.recognizers.protocol import translates_into
 from eartune.runs import RunFolder
 from eartune.runs.settings import flatten
 from eartune.scoring import (
@@ -71,7 +72,7 @@ def label_split(
         or detect_language("The corpus", split, listener)
         for stated in {utterance.language for utterance in split.utterances}
     }
-    return ClipSet(split.name, split.utterances, languages)
+    return ClipSet(split.name, split.utterances, languages, written_in=translates_into(listener))
 
 
 def language_code(
@@ -120,8 +121,7 @@ def score_split(
     evaluation = decode_split(listener, clips, normalizer, batch_size, progress)
     if advice := spelling_advice(evaluation.predictions, normalizer.name):
         log.warning(advice)
-    translates = getattr(listener, "task", None) == "translate"
-    metrics = [Metric("chrf", chrf, "max", normalized=False)] if translates else []
+    metrics = [Metric("chrf", chrf, "max", normalized=False)] if translates_into(listener) else []
     figures = {
         **evaluation.score(normalizer, metrics),
         "split": clips.name,

@@ -12,6 +12,7 @@ from huggingface_hub import EvalResult, ModelCardData, metadata_load
 from eartune.adapters import Origin
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.model_files import fetch_file
+from eartune.recognizers.protocol import translates_into
 from eartune.recognizers.whisper.tokens import language_code
 
 log = logging.getLogger(__name__)
@@ -29,10 +30,11 @@ def hub_metadata(
     library: str,
     score: Mapping[str, Any] | None,
     corpus: str,
+    is_quantised: bool,
 ) -> dict[str, Any]:
-    """`score` is that of these very weights on `corpus`, if they have one."""
+    """`score` is that of these weights on `corpus`, if they have one."""
     base = origin.base_model
-    stated = [*origin.languages, *["en"] * (recognizer.task == "translate")]
+    stated = [*origin.languages, translates_into(recognizer) or ""]
     codes = list(dict.fromkeys(filter(None, map(iso_639_code, stated))))
     if not codes:  # MMS was told its language, even if the corpus states none
         codes = list(filter(None, [iso_639_code(origin.model_options.get("target_lang", ""))]))
@@ -42,7 +44,7 @@ def hub_metadata(
         language=codes or None,
         base_model=base.name if base and base.revision else None,
         model_name=name,
-        eval_results=_results(score, corpus) if score else None,
+        eval_results=_results(score, corpus, is_quantised) if score else None,
         **_licence(recognizer, origin),
     )
     return {key: value for key, value in data.to_dict().items() if key != "model_name"}
@@ -54,7 +56,7 @@ def iso_639_code(language: str) -> str | None:
     return langcodes.Language.get(code).language if langcodes.tag_is_valid(code) else None
 
 
-def _results(score: Mapping[str, Any], corpus: str) -> list[EvalResult]:
+def _results(score: Mapping[str, Any], corpus: str, is_quantised: bool) -> list[EvalResult]:
     return [
         EvalResult(
             task_type=TASK,
@@ -62,7 +64,7 @@ def _results(score: Mapping[str, Any], corpus: str) -> list[EvalResult]:
             dataset_name=corpus,
             dataset_split=score["split"],
             metric_type=metric,
-            metric_name=title,
+            metric_name=f"{title} before quantisation" if is_quantised else title,
             metric_value=round(factor * score[metric], 2),
         )
         for metric, (title, factor) in METRICS.items()

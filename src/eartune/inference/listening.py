@@ -86,7 +86,7 @@ def _suspects_in(
         progress(f"{split.name}: weighing transcripts", done, len(clips))
         text, language, score = remove_tags(clip.text), clips.language(clip), 0.0
         if comparable(text) != comparable(remove_tags(heard[clip.id])):
-            label = recase(text, language) if is_recased else text
+            label = recase(text, clips.text_language(clip)) if is_recased else text
             score = misfit(
                 recognizer, load_clip(clip)[:max_samples], label, heard[clip.id], language
             )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -30,12 +31,12 @@ def model_card(
     """The card of the export called `name`, which holds `recognizer` and has this `origin`."""
     base, run = origin.base_model, source.run
     summary = (run and run.read_summary()) or Summary()
-    scored_step = summary.best["step"] if summary.best else summary.steps
-    is_scored = summary.finished and summary.baseline and scored_step == origin.step
-    score = summary.final if is_scored else None
+    score = summary.final if _was_scored(source, summary) else None
     data = (run.read_provenance() or {}).get("data", {}) if run else {}
     corpus = next(iter(data.get("train", {})), "corpus")  # the main one, whose test split is scored
-    header = hub_metadata(recognizer, origin, name, target.library, score, corpus)
+    header = hub_metadata(
+        recognizer, origin, name, target.library, score, corpus, bool(quantization)
+    )
     facts = {
         "base_model": base and base.name,
         "revision": base and base.revision,
@@ -58,6 +59,14 @@ def model_card(
     return "\n\n".join(parts) + "\n"
 
 
+def _was_scored(source: ModelSource, summary: Summary) -> bool:
+    """Whether these are the weights of the run's `final`. A rescaled adapter has its step too."""
+    scored_step = summary.best["step"] if summary.best else summary.steps
+    is_runs_own = re.fullmatch(r"best|last|checkpoint-\d+|top-.+", Path(source.name).name)
+    is_scored_step = scored_step == source.origin.step
+    return bool(summary.finished and summary.baseline and is_runs_own and is_scored_step)
+
+
 def _error_rates(summary: Summary) -> str:
     baseline, final = summary.baseline or {}, summary.final or {}
     lines = ["| | WER | 95% interval | CER |", "|---|---|---|---|"]
@@ -68,7 +77,8 @@ def _error_rates(summary: Summary) -> str:
         )
     lines.append(
         f"\nOn the {final['split']} split ({final['utterances']} clips, {final['words']} words), "
-        f"decoded greedily before the export, with the `{final['normalizer']}` normaliser."
+        f"decoded greedily before the export and any quantisation, with the "
+        f"`{final['normalizer']}` normaliser."
     )
     if "chrf" in final:
         lines.append(f"chrF went from {baseline['chrf']:.1f} to {final['chrf']:.1f}.")

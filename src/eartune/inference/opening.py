@@ -15,7 +15,8 @@ from eartune.errors import EartuneError
 from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.inference.formats import WHISPER_FORMATS
 from eartune.inference.formats.base import WhisperFormat
-from eartune.recognizers import BaseRecognizer, WordListener
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.base import BaseListener
 from eartune.recognizers.families import advice_for, family_of
 from eartune.recognizers.model_files import fetch_model
 from eartune.report.comparison import winner_of
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ModelSource:
-    """Where a model is, and what is known of it. Finding one loads no weights."""
+    """Where a model is, and what is known of it. Finding one loads no weights into memory."""
 
     name: str  # a folder or a hub name
     origin: Origin
@@ -37,7 +38,8 @@ class ModelSource:
     def find(cls, model: str | os.PathLike[str]) -> "ModelSource":
         folder = Path(model).expanduser()
         if not folder.is_dir():
-            return cls(os.fspath(model), Origin(), None)
+            name = os.fspath(model)  # which may be an export that was uploaded
+            return cls(name, Origin.read(fetch_model(name).folder), None)
         if (folder / SWEEP_FILE).exists():
             folder = winner_of(folder)
         run = RunFolder(folder)
@@ -89,7 +91,7 @@ class ModelSource:
         precision: str = "32-true",
         window: str = "full",
         terms: Sequence[str] = (),
-    ) -> WordListener[Any]:
+    ) -> BaseListener[Any]:
         if window not in ("full", "cached"):
             raise EartuneError(f"--window {window} is not full or cached.")
         if beams < 1:
@@ -114,7 +116,7 @@ class ModelSource:
 
     def listen_quickly(
         self, base: str | None, device: str, beams: int = 1, terms: Sequence[str] = ()
-    ) -> WordListener[Any]:
+    ) -> BaseListener[Any]:
         """At the cached window, if the model has one: for hours of audio that are not scored."""
         window = "full" if self.tools_format else "cached"
         return self.listen(base, beams, device, window=window, terms=terms)
@@ -141,7 +143,7 @@ class ModelSource:
         return recognizer, adapted
 
 
-def _favouring(terms: Sequence[str], listener: WordListener[Any]) -> WordListener[Any]:
+def _favouring(terms: Sequence[str], listener: BaseListener[Any]) -> BaseListener[Any]:
     if terms:
         listener.favour(terms)
     return listener

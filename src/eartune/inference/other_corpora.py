@@ -32,7 +32,7 @@ def score_on_test_sets(
     if not runs:
         raise EartuneError("No run has finished, so there is no model to score on --test-sets.")
     scores = []
-    for name, run in {run.provenance["model"]["name"]: run for run in runs}.items():
+    for name, run in {_base_label(run): run for run in runs}.items():
         try:
             scores.append((name, _score([_base_of(run)], test_sets, progress)))
         except EartuneError as error:  # a CTC model may have no vocabulary before it is trained
@@ -43,6 +43,13 @@ def score_on_test_sets(
             warn_of_training_clips(split, seeds[0].run)
         scores.append((row.label, _score(seeds, test_sets, progress)))
     return scores
+
+
+def _base_label(run: Run) -> str:
+    """Its name, with any option that makes it another model, as a language of MMS does."""
+    options = ModelSource.find(run.folder.path).origin.model_options.values()
+    chosen = [f"({option})" for option in options if option != "transcribe"]
+    return " ".join([run.provenance["model"]["name"], *chosen])
 
 
 def _base_of(run: Run) -> ModelSource:

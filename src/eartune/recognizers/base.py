@@ -88,6 +88,16 @@ class BaseListener(ABC, Generic[Encoded]):
     def favour(self, terms: Sequence[str]) -> None:
         raise EartuneError(f"{self.name} can't favour terms: drop --terms.")
 
+    def check_can_make_corpus(self) -> None:
+        """Refuse, before any audio is heard, a model that can't say which word was said when."""
+        if type(self).hear_words is BaseListener.hear_words:
+            raise self._lacks_word_times()
+        if self.task == "translate":
+            raise EartuneError(
+                "This model translates, so its words are not those that were said. To make a "
+                "corpus, use one that transcribes."
+            )
+
     def _lacks_word_times(self) -> EartuneError:
         return EartuneError(
             f"{self.name} doesn't tell when each word was said, which align, --words and --corpus "

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,3 +136,8 @@ class Recognizer(Listener[Encoded], Protocol[Encoded]):
 
     def load_vocabulary(self, adapter_folder: Path) -> None:
         """Take on the vocabulary that an adapter brings, if it brings one."""
+
+
+def translates_into(listener: Listener[Any]) -> str | None:
+    """The language that a model writes whatever it hears; None for one that transcribes."""
+    return "en" if getattr(listener, "task", None) == "translate" else None

@@ -11,6 +11,7 @@ import soundfile
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
 from eartune.report.runs import Run
+from eartune.runs.settings import translates
 from eartune.scoring import Normalizer, ScoredClip, for_language
 from eartune.scoring.edits import error_rate
 from eartune.scoring.normalizers import saved_normalizer
@@ -78,6 +79,8 @@ def align(clip: ScoredClip, normalizer: Normalizer) -> list[Edit]:
 
 def _normalizer_of(run: Run) -> Normalizer:
     normalizer = saved_normalizer((run.summary.final or {}).get("normalizer"))
+    if translates(run.config):
+        return for_language(normalizer, "en")
     languages = (run.provenance.get("languages") or [[]])[0]
     return for_language(normalizer, languages[0] if len(languages) == 1 else None)
 

@@ -13,6 +13,7 @@ from eartune.corpora.labels import is_all_capitals
 from eartune.errors import EartuneError
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers import Recognizer
+from eartune.recognizers.protocol import translates_into
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +101,7 @@ class CorpusSource:
                 sentence_case,
                 drop_tags,
                 lower_case=lower_case,
+                written_in=translates_into(recognizer),
             )
             for role, split in splits.items()
             if split is not None
