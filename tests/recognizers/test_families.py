@@ -39,6 +39,15 @@ def test_a_checkpoint_of_another_family_is_told_its_config(refusal, tmp_path):
     assert "Set model=parakeet_ctc" in refusal("model=wav2vec2", model)
 
 
+def test_a_library_that_an_older_transformers_needs_is_named(tmp_path, monkeypatch):
+    def load(*_):
+        raise ImportError("\nIts extractor requires the librosa library. But that was not found.")
+
+    monkeypatch.setattr(MoonshineRecognizer, "load", load)
+    with pytest.raises(EartuneError, match=r"requires the librosa library\. Install that"):
+        MoonshineRecognizer(str(tiny_families.write_moonshine(tmp_path)))
+
+
 def test_an_unknown_type_is_not_taken_for_wav2vec2(tiny_corpus, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "canary"}))
     with pytest.raises(EartuneError, match=r"is a canary model\. The types that eartune knows"):

@@ -208,6 +208,12 @@ class BaseRecognizer(BaseListener[Encoded]):
                 advice = advice_for(model_type)
                 raise ValueError(f"it is a {model_type} model.")
             return self.load(files)
+        except ImportError as error:  # as for Parakeet, whose features once needed librosa
+            cause = str(error).strip().partition(". ")[0]
+            raise EartuneError(
+                f"model.name={self.name} can't be loaded: {cause}. Install that, or upgrade "
+                "transformers."
+            ) from error
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise EartuneError(
