@@ -46,6 +46,7 @@ def test_the_meter_counts_what_torch_counts(tiny_model, tmp_path):
     model.model.decoder.embed_positions.requires_grad_(True)
     model.model.encoder.embed_positions.requires_grad_(True)
     meter = Meter(model)
+    meter.watch_stock_passes(model)
     features = torch.randn(2, 80, 2 * model.config.max_source_positions)
     with FlopCounterMode(display=False) as counter:
         model(

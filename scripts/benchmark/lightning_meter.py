@@ -11,6 +11,7 @@ from scripts.benchmark.meter import Meter
 class MeterCallback(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._meter = Meter(module.recognizer.model)
+        self._meter.watch_passes(module.recognizer.passes)
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         if trainer.global_step == 0:  # the base model's score is behind us

@@ -24,13 +24,31 @@ class Meter:
         self._config = model.config
         self._laps: list[dict[str, float]] = []
         self._flop = 0
+        self._frames = 0  # of the encoder's states that the decoder attends to
         self._in_half = False
         self._lap_start = time.perf_counter()
-        for layer in model.model.encoder.layers:
-            layer.register_forward_pre_hook(self._count_encoder_layer)
-        for layer in model.model.decoder.layers:
-            layer.register_forward_pre_hook(self._count_decoder_layer, with_kwargs=True)
         model.proj_out.register_forward_pre_hook(self._count_logits)
+
+    def watch_stock_passes(self, model: Any) -> None:
+        encoder, decoder = model.model.encoder, model.model.decoder
+        encoder.register_forward_hook(lambda _, __, output: self._count_encoder(output[0]))
+        decoder.register_forward_hook(lambda _, __, output: self._count_decoder(output[0]))
+
+    def watch_passes(self, passes: Any) -> None:
+        """For eartune's, where a hook would keep a GPU from replaying its graphs."""
+        encode, decode = passes.encode, passes.decode
+
+        def counted_encode(*inputs: Any) -> Any:
+            states, *rest = encode(*inputs)
+            self._count_encoder(states)
+            return states, *rest
+
+        def counted_decode(token_ids: Tensor, states: Tensor, *inputs: Any) -> Any:
+            self._frames = states.shape[1]
+            self._count_decoder(output := decode(token_ids, states, *inputs))
+            return output
+
+        passes.encode, passes.decode = counted_encode, counted_decode
 
     def start(self) -> None:
         self._lap()
@@ -53,20 +71,18 @@ class Meter:
         self._laps.append({"seconds": now - self._lap_start, **facts})
         self._lap_start, self._flop = now, 0
 
-    def _count_encoder_layer(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        clips, frames, width = inputs[0].shape
+    def _count_encoder(self, states: Tensor) -> None:
+        (clips, frames, width), layers = states.shape, self._config.encoder_layers
+        self._frames = frames
         weights = width * (4 * width + 2 * self._config.encoder_ffn_dim)
-        self._count(clips * frames * weights, clips * frames * frames * width)
+        self._count(layers * clips * frames * weights, layers * clips * frames * frames * width)
 
-    def _count_decoder_layer(
-        self, _: nn.Module, inputs: tuple[Tensor, ...], named: dict[str, Any]
-    ) -> None:
-        clips, tokens, width = inputs[0].shape
-        frames = (inputs[2] if len(inputs) > 2 else named["encoder_hidden_states"]).shape[1]
+    def _count_decoder(self, states: Tensor) -> None:
+        (clips, tokens, width), layers = states.shape, self._config.decoder_layers
         per_token = width * (6 * width + 2 * self._config.decoder_ffn_dim)
         self._count(
-            clips * (tokens * per_token + frames * 2 * width * width),
-            clips * tokens * (tokens + frames) * width,
+            layers * clips * (tokens * per_token + self._frames * 2 * width * width),
+            layers * clips * tokens * (tokens + self._frames) * width,
         )
 
     def _count_logits(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -74,7 +90,5 @@ class Meter:
         self._count(inputs[0].numel() * self._config.vocab_size, 0)
 
     def _count(self, weights: int, attention_pairs: int) -> None:
-        if (
-            torch.is_grad_enabled()
-        ):  # recording the cached window's padding takes time, but is no step
+        if torch.is_grad_enabled():  # recording the cached window's padding is no step
             self._flop += FLOP_PER_WEIGHT * weights + FLOP_PER_ATTENTION_PAIR * attention_pairs

@@ -134,6 +134,7 @@ def main() -> None:
         language=options.language, task="transcribe", forced_decoder_ids=None
     )
     meter = Meter(base)
+    meter.watch_stock_passes(base)
     lora = LoraConfig(r=32, lora_alpha=64, lora_dropout=0.05, target_modules=["q_proj", "v_proj"])
     train, val, test = (
         Examples(split.utterances, processor, options.folder / "features" / split.name)

@@ -1,7 +1,7 @@
 """The two results side by side, as Markdown."""
 
 from collections.abc import Callable
-from statistics import mean
+from statistics import mean, median
 
 from scripts.benchmark.contenders import Result
 
@@ -21,7 +21,10 @@ def compare(
     def add_text(title: str, read: Callable[[Result], str]) -> None:
         lines.append(f"| {title} | {read(recipe)} | {read(ours)} | |")
 
-    add_number("Seconds per step", lambda result: _mean(result.warm_steps, "seconds"), 2)
+    add_number("Seconds per step", lambda result: _mean(result.warm_steps, "seconds"), 3)
+    add_number(
+        "The median step", lambda result: median(lap["seconds"] for lap in result.warm_steps), 3
+    )
     add_number("GFLOP per step", lambda result: _mean(result.warm_steps, "flop") / 1e9)
     add_text("Share of the matrix rate", lambda result: _share_of(matrix_rate, result))
     add_number("Peak memory, GB", lambda result: result.peak_bytes / 1e9, 2)

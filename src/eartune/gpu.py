@@ -59,3 +59,8 @@ def computing_like(weight: Tensor) -> AbstractContextManager[Any]:
 def is_the_cpu(device: str) -> bool:
     """Whether a `--device` comes to the CPU."""
     return device == "cpu" or (device == "auto" and not was_given_gpus())
+
+
+def avoid_cudnn_attention() -> None:
+    """cuDNN plans its attention anew for each length, and clips come in every length."""
+    torch.backends.cuda.enable_cudnn_sdp(False)

@@ -11,7 +11,7 @@ import eartune
 from eartune.demo import DEMO_CORPUS
 from tests.support import faults, released, tiny, tiny_families
 from tests.support.conformance import validation_loss
-from tests.support.runs import PROJECT, sweep_into, train_into, validations
+from tests.support.runs import PROJECT, command, finish, sweep_into, train_into, validations
 
 # EARTUNE_TEST_DEVICE=cpu tries these tests themselves where there is no GPU.
 DEVICE = os.environ.get("EARTUNE_TEST_DEVICE", "cuda")
@@ -76,6 +76,13 @@ def test_a_resumed_run_follows_the_whole_one(settings, tmp_path, monkeypatch):
     assert losses(train_into(tmp_path / "cut", *settings)) == pytest.approx(losses(whole), rel=0.02)
 
 
+def test_one_rank_of_ddp_follows_the_plain_run(settings, tmp_path):
+    """On a GPU that is NCCL, and DDP's hooks on gradients that graphs have computed."""
+    finish(command(*settings, "trainer.strategy=ddp", f"hydra.run.dir={tmp_path / 'ddp'}"))
+    plain = train_into(tmp_path / "plain", *settings)
+    assert released.step_losses(tmp_path / "ddp") == pytest.approx(losses(plain), rel=0.02)
+
+
 def test_a_shared_cell_follows_the_plain_run(settings, tmp_path):
     patience, settings = (
         "callbacks.early_stopping.patience",
@@ -98,8 +105,8 @@ def test_an_export_transcribes_like_its_run(settings, tmp_path):
 def test_a_step_is_faster_than_the_hugging_face_recipes(shape, tiny_model, tmp_path):
     benchmark = [sys.executable, "-m", "scripts.benchmark", DEMO_CORPUS, tmp_path, "logger=none"]
     options = ["--model", tiny_model, "--throughput", shape, "--epochs", "1"]
-    options += ["--clips", "96" if DEVICE == "cuda" else "24", "1", "1"]
+    options += ["--clips", "152" if DEVICE == "cuda" else "24", "1", "1"]
     table = subprocess.check_output([*benchmark, *options], cwd=PROJECT, text=True)
     print(table)
-    (row,) = (line for line in table.splitlines() if "Seconds per step" in line)
+    (row,) = (line for line in table.splitlines() if "The median step" in line)
     assert float(row.split("|")[-2]) > 1

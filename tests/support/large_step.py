@@ -10,8 +10,9 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 
 from eartune.adapters import Lora, hold_frozen_in
-from eartune.recognizers import whisper
-from eartune.recognizers.pretrained import fetch_model
+from eartune.recognizers import base
+from eartune.recognizers.model_files import fetch_model
+from eartune.recognizers.whisper import recognizer as whisper
 from scripts.benchmark.random_model import SHAPES, reshaped
 from tests.support import second_device
 
@@ -21,12 +22,12 @@ TEXT = "a b c d e f " * 4
 
 def load_large(tiny_model):
     """The recogniser with an adapter, and with no memory behind its weights."""
-    small, processor = whisper._load(fetch_model(tiny_model, None).folder, "tiny")
+    small, processor = whisper.load_whisper(fetch_model(tiny_model, None))
     with torch.device("meta"):
         model = type(small)(reshaped(small.config, SHAPES["large-v3"]))
     model.generation_config = small.generation_config
     processor.feature_extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
-    whisper._load, whisper.weights_fingerprint = lambda *_: (model, processor), lambda _: ""
+    whisper.load_whisper, base.weights_fingerprint = lambda _: (model, processor), lambda _: ""
     recognizer = whisper.WhisperRecognizer(tiny_model, window="cached", tail_seconds=None)
     hold_frozen_in(Lora().attach(recognizer).train(), torch.bfloat16)
     return recognizer

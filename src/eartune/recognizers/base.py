@@ -13,7 +13,7 @@ from torch import nn
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.gpu import computing_like
+from eartune.gpu import avoid_cudnn_attention, computing_like
 from eartune.pauses import MAX_PIECE_SECONDS, pieces_of
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.families import Family, advice_for
@@ -147,6 +147,7 @@ class BaseRecognizer(BaseListener[Encoded]):
         self.fingerprint = weights_fingerprint(self.pretrained_part)
         self._first_linear = next(m for m in self.model.modules() if isinstance(m, nn.Linear))
         speed_up_on_cpu(self.model)
+        avoid_cudnn_attention()
         _hold_batch_statistics(self.model)
         if gradient_checkpointing:
             # The re-entrant kind gives no gradient to adapters whose input needs none.

@@ -210,7 +210,8 @@ class SpeechModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Turn the gradient into that of the mean over all the step's tokens, before clipping."""
-        gradients = [p.grad for p in self.parameters() if p.grad is not None]
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
         metrics = {}
         if self._step_sums:  # else a subclass's own training_step has returned the loss it wants
             sums = self.trainer.strategy.reduce(

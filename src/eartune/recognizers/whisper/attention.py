@@ -36,14 +36,16 @@ def install_attention(model: Any) -> None:
 def pad_windows(encoder_states: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
     """Each clip's states as one batch, and its `audio_mask` if their lengths differ."""
     padded = pad_sequence(list(encoder_states), batch_first=True)
-    return padded, mask_of([len(states) for states in encoder_states], padded.device)
+    return padded, mask_of(
+        [len(states) for states in encoder_states], padded.device, padded.shape[1]
+    )
 
 
-def mask_of(positions: Sequence[int], device: torch.device) -> Tensor | None:
-    """The `audio_mask` for windows of these lengths, or None if there is no padding to hide."""
-    if len(set(positions)) == 1:
+def mask_of(positions: Sequence[int], device: torch.device, width: int) -> Tensor | None:
+    """The `audio_mask` for windows of these lengths, or None if they all fill the batch's width."""
+    if set(positions) == {width}:
         return None
-    is_audio = torch.arange(max(positions)) < torch.tensor(positions)[:, None]
+    is_audio = torch.arange(width) < torch.tensor(positions)[:, None]
     return upload(is_audio[:, None, None], device)
 
 

@@ -65,11 +65,13 @@ def cast_norm_outputs_once(model: nn.Module) -> None:
     In Whisper only projections read a norm's output, so one cast serves them all.
     """
     for layer in model.modules():
-        if isinstance(layer, nn.LayerNorm):
-            layer.register_forward_hook(_cast_output)
+        if type(layer) is nn.LayerNorm:
+            layer.__class__ = CastingLayerNorm
 
 
-def _cast_output(_layer: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
-    if output.is_cpu or not torch.is_autocast_enabled(output.device.type):
-        return output
-    return output.to(torch.get_autocast_dtype(output.device.type))
+class CastingLayerNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        output = super().forward(input)
+        if output.is_cpu or not torch.is_autocast_enabled(output.device.type):
+            return output
+        return output.to(torch.get_autocast_dtype(output.device.type))

@@ -72,8 +72,8 @@ class PaddingStore:
             mean_keys.to(keys.dtype), mean_values.to(keys.dtype), clusters.byte(), first_position
         )
 
-    def after(self, positions: Sequence[int]) -> Padding:
-        """The padding of clips whose windows have these lengths."""
+    def after(self, positions: Sequence[int], width: int | None = None) -> Padding:
+        """The padding of windows of these lengths, in a batch as wide as the longest or `width`."""
         device, (layers, heads, clusters, _) = self.keys.device, self.keys.shape
         ends = upload(torch.tensor(positions), device)[:, None, None]
         every_position = torch.arange(self.first_position + self.clusters.shape[-1], device=device)
@@ -81,7 +81,7 @@ class PaddingStore:
         members = self.clusters[:, None].long().expand(-1, len(positions), -1, -1)
         sizes = torch.zeros(layers, len(positions), heads, clusters, device=device)
         sizes = sizes.scatter_add(-1, members, is_padding[..., self.first_position :])
-        own = HIDDEN * is_padding[..., : max(positions)]
+        own = HIDDEN * is_padding[..., : width or max(positions)]
         bias = torch.cat([own, sizes.log().clamp(min=HIDDEN)], dim=-1)
         return Padding(self.keys, self.values, bias[:, :, :, None].to(self.keys.dtype))
 

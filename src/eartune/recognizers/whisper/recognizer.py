@@ -28,7 +28,7 @@ from eartune.recognizers.protocol import (
     Word,
     WordedSegment,
 )
-from eartune.recognizers.whisper.attention import install_attention, mask_of
+from eartune.recognizers.whisper.attention import install_attention
 from eartune.recognizers.whisper.decoding import (
     decode_greedily,
     decode_long_form,
@@ -41,6 +41,7 @@ from eartune.recognizers.whisper.encoder import (
 )
 from eartune.recognizers.whisper.loading import load_whisper
 from eartune.recognizers.whisper.padding import PROBE_SHARE, Padding, PaddingStore, probe
+from eartune.recognizers.whisper.passes import WhisperPasses
 from eartune.recognizers.whisper.pauses import cut_passage
 from eartune.recognizers.whisper.tokens import WhisperTokens
 from eartune.recognizers.whisper.window import SAMPLES_PER_POSITION, FittedWindow
@@ -56,11 +57,11 @@ CPU_DECODING_GROUP_SAMPLES = 60 * SAMPLE_RATE_HZ
 
 @dataclass(frozen=True)
 class WindowGroup:
-    """Clips that the encoder took in one pass, padded to the longest of their windows."""
+    """Clips that the encoder took in one pass, padded to at least the longest of their windows."""
 
     rows: list[int]
     encoder_states: Tensor
-    audio_mask: Tensor | None  # None if their windows are all alike
+    audio_mask: Tensor | None  # None if no window is padded
     positions: list[int]  # of each clip's own window
     prompts: list[list[int]]
     clip_seconds: list[float]
@@ -106,6 +107,7 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         super().__init__(name, revision, bucket_seconds, gradient_checkpointing)
         install_attention(self.model)
         cast_norm_outputs_once(self.model)
+        self.passes = WhisperPasses(self.model)
         self.fits_window, self.caches_padding = window != "full", window == "cached"
         self.padding_store: PaddingStore | None = None  # recorded when first needed
         if tail_seconds is None:
@@ -204,8 +206,8 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
             padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
             inputs = upload(torch.tensor(padded), self.model.device)
             with self.precision():
-                states = self._decoder_states(
-                    inputs, group.encoder_states, audio_mask=group.audio_mask, padding=group.padding
+                states = self.passes.decode(
+                    inputs, group.encoder_states, group.audio_mask, group.padding
                 )
             for row_states, prompt, target in zip(states, prompts, targets, strict=True):
                 first = len(prompt) - 1
@@ -340,12 +342,8 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         padded = torch.cat(
             [functional.pad(each, (0, frames - each.shape[-1])) for each in features]
         )
-        padding = store.after(positions) if store else None
-        mask = None if padding else mask_of(positions, padded.device)
         with self.precision():
-            states = run_encoder(
-                self.model.model.encoder, padded, mask, max(positions), padding=padding
-            )
+            states, mask, padding = self.passes.encode(padded, positions, store)
         prompts = [self.tokens.prompt(languages[row]) for row in rows]
         seconds = [len(waveforms[row]) / SAMPLE_RATE_HZ for row in rows]
         return WindowGroup(rows, states, mask, positions, prompts, seconds, store, padding)
