@@ -351,12 +351,12 @@ def test_two_processes_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(
 
 
 def test_a_nan_loss_fails_the_run_and_keeps_the_last_good_files(train, refusal, monkeypatch):
-    from eartune.recognizers import whisper
+    from eartune.recognizers.whisper import passes
 
     run = train("callbacks=minimal")
     good = adapter_bytes(run), run.checkpoint_path.read_bytes()
-    original = whisper.run_encoder
-    monkeypatch.setattr(whisper, "run_encoder", lambda *a, **k: original(*a, **k) * torch.nan)
+    original = passes.run_encoder
+    monkeypatch.setattr(passes, "run_encoder", lambda *a, **k: original(*a, **k) * torch.nan)
     assert "not finite at step 9" in refusal("callbacks=minimal", "trainer.max_epochs=3")
     assert run.read_summary().status == "failed"
     assert (adapter_bytes(run), run.checkpoint_path.read_bytes()) == good

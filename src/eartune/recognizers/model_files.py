@@ -46,13 +46,15 @@ def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
     if Path(name).is_dir():
         return ModelFiles(name, Path(name), None)
 
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
 
-    failure = "it has no PyTorch weights"
+    failure = "the hub can't be reached, or has no PyTorch weights for it"
     for local_files_only, weights in product((True, False), (SAFETENSORS_FILES, PICKLED_FILES)):
-        if not local_files_only and weights is SAFETENSORS_FILES:
-            log.info(f"Downloading {name}.")
         try:
+            if not local_files_only and weights is SAFETENSORS_FILES:
+                log.info(f"Downloading {name}.")
+                # The commit that a file comes from, since a mirror may report one it can't list.
+                revision = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
             folder = Path(
                 snapshot_download(
                     name,
