@@ -48,6 +48,8 @@ class GraphPool:
         """A function that runs the kernels of `work`, and the tensors that it writes to."""
         graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()  # collecting an old graph would break this recording
+        # The graph must own its cuBLAS workspace: a shared one is freed along with any other graph.
+        torch._C._cuda_clearCublasWorkspaces()
         try:
             # By thread, since the data loader has one that pins memory meanwhile.
             with torch.cuda.graph(
@@ -63,6 +65,7 @@ class GraphPool:
                 f"with {SWITCH}=0 in the environment."
             ) from error
         finally:
+            torch._C._cuda_clearCublasWorkspaces()
             if was_collecting:
                 gc.enable()
         return graph.replay, result
@@ -162,5 +165,5 @@ def count_values(tensors: Inputs) -> int:
 
 @functools.cache
 def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for the process, since cuBLAS keeps a workspace for each stream."""
+    """One for the process, since torch has few streams and hands each out again in turn."""
     return torch.cuda.Stream(device)
