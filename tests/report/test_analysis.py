@@ -40,6 +40,12 @@ def test_errors_are_broken_down_and_paired(write):
     }
 
 
+def test_a_group_of_one_clip_shows_no_interval(eartune, write):
+    lines = eartune("analyze", write("a", "port"), write("b", "port bow")).out.splitlines()
+    brackets = {line.split()[0]: line.count("(") for line in lines if " s " in line}
+    assert brackets == {"0–2": 3, "2–4": 3, "4–6": 3, "6–10": 0}
+
+
 def test_terms_have_recall_and_precision(eartune, write, tmp_path):
     (tmp_path / "terms.txt").write_text("Bow line\nport\nline up\n")
     file = write("a", "port port bowline")

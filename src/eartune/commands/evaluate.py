@@ -84,9 +84,10 @@ def _print_score(score: Mapping[str, Any]) -> None:
     worst_first = sorted(score["speakers"].items(), key=lambda item: -item[1]["wer"])
     for name, part in [*worst_first[:SPEAKERS_SHOWN], (f"all of {score['split']}", score)]:
         low, high = part["wer_interval"]
+        interval = f"{low:.1%} to {high:.1%}" if part["utterances"] > 1 else ""
         table.add_row(
             *(printable(name), f"{part['utterances']:,}", f"{part['words']:,}"),
-            *(f"{part['wer']:.1%}", f"{low:.1%} to {high:.1%}", f"{part['cer']:.1%}"),
+            *(f"{part['wer']:.1%}", interval, f"{part['cer']:.1%}"),
             style="bold" if part is score else None,
         )
     console = make_console()

@@ -71,13 +71,14 @@ def _headings(analysis: Analysis, first: str) -> list[str]:
 
 
 def _row(analysis: Analysis, name: str, group: Group) -> list[str]:
-    cells = [name, f"{group.scores[0].utterances:,}"]
+    clips = group.scores[0].utterances
+    cells, has_interval = [name, f"{clips:,}"], clips > 1  # one clip resamples to itself
     for score in group.scores:
         low, high = (100 * bound for bound in score.wer_interval)
-        is_wer = analysis.rate == "wer"
-        cells.append(f"{score.wer:.1%} ({low:.0f}–{high:.0f})" if is_wer else f"{score.cer:.1%}")
+        wer = f"{score.wer:.1%}" + (f" ({low:.0f}–{high:.0f})" if has_interval else "")
+        cells.append(wer if analysis.rate == "wer" else f"{score.cer:.1%}")
     for change in group.differences:
         low, high = (100 * bound for bound in change.interval)
-        mark = "*" if change.significant else " "
-        cells.append(f"{100 * change.delta:+.1f} ({low:+.0f} to {high:+.0f}){mark}")
+        interval = f" ({low:+.0f} to {high:+.0f})" if has_interval else ""
+        cells.append(f"{100 * change.delta:+.1f}{interval}{'*' if change.significant else ' '}")
     return cells

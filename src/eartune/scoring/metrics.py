@@ -7,7 +7,7 @@ from typing import Literal
 
 from eartune.errors import EartuneError
 from eartune.scoring.edits import ScoredClip
-from eartune.scoring.normalizers import Normalizer
+from eartune.scoring.normalizers import Normalizer, remove_tags
 
 Direction = Literal["min", "max"]
 ERROR_RATES = ("wer", "cer")
@@ -61,7 +61,11 @@ def metric_title(name: str) -> str:
 
 
 def chrf(references: list[str], hypotheses: list[str]) -> float:
-    """A translation's character n-gram F-score, from 0 to 100, at sacrebleu's defaults."""
+    """A translation's character n-gram F-score, from 0 to 100, at sacrebleu's defaults.
+
+    Case is ignored if the references are all in capitals, which no model is taught to write.
+    """
     from sacrebleu.metrics.chrf import CHRF  # slow to import, and few runs translate
 
-    return float(CHRF().corpus_score(hypotheses, [references]).score)
+    in_capitals = " ".join(map(remove_tags, references)).isupper()
+    return float(CHRF(lowercase=in_capitals).corpus_score(hypotheses, [references]).score)

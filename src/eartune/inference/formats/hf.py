@@ -18,7 +18,7 @@ USAGE = """```python
 from transformers import pipeline
 
 recognize = pipeline("automatic-speech-recognition", {folder!r})
-print(recognize("clip.wav")["text"])
+print(recognize("clip.wav")["text"])  # needs ffmpeg, to open the file
 ```"""
 
 
