@@ -15,6 +15,7 @@ SHORT, OTHER, LONG = ["a b", "c d"], ["f e", "b a"], ["a b c d e f a b c", "f"]
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_A_GPU)])
 def device(request, monkeypatch):
+    monkeypatch.setenv(recording.SWITCH, "1")
     if request.param == "cpu":
         monkeypatch.setattr(graphed_pass, "GraphPool", TapePool)
         monkeypatch.setattr("eartune.adapters.methods.fuse_lora_layers", lambda _: None)

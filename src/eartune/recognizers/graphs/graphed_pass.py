@@ -37,11 +37,11 @@ class GraphedPass:
     def is_on(self) -> bool:
         """Whether this is a training step on a GPU, for which shapes should be rounded up."""
         return (
-            self._module.training
+            os.environ.get(SWITCH) == "1"
+            and self._module.training
             and torch.is_grad_enabled()
             and next(self._module.parameters()).device.type == GraphPool.device_type
             and not getattr(self._module, "gradient_checkpointing", False)
-            and os.environ.get(SWITCH) != "0"
             and bool(self._recordings or self._recordings_left)
         )
 

@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from eartune.errors import EartuneError
 
-SWITCH = "EARTUNE_CUDA_GRAPHS"  # 0 turns them off
+SWITCH = "EARTUNE_CUDA_GRAPHS"  # 1 turns them on
 MAX_MEMORY_SHARE = 0.4  # graphs keep their memory, and a plain pass must still fit beside it
 
 Inputs = Sequence[Tensor | None]
@@ -62,7 +62,7 @@ class GraphPool:
             cause = str(error).strip().partition("\n")[0]
             raise EartuneError(
                 f"This model's step can't be recorded as a CUDA graph ({cause}). Run it again "
-                f"with {SWITCH}=0 in the environment."
+                f"without {SWITCH}=1 in the environment."
             ) from error
         finally:
             torch._C._cuda_clearCublasWorkspaces()

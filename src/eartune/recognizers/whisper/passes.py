@@ -1,4 +1,4 @@
-"""The encoder's and the decoder's pass over a batch, which a GPU's training steps replay as graphs.
+"""The encoder's and the decoder's pass over a batch, which a GPU's steps can replay as graphs.
 
 A graph serves one shape, so those steps pad their batch up to one of a few.
 """
