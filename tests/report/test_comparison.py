@@ -129,6 +129,21 @@ def test_the_verdict_names_the_winner_a_cheaper_tie_and_what_made_no_difference(
     assert verdict.remarks == ["rank made no difference to the best validation."]
 
 
+def test_a_pruned_run_can_show_that_a_setting_mattered(write_run, tmp_path):
+    write_run("a", 5, config={"lr": 1, "rank": 4})
+    write_run("b", 30, config={"lr": 1, "rank": 8}, status="pruned")
+    for rank in (4, 8):
+        write_run(f"c{rank}", 10, config={"lr": 2, "rank": rank})
+    assert verdict_of(tmp_path).remarks == []
+
+
+def test_the_table_shortens_drawn_values_but_not_typed_ones(write_run, eartune, tmp_path):
+    write_run("drawn", 5, config={"lr": 0.000258817021493792})
+    write_run("typed", 9, config={"lr": 0.00123456})
+    lines = eartune("compare", tmp_path / "sweep", "--table", "csv").out.splitlines()
+    assert [line.split(",")[1] for line in lines[1:3]] == ["0.0002588", "0.00123456"]
+
+
 def test_a_best_at_the_last_step_is_remarked_on(write_run, tmp_path):
     write_run("short", 5, seconds=10)
     assert "best validation was its last" in verdict_of(tmp_path).remarks[0]

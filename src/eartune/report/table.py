@@ -166,6 +166,8 @@ def _has_seeds(comparison: Comparison) -> bool:
 
 
 def _setting(value: Any) -> str:
+    if isinstance(value, float) and value != float(f"{value:.10g}"):  # drawn by a search, not typed
+        return f"{value:.4g}"
     return "-" if value is None else str(value)
 
 

@@ -83,11 +83,13 @@ def _all_alike(comparison: "Comparison") -> bool:
 
 
 def _made_no_difference(comparison: "Comparison", key: str) -> bool:
-    """Whether rows that differ in `key` alone exist, and always have the same rate."""
-    rates: dict[str, list[float | None]] = {}
+    """Whether rows that differ in `key` alone all have one rate, and two such have finished."""
+    groups: dict[str, list[Row]] = {}
     for row in comparison.rows:
-        if row.rank and row.finished:
+        if row.rank:
             rest = repr({other: value for other, value in row.settings.items() if other != key})
-            rates.setdefault(rest, []).append(row.validation_rate)
-    varied = [values for values in rates.values() if len(values) > 1]
-    return bool(varied) and all(len(set(values)) == 1 for values in varied)
+            groups.setdefault(rest, []).append(row)
+    was_varied = any(sum(row.finished for row in rows) > 1 for rows in groups.values())
+    return was_varied and all(
+        len({row.validation_rate for row in rows}) == 1 for rows in groups.values()
+    )
