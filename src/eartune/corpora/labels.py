@@ -4,18 +4,14 @@ from collections.abc import Sequence
 
 from eartune.corpora.records import Corpus, Utterance
 from eartune.corpora.sampling import spread_evenly
-from eartune.scoring import remove_tags
 from eartune.scoring.casing import looks_turkish, lower_case, sentence_case
-from eartune.scoring.normalizers import plain_spelling
+from eartune.scoring.normalizers import are_all_capitals, plain_spelling
 
 CLIPS_SHOWN = 3
 
 
 def is_all_capitals(utterances: Sequence[Utterance]) -> bool:
-    """Tags such as `<unk>` are often lower case in such corpora, and don't count."""
-    cased = (text for u in utterances if (text := remove_tags(u.text)).lower() != text.upper())
-    first = next(cased, "")
-    return first.isupper() and all(text.isupper() for text in cased)
+    return are_all_capitals(utterance.text for utterance in utterances)
 
 
 def example_labels(

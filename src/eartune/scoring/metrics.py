@@ -7,7 +7,7 @@ from typing import Literal
 
 from eartune.errors import EartuneError
 from eartune.scoring.edits import ScoredClip
-from eartune.scoring.normalizers import Normalizer, remove_tags
+from eartune.scoring.normalizers import Normalizer, are_all_capitals
 
 Direction = Literal["min", "max"]
 ERROR_RATES = ("wer", "cer")
@@ -67,5 +67,5 @@ def chrf(references: list[str], hypotheses: list[str]) -> float:
     """
     from sacrebleu.metrics.chrf import CHRF  # slow to import, and few runs translate
 
-    in_capitals = " ".join(map(remove_tags, references)).isupper()
-    return float(CHRF(lowercase=in_capitals).corpus_score(hypotheses, [references]).score)
+    metric = CHRF(lowercase=are_all_capitals(references))
+    return float(metric.corpus_score(hypotheses, [references]).score)

@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -35,6 +35,13 @@ class Normalizer(Protocol):
     def name(self) -> str: ...
 
     def __call__(self, text: str) -> str: ...
+
+
+def are_all_capitals(texts: Iterable[str]) -> bool:
+    """Tags such as `<unk>` are often lower case in such texts, and don't count."""
+    cased = (text for text in map(remove_tags, texts) if text.lower() != text.upper())
+    first = next(cased, "")
+    return first.isupper() and all(text.isupper() for text in cased)
 
 
 def remove_tags(text: str) -> str:

@@ -30,13 +30,13 @@ class WhisperPasses:
     ) -> tuple[Tensor, Tensor | None, Padding | None]:
         """The states of windows of these lengths, and what the decoder needs to attend to them."""
         width, stock_width = max(positions), self._model.config.max_source_positions
-        if is_graphed := self._encoder.is_on:
+        if self._encoder.is_on:
             width = _round_up(width, GRAPHED_POSITIONS, stock_width)
             frames = FRAMES_PER_POSITION * width + MARGIN_FRAMES
             features = functional.pad(features, (0, frames - features.shape[-1]))
         padding = store.after(positions, width) if store else None
         mask = None if padding else mask_of(positions, features.device, width)
-        states = self._encoder.replay(features, mask, *_tensors_of(padding)) if is_graphed else None
+        states = self._encoder.replay(features, mask, *_tensors_of(padding))
         if states is None:
             states = run_encoder(self._model.model.encoder, features, mask, width, padding=padding)
         return states, mask, padding
@@ -51,9 +51,17 @@ class WhisperPasses:
             padded = functional.pad(token_ids, (0, width - token_ids.shape[1]))
             output = self._decoder.replay(padded, states, mask, *_tensors_of(padding))
         if output is None:
-            attention = {"audio_mask": mask, "padding": padding}
-            output = decoder(token_ids, None, states, use_cache=False, **attention)[0]
+            output = run_decoder(decoder, token_ids, states, audio_mask=mask, padding=padding)
         return output
+
+
+def run_decoder(
+    decoder: Any, token_ids: Tensor, encoder_states: Tensor, **attention: Any
+) -> Tensor:
+    """The stock decoder's state after each token. `attention` reaches `attention.py`."""
+    output = decoder(token_ids, None, encoder_states, use_cache=False, **attention)
+    states: Tensor = output.last_hidden_state
+    return states
 
 
 def _encode(encoder: Any, features: Tensor, mask: Tensor | None, *padding: Tensor) -> Tensor:

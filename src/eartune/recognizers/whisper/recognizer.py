@@ -41,7 +41,7 @@ from eartune.recognizers.whisper.encoder import (
 )
 from eartune.recognizers.whisper.loading import load_whisper
 from eartune.recognizers.whisper.padding import PROBE_SHARE, Padding, PaddingStore, probe
-from eartune.recognizers.whisper.passes import WhisperPasses
+from eartune.recognizers.whisper.passes import WhisperPasses, run_decoder
 from eartune.recognizers.whisper.pauses import cut_passage
 from eartune.recognizers.whisper.tokens import WhisperTokens
 from eartune.recognizers.whisper.window import SAMPLES_PER_POSITION, FittedWindow
@@ -151,7 +151,9 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         with self.precision():
             features = self._features(waveforms, self.window.max_samples)
             states = run_encoder(self.model.model.encoder, features)
-            logits = self.model.proj_out(self._decoder_states(starts, states)[:, 0])
+            logits = self.model.proj_out(
+                run_decoder(self.model.model.decoder, starts, states)[:, 0]
+            )
         return str(codes[int(logits[:, list(token_ids)].softmax(dim=-1).sum(dim=0).argmax())])
 
     @torch.no_grad()
@@ -164,7 +166,7 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         start = torch.full((1, 1), self.tokens.start, device=self.model.device)
         with self.precision():
             states = run_encoder(self.model.model.encoder, features, recording=recording)
-            self._decoder_states(start, states, recording=recording)
+            run_decoder(self.model.model.decoder, start, states, recording=recording)
         for module in training:
             module.training = True
         keys, values = (torch.stack(tensors) for tensors in zip(*recording, strict=True))
@@ -357,15 +359,6 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         features = log_mel(clips, window_samples, self._extractor, self.model.device)
         frames = [len(clip) // self._extractor.hop_length for clip in clips]
         return augment(features, frames) if augment else features
-
-    def _decoder_states(
-        self, token_ids: Tensor, encoder_states: Tensor, **attention: Any
-    ) -> Tensor:
-        output = self.model.model.decoder(
-            token_ids, None, encoder_states, use_cache=False, **attention
-        )
-        states: Tensor = output.last_hidden_state
-        return states
 
     def _targets(self, label: Label | None) -> list[int]:
         if label is None or self.tokens.count(label) > self.limits.max_tokens:
