@@ -26,7 +26,6 @@ pytestmark = [
 @pytest.fixture(autouse=True, params=["0", "1"], ids=["plain", "graphs"])
 def graphs(request, monkeypatch):
     monkeypatch.setenv("EARTUNE_CUDA_GRAPHS", request.param)
-    return request.param == "1"
 
 
 @pytest.fixture(scope="module")
@@ -108,15 +107,11 @@ def test_an_export_transcribes_like_its_run(settings, tmp_path):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_step_is_faster_than_the_hugging_face_recipes(
-    shape, graphs, tiny_model, tmp_path, request
-):
-    if DEVICE == "cuda" and not graphs:
-        request.applymarker(pytest.mark.xfail(reason="a fast GPU waits for Python's launches"))
+def test_a_step_is_faster_than_the_hugging_face_recipes(shape, tiny_model, tmp_path):
     benchmark = [sys.executable, "-m", "scripts.benchmark", DEMO_CORPUS, tmp_path, "logger=none"]
     options = ["--model", tiny_model, "--throughput", shape, "--epochs", "1"]
-    options += ["--clips", "152" if DEVICE == "cuda" else "24", "1", "1"]
+    options += ["--clips", "96" if DEVICE == "cuda" else "24", "1", "1"]
     table = subprocess.check_output([*benchmark, *options], cwd=PROJECT, text=True)
     print(table)
-    (row,) = (line for line in table.splitlines() if "The median step" in line)
+    (row,) = (line for line in table.splitlines() if "Seconds per step" in line)
     assert float(row.split("|")[-2]) > 1
