@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from eartune.runs import RunFolder
+from tests.support import tiny
 from tests.support.runs import PROJECT
 
 FOLDER = PROJECT / "tests" / "fixtures" / "release-0.1"
@@ -35,3 +36,24 @@ def arguments(name):
 
 def step_losses(path):
     return [line["train/loss"] for line in RunFolder(path).read_metrics() if "train/loss" in line]
+
+
+def write_awkward_corpus(folder):
+    """One that the releases of format 1 read otherwise than later ones. Stored runs depend on it.
+
+    It has nine speakers and no validation split, a test clip's copy among its training clips, and
+    labels with a tag, a mark that decoding bans, and letters that the tiny models lack.
+    """
+    tiny.write_corpus(folder, train=27, val=0, test=6, seed=1)
+    train, test = (tiny.read_manifest(folder / f"{split}.jsonl") for split in ("train", "test"))
+    for clip in (*train, *test):
+        clip["text"] = clip["text"].replace("a", "b").replace("c", "d")  # something to learn
+    for index, clip in enumerate(train):
+        clip["speaker"] = f"speaker{index % 9}"
+        clip["text"] = ["{}", "é {}", "{} #", "{} [noise]"][index % 4].format(clip["text"])
+    shutil.copyfile(folder / test[0]["audio_filepath"], folder / "copy.wav")
+    train.append(test[0] | {"audio_filepath": "copy.wav", "speaker": "speaker0"})
+    test[1]["text"] += " นํ้า"
+    tiny.write_manifest(folder / "train.jsonl", train)
+    tiny.write_manifest(folder / "test.jsonl", test)
+    return folder
