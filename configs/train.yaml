@@ -25,7 +25,7 @@ objective:
   spec_augment: 1.0 # scales the width of the masks; 0 is off
 
 scoring:
-  normalizer: default # default, english, none, or {_target_: package.function, _partial_: true}
+  normalizer: default # follows the language; or english, plain, none, or {_target_: package.function, _partial_: true}
   metrics: {} # your own: +scoring.metrics.NAME={_target_:package.function,direction:max}
   monitor: auto # wer, cer, one of your metrics, or auto: wer unless words are a poor unit; chrf to translate
   max_tokens_per_word: 10 # for auto. Beyond this, or in a script without spaces, it is cer

@@ -68,7 +68,7 @@ def trained_model(tmp_path_factory):
 def adapted_run(trained_model, tiny_overrides, tmp_path_factory):
     """An adapter that has taught the trained model to say b for a. Tests only read it."""
     folder = tmp_path_factory.mktemp("adapted")
-    corpus = tiny.write_corpus(folder / "renamed", train=32)
+    corpus = tiny.write_corpus(folder / "renamed", train=32, seed=2)
     for manifest in corpus.glob("*.jsonl"):
         clips = tiny.read_manifest(manifest)
         tiny.write_manifest(manifest, [c | {"text": c["text"].replace("a", "b")} for c in clips])

@@ -15,8 +15,11 @@ columns: # default: found by their usual names
   { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null, channel: null, split: null }
 exclude: null # a file of clips' ids to leave out, one on each line
 allow_commands: false
-drop_tags: false # leave [noise] and <unk> out of labels and scores
-max_bad_share: 0.1
+drop_tags: true # leave [noise] and <unk> out of labels and scores
+blank_is_silence: false # true: a blank transcript is right even beside loud audio
+max_bad_share: 0.1 # of the training clips, which are skipped if they are unusable
+skip_unusable: false # true: leave out validation and test clips that can't be scored, and say so
+trust_splits: false # true: drop and refuse no clip, even a test clip in training; to overfit on purpose
 hold_out_seed: 0 # picks validation speakers when the corpus has no validation split
 
 # More corpora: +data.extra.<name>.root=... and +data.extra.<name>.weight=...

@@ -6,5 +6,8 @@ wandb:
   name: null # default: the run folder's
   group: null # default: the sweep folder's name
   tags: []
-  upload_whole_model: false # online, a run uploads its adapter; adapter=full only if this is true
+  # W&B gets figures and settings. These send more:
+  upload_transcripts: false # a table of 50 test clips' ids and transcripts
+  upload_adapter: false # the best adapter, from an online run
+  upload_whole_model: false # the same for adapter=full
   settings: { silent: true, console: "off" }

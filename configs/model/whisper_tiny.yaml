@@ -1,7 +1,8 @@
 _target_: eartune.recognizers.WhisperRecognizer
 name: openai/whisper-tiny # a hub name or a folder
 revision: null
-task: transcribe # or translate, if the labels are English translations of the speech
+task: null # transcribe, or translate if the labels are English translations of the speech
+leading_space: auto # or always: even where it is a token that stock tools ban first
 window: cached # cached, fitted, or full for the stock 30 s: docs/training.md
 tail_seconds: null # silence after each clip; default: 0.5 at the fitted window, else none
 bucket_seconds: 0.5

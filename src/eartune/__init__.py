@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from eartune.inference import Transcriber
     from eartune.interface import analyze, compare, evaluate, export, rescale, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "EartuneError",
     "Transcriber",

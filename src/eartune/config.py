@@ -28,8 +28,10 @@ from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.continuation import continued_config
 from eartune.runs.outputs import check_writable
+from eartune.runs.past import begun_cells
+from eartune.runs.privacy import without_api_key, without_api_key_overrides
 from eartune.runs.roles import changed_settings
-from eartune.runs.settings import Config, flatten, with_implied_settings
+from eartune.runs.settings import Config, flatten
 from eartune.typed_paths import quote_paths
 
 log = logging.getLogger(__name__)
@@ -104,6 +106,7 @@ class Composer:
 
     loader: Any
     config_name: str
+    _commands: dict[tuple[str, ...], Config] = field(default_factory=dict)  # composing is slow
 
     @classmethod
     def stock(cls) -> "Composer":
@@ -118,19 +121,27 @@ class Composer:
         return composed
 
     def request(self, path: Path, composed: DictConfig, overrides: Sequence[str]) -> RunRequest:
-        """The run that `composed` asks for; one that has begun in `path` keeps its defaults."""
-        folder, asked = RunFolder(path), with_implied_settings(resolved(composed))
+        """The run that `composed` asks for.
+
+        One that has begun in `path` keeps its defaults. A new cell of a sweep that has begun takes
+        those of the other cells, so that it compares with them.
+        """
+        folder, asked = RunFolder(path), resolved(composed)
         folder.refuse_if_foreign()
-        stored = folder.read_config() if folder.has_begun() else None
-        if stored is None or not changed_settings(stored, asked):
+        earlier = folder if folder.has_begun() else next(begun_cells(path.parent), None)
+        stored = earlier and earlier.read_config()
+        if not (earlier and stored and changed_settings(stored, asked)):
             return RunRequest(folder, asked, overrides)
+
         old_overrides = [
-            o for o in folder.read_overrides() if not override_key(o).startswith("hydra")
+            o for o in earlier.read_overrides() if not override_key(o).startswith("hydra")
         ]
         try:
-            old_command = with_implied_settings(resolved(self.compose(old_overrides)))
+            old_command = self._command(old_overrides)
         except (HydraException, EartuneError):  # it named a config file that is gone
             old_command = stored
+        if earlier is not folder and not changed_settings(stored, old_command):
+            return RunRequest(folder, asked, overrides)
         unresolved = flatten(cast(Config, OmegaConf.to_container(composed)))
         users_keys = [
             *(override_key(override) for override in overrides if override not in old_overrides),
@@ -139,6 +150,11 @@ class Composer:
         ]
         config = continued_config(stored, old_command, asked, users_keys, self._targets())
         return RunRequest(folder, config, overrides, changed_settings(config, asked))
+
+    def _command(self, overrides: Sequence[str]) -> Config:
+        if (key := tuple(overrides)) not in self._commands:
+            self._commands[key] = resolved(self.compose(overrides))
+        return self._commands[key]
 
     def _keys_of_users_files(self, overrides: Sequence[str]) -> list[str]:
         """An experiment's file and those under --config-dir speak for the user, as overrides do."""
@@ -170,7 +186,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise EartuneError(f"{cause}. Give {error.full_key}=... on the command line.") from error
-    return _with_languages_as_text(cast(dict[str, Any], plain))
+    return _with_languages_as_text(without_api_key(cast(dict[str, Any], plain)))
 
 
 def _with_languages_as_text(node: dict[str, Any]) -> dict[str, Any]:
@@ -189,7 +205,7 @@ def compose_training(overrides: Sequence[str], folder: str | os.PathLike[str] | 
         raise EartuneError(f"Give the overrides as a list, such as {overrides.split()}.")
     composer = Composer.stock()
     try:
-        composed = composer.compose(quote_paths(overrides))
+        composed = composer.compose(quote_paths(without_api_key_overrides(overrides)))
     except HydraException as error:
         meant = key_probably_meant(error)
         cause = str(error).partition("\nConfig search path")[0].strip()

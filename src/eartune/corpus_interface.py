@@ -17,7 +17,7 @@ from eartune.errors import EartuneError
 from eartune.recognizers.families import CTC_LIMITS, default_model_limits, read_model_limits
 from eartune.report.suspects import Suspect, render_suspects
 from eartune.runs.atomic import write_text
-from eartune.runs.outputs import check_new_folder, check_output_file, is_a_page, write_output
+from eartune.runs.outputs import check_output_file, check_output_folder, write_output
 from eartune.terminal import ShowProgress
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def check(
     model: PathLike | None = None,
     listen: PathLike | None = None,
     html: PathLike | None = None,
+    overwrite: bool = False,
     base: str | None = None,
     device: str = "auto",
     progress: ShowProgress = lambda *_: None,
@@ -69,6 +70,7 @@ def check(
         model: Whose limits on a clip apply: a hub name, a folder or `none`. By default, Whisper's.
         listen: A model or a run that decodes every clip, to rank them by how their transcripts fit.
         html: With `listen`, a file to write a page to, on which to hear the worst.
+        overwrite: Whether the page may replace a file. It never replaces a run's or a corpus's.
         base: Where the base model of `listen` is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
         progress: Is told what is being done, how much of it, and of how much.
@@ -77,7 +79,7 @@ def check(
     if html and not listen:
         raise EartuneError("--html shows what a model heard, so it needs --listen MODEL.")
     if html:
-        check_output_file("--html", Path(html), [Path(corpus)], is_a_page)
+        check_output_file("--html", Path(html), overwrite, [corpus])
     options, limits = ReadOptions(**reading), None
     if model != "none":
         limits = read_model_limits(os.fspath(model)) if model else default_model_limits()
@@ -86,6 +88,7 @@ def check(
     if not listen:
         return checked
     with messages.quiet_models():
+        from eartune.inference.corpus_scoring import only_language
         from eartune.inference.listening import rank_suspects
         from eartune.inference.opening import ModelSource
 
@@ -94,10 +97,10 @@ def check(
             raise EartuneError(
                 f"--listen {listen} is for {exported.tool}. Give the run that it came from."
             )
-        recognizer: Any = source.listen_quickly(base, device)
-        suspects = rank_suspects(
-            recognizer, read.splits, options.language, source.language, progress
+        recognizer: Any = source.listen_quickly(
+            base, device, language=options.language or only_language(read.splits)
         )
+        suspects = rank_suspects(recognizer, read.splits, options.language, progress)
     if html:
         page = render_suspects(suspects, Path(corpus).resolve().name)
         write_output("--html", html, lambda path: write_text(path, page))
@@ -111,6 +114,7 @@ def align(
     *,
     language: str | None = None,
     min_score: float = MIN_SCORE,
+    overwrite: bool = False,
     base: str | None = None,
     device: str = "auto",
     progress: ShowProgress = lambda *_: None,
@@ -124,13 +128,14 @@ def align(
         out: A new folder for the corpus, which refers to the recordings and copies no audio.
         language: By default each recording's own, else the model's, else detected.
         min_score: How alike a clip's letters and those heard must be, from 0 to 1.
+        overwrite: Whether `out` may be a folder with files in it, such as an earlier result.
         base: Where an adapter's base model is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
         progress: Is told what is being done, how much of it, and of how much.
         reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
     """
     _check_fraction("--min-score", min_score)
-    check_new_folder(Path(out))
+    check_output_folder(Path(out), overwrite, [model, corpus])
     if Path(out).resolve().is_relative_to(Path(corpus).expanduser().resolve()):
         raise EartuneError(f"{out} would become a part of {corpus}. Give a folder outside it.")
     options = ReadOptions(language=language, **reading)
@@ -144,9 +149,10 @@ def align(
         from eartune.inference.opening import ModelSource
 
         source = ModelSource.find(model)
-        listener = source.listen_quickly(base, device)
+        spoken = language or (next(iter(stated)) if len(stated) == 1 else None)
+        listener = source.listen_quickly(base, device, language=spoken)
         listener.check_can_make_corpus()
-        codes = {each: language_code(listener, language, each, source.language) for each in stated}
+        codes = {each: language_code(listener, language, each) for each in stated}
         aligner = Aligner(listener, codes, min_score, options.encoding, progress)
         return write_output("The corpus", out, lambda path: aligner.write_corpus(splits, path))
 
@@ -157,6 +163,7 @@ def label(
     out: PathLike,
     *,
     min_confidence: float = MIN_CONFIDENCE,
+    overwrite: bool = False,
     language: str | None = None,
     terms: Terms = None,
     beams: int = 1,
@@ -171,6 +178,7 @@ def label(
         audio: Files or folders.
         out: A new folder for the corpus, which refers to the recordings and copies no audio.
         min_confidence: The least mean confidence of a segment's words, from 0 to 1.
+        overwrite: Whether `out` may be a folder with files in it, such as an earlier result.
         language: By default the one that the model was trained on; else it is detected per file.
         terms: Words and phrases to favour: a list, or a file with one on each line.
         beams: 1 decodes greedily.
@@ -179,17 +187,17 @@ def label(
         progress: Is told what is being done, how much of it, and of how much.
     """
     _check_fraction("--min-confidence", min_confidence)
-    check_new_folder(Path(out))
     given = [audio] if isinstance(audio, str | os.PathLike) else audio
+    check_output_folder(Path(out), overwrite, [model, *given])
     recordings, favoured = list(find_recordings(list(map(Path, given)))), read_terms(terms)
     with messages.quiet_models():
         from eartune.inference.labelling import label_recordings
         from eartune.inference.opening import ModelSource
 
         source = ModelSource.find(model)
-        listener = source.listen_quickly(base, device, beams, favoured)
+        listener = source.listen_quickly(base, device, beams, favoured, language)
         listener.check_can_make_corpus()
-        code = listener.resolve_language(language) if language else source.language
+        code = listener.resolve_language(language) if language else listener.language
         return write_output(
             "The corpus",
             out,

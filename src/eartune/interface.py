@@ -13,10 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eartune import messages
-from eartune.corpora import (
-    ReadOptions,
-    prepare_evaluation,
-)
+from eartune.corpora import ReadOptions
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.terms import Terms, read_terms
 from eartune.errors import EartuneError
@@ -24,7 +21,8 @@ from eartune.report.analysis import Analysis, analyze_predictions
 from eartune.report.comparison import Comparison
 from eartune.runs import Summary
 from eartune.runs.atomic import write_lines, write_text
-from eartune.runs.outputs import check_new_folder, check_output_file, is_a_page, write_output
+from eartune.runs.outputs import check_output_file, check_output_folder, write_output
+from eartune.scoring.totals import describe_loops
 from eartune.terminal import ShowProgress
 
 if TYPE_CHECKING:
@@ -94,6 +92,8 @@ def _say_result(summary: Summary, folder: Path) -> None:
         rate, split = summary.error_rate, summary.final["split"]
         before, after = summary.baseline[rate], summary.final[rate]
         log.info(f"{rate.upper()} on {split} went from {before:.1%} to {after:.1%}: {folder}")
+    if summary.change and (loops := describe_loops(summary.change, summary.error_rate)):
+        log.info(loops)
     for warning in summary.warnings:
         log.warning(warning)
 
@@ -110,9 +110,10 @@ def evaluate(
     precision: str | None = None,
     window: str = "full",
     normalizer: str | Callable[[str], str] | None = None,
-    drop_tags: bool = False,
+    drop_tags: bool | None = None,
     batch_size: int = 16,
     predictions: PathLike | None = None,
+    overwrite: bool = False,
     terms: Terms = None,
     progress: ShowProgress = lambda *_: None,
     **reading: Any,
@@ -123,17 +124,20 @@ def evaluate(
         model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
         corpus: A folder, or one manifest.
         split: `train`, `val` or `test`. By default, the last of these that the corpus has.
-            The clips that a run held out of a corpus are its `val`.
+            The clips that a run held out of a corpus are its `val`. Those that the model trained on
+            are scored only if this is `train`.
         base: Where an adapter's base model is, if it has moved.
-        language: By default each clip's own, else the one that the model was trained on.
+        language: By default each clip's own, else the one that the model was trained on, unless
+            the corpus is clearly in another.
         beams: 1 decodes greedily.
         device: Such as `cpu` or `cuda:1`.
         precision: `32-true`, `bf16-mixed` or `16-mixed`. By default, the run's.
         window: Whisper's stock one, `full`; or `cached`, which is close to it and much faster.
         normalizer: A built-in one's name, or a function from text to text. By default, the run's.
-        drop_tags: Whether to ignore `[noise]`, `<unk>` and the like.
+        drop_tags: Whether to ignore `[noise]`, `<unk>` and the like. By default, as the run did.
         batch_size: Clips decoded at a time.
         predictions: A file to write a JSON line for each clip to.
+        overwrite: Whether that may replace a file. It never replaces a run's or a corpus's.
         terms: Words and phrases to favour: a list, or a file with one on each line.
         progress: Is told what is being done, how much of it, and of how much.
         reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
@@ -141,28 +145,24 @@ def evaluate(
     if batch_size < 1:
         raise EartuneError(f"--batch-size {batch_size} must be 1 or more.")
     if predictions:
-        inputs = [Path(corpus), Path(model)]
-        check_output_file("--predictions", Path(predictions), inputs, _holds_predictions)
+        check_output_file("--predictions", Path(predictions), overwrite, [corpus])
     options = ReadOptions(language=language, **reading)
     favoured = read_terms(terms, options.encoding)
     with messages.quiet_models():
-        from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
+        from eartune.inference import corpus_scoring as scoring
         from eartune.inference.opening import ModelSource
-        from eartune.inference.run_corpus import read_for_evaluation, warn_of_training_clips
+        from eartune.inference.run_corpus import read_for_evaluation
 
         source = ModelSource.find(model)
-        clips, language = read_for_evaluation(os.fspath(corpus), split, options, source.run)
-        if unusable := sum(not problem.usable for problem in clips.problems):
-            log.warning(
-                f"{unusable} of the split's entries are unusable; `eartune check` lists them."
-            )
-        normalize = choose_normalizer(normalizer, drop_tags, source.run)
+        normalize = scoring.choose_normalizer(normalizer, drop_tags, source)
+        chosen = read_for_evaluation(os.fspath(corpus), split, options, [source])
         precision = source.choose_precision(precision)
-        listener = source.listen(base, beams, device, precision, window, favoured)
-        labelled = label_split(clips, listener, language, source.language)
-        score = score_split(listener, labelled, normalize, batch_size, precision, progress)
-        if seen := warn_of_training_clips(clips, source.run):
-            score = replace(score, figures={**score.figures, "trained_on": seen})
+        spoken = chosen.forced_language or scoring.only_language([chosen.split])
+        listener = source.listen(base, beams, device, precision, window, favoured, spoken)
+        unstated = listener.language if chosen.is_own else None
+        clips = scoring.label_split(chosen.split, listener, chosen.forced_language, unstated)
+        score = scoring.score_split(listener, clips, normalize, batch_size, precision, progress)
+        score = replace(score, figures={**score.figures, **chosen.counts})
     if predictions:
         lines = map(asdict, score.predictions)
         write_output("--predictions", predictions, lambda path: write_lines(path, lines))
@@ -172,7 +172,10 @@ def evaluate(
 def compare(
     *folders: PathLike | Sequence[PathLike],
     html: PathLike | None = None,
+    with_clips: bool = False,
+    overwrite: bool = False,
     test_sets: Sequence[PathLike] = (),
+    skip_unusable: bool = False,
     progress: ShowProgress = lambda *_: None,
 ) -> Comparison:
     """Rank runs by their best validation, and reach a verdict.
@@ -180,7 +183,10 @@ def compare(
     Args:
         folders: Run folders and sweep folders, finished or not; or one list of them.
         html: A file to write a self-contained web page to.
+        with_clips: Whether the page holds audio, transcripts, speakers' names and local paths.
+        overwrite: Whether the page may replace a file. It never replaces a run's or a corpus's.
         test_sets: Corpora to score the base model and each finished run on, as `evaluate` does.
+        skip_unusable: Whether to leave out their clips that can't be scored, instead of refusing.
         progress: Is told what is being done, how much of it, and of how much.
     """
     from eartune.conclusion import conclude
@@ -188,22 +194,23 @@ def compare(
     if not (paths := _paths(folders)):
         raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
     if html:
-        check_output_file("--html", Path(html), paths, is_a_page)
+        check_output_file("--html", Path(html), overwrite, test_sets)
     comparison = conclude(paths)
     if test_sets:
         names = [Path(corpus).resolve().name for corpus in test_sets]
         if len(set(names)) < len(names):
             names = [os.fspath(corpus) for corpus in test_sets]
-        splits = [prepare_evaluation(os.fspath(corpus)) for corpus in test_sets]
+        corpora = {name: os.fspath(corpus) for name, corpus in zip(names, test_sets, strict=True)}
+        options = ReadOptions(skip_unusable=skip_unusable)
         with messages.quiet_models():
             from eartune.inference.other_corpora import score_on_test_sets
 
-            scores = score_on_test_sets(comparison, dict(zip(names, splits, strict=True)), progress)
+            scores = score_on_test_sets(comparison, corpora, options, progress)
         comparison = replace(comparison, test_set_scores=scores)
     if html:
         from eartune.report.page import render_page
 
-        page = render_page(comparison)
+        page = render_page(comparison, with_clips)
         write_output("--html", html, lambda path: write_text(path, page))
     return comparison
 
@@ -238,6 +245,7 @@ def export(
     quantization: str | None = None,
     base: str | None = None,
     check_audio: Sequence[PathLike] = (),
+    overwrite: bool = False,
 ) -> "ExportCheck":
     """Merge an adapter into its model for other tools, and check that they transcribe alike.
 
@@ -249,13 +257,16 @@ def export(
             or `q5_1` for `ggml`.
         base: Where an adapter's base model is, if it has moved.
         check_audio: Clips to check on. By default, some of the run's.
+        overwrite: Whether `out` may be a folder with files in it, such as an earlier export.
     """
     with messages.quiet_models():
         from eartune.inference.export import export_model
 
         clips = [Path(clip) for clip in check_audio]
         try:
-            return export_model(os.fspath(model), Path(out), format, quantization, base, clips)
+            return export_model(
+                os.fspath(model), Path(out), format, quantization, base, clips, overwrite
+            )
         except OSError as error:
             raise EartuneError(f"{out} can't be written ({error}).") from error
 
@@ -271,6 +282,7 @@ def rescale(
     base: str | None = None,
     device: str = "auto",
     normalizer: str | Callable[[str], str] | None = None,
+    overwrite: bool = False,
     progress: ShowProgress = lambda *_: None,
 ) -> "Rescaling":
     """Move a run's adapter back towards its base model, until it forgets no more than `max_loss`.
@@ -285,6 +297,7 @@ def rescale(
         base: Where the base model is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
         normalizer: For the run's validation clips, as in `evaluate`.
+        overwrite: Whether `out` may be a folder with files in it, such as an earlier result.
         progress: Is told what is being done, how much of it, and of how much.
     """
     folder = Path(out)
@@ -292,22 +305,23 @@ def rescale(
         raise EartuneError(f"--max-loss {max_loss} must be a fraction (0.01 is one point).")
     if max_clips < 1:
         raise EartuneError(f"--max-clips {max_clips} must be 1 or more.")
-    check_new_folder(folder)
+    check_output_folder(folder, overwrite, [run, general])
     found, _ = find_splits(Path(general).expanduser(), ReadOptions())
-    split = next(name for name in ("val", "train", "test") if name in found)
-    clips = prepare_evaluation(os.fspath(general), split)
     with messages.quiet_models():
         from eartune.inference.corpus_scoring import choose_normalizer
         from eartune.inference.opening import ModelSource
         from eartune.inference.rescaling import rescale_adapter
+        from eartune.inference.run_corpus import read_for_evaluation
 
-        source = ModelSource.find(run)
+        source, options = ModelSource.find(run, trained=True), ReadOptions(skip_unusable=True)
+        split = "val" if "val" in found else None
+        clips = read_for_evaluation(os.fspath(general), split, options, [source]).split
         try:
             return rescale_adapter(
                 source,
                 folder,
                 clips,
-                choose_normalizer(normalizer, False, source.run),
+                choose_normalizer(normalizer, None, source),
                 max_loss=max_loss,
                 max_clips=max_clips,
                 corpus=os.fspath(corpus) if corpus else None,
@@ -321,7 +335,3 @@ def rescale(
 
 def _paths(given: Sequence[PathLike | Sequence[PathLike]]) -> list[Path]:
     return [Path(p) for g in given for p in ([g] if isinstance(g, str | os.PathLike) else g)]
-
-
-def _holds_predictions(head: bytes) -> bool:
-    return head.startswith(b'{"id": ') and b', "reference": ' in head

@@ -67,6 +67,7 @@ _DATA = "eartune.training.datamodule.SpeechDataModule"
 _MODEL_RULES = {
     "name": Rule("a hub name or a folder", lambda v: isinstance(v, str) and bool(v)),
     "bucket_seconds": POSITIVE,
+    "add_letters": TRUTH,
     "tail_seconds": _or_null(NOT_NEGATIVE),
 }
 _PLACES = dict.fromkeys(("root", "train", "val", "test", "audio_root", "exclude"), _or_null(PATH))
@@ -99,8 +100,8 @@ _RULES: dict[str, dict[str, Rule]] = {
         "speeds": Rule(
             "a list such as [0.9,1.1]", lambda v: isinstance(v, list) and all(map(_is_number, v))
         ),
-        "allow_commands": TRUTH,
-        "drop_tags": TRUTH,
+        **dict.fromkeys(("allow_commands", "drop_tags", "trust_splits"), TRUTH),
+        **dict.fromkeys(("blank_is_silence", "skip_unusable"), TRUTH),
     },
     "eartune.adapters.Lora": {
         "rank": COUNT,
@@ -121,6 +122,9 @@ _RULES: dict[str, dict[str, Rule]] = {
         "threshold": _or_null(NUMBER),
         "dirpath": OUTPUT_FOLDER,
     },
+    "eartune.training.tracking.WandbRunLogger": dict.fromkeys(
+        ("upload_transcripts", "upload_adapter", "upload_whole_model"), TRUTH
+    ),
     "objective": {"label_smoothing": FRACTION, "spec_augment": NOT_NEGATIVE},
     "scoring": {"max_tokens_per_word": _or_null(NOT_NEGATIVE)},
     "resume": {

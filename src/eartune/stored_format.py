@@ -6,7 +6,7 @@ from typing import Any
 
 from eartune.errors import EartuneError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def check_format(stored: Any, path: Path) -> None:

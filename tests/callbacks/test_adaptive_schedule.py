@@ -36,7 +36,7 @@ def test_the_worked_example_is_applied_logged_and_undone(caplog):
     caplog.set_level(logging.INFO, "eartune")
     seen = InEffect()
     module = Scripted(batches=32, scheduler=plateau(4))
-    trainer = fit(module, AdaptiveTrainScheduling(), EarlyStoppingOnWER(), seen, max_epochs=10)
+    trainer = fit(module, AdaptiveTrainScheduling(), EarlyStoppingOnWER(5), seen, max_epochs=10)
     assert seen.settings == (2, 3, 1, 32)
     assert settings(trainer) == (1, 5, 4, 50)
     for change in ["interval 1 -> 2", "patience 5 -> 3", "patience 4 -> 1", "steps 50 -> 32"]:
@@ -169,7 +169,7 @@ def test_lightnings_own_early_stopping_neither_crashes_nor_counts_stale_values()
 def test_changes_are_undone_after_an_exception():
     crash = Callback()
     crash.on_train_batch_end = lambda *_: 1 / 0
-    trainer = make_trainer(AdaptiveTrainScheduling(), EarlyStoppingOnWER(), crash, max_epochs=10)
+    trainer = make_trainer(AdaptiveTrainScheduling(), EarlyStoppingOnWER(5), crash, max_epochs=10)
     with pytest.raises(ZeroDivisionError):
         trainer.fit(Scripted(batches=32, scheduler=plateau(4)))
     assert settings(trainer) == (1, 5, 4, 50)

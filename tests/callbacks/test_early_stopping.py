@@ -37,7 +37,7 @@ def test_it_stops_where_the_definition_says(seed):
 def test_it_is_lightnings_early_stopping_with_the_stated_defaults():
     stopper = EarlyStoppingOnWER()
     assert isinstance(stopper, EarlyStopping)
-    assert (stopper.monitor, stopper.patience, stopper.min_delta) == ("val/wer", 5, 0.001)
+    assert (stopper.monitor, stopper.patience, stopper.min_delta) == ("val/wer", 2, 0.001)
 
 
 def test_each_decision_is_logged_and_the_sanity_check_is_not_one(caplog):

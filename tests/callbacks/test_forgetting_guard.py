@@ -2,6 +2,7 @@
 
 import pytest
 
+from eartune.inference.opening import ModelSource
 from tests.support import faults, tiny
 from tests.support.runs import outcome, sweep_into, validations
 
@@ -11,7 +12,7 @@ FORGETTING = "val/guard/forgetting"
 
 @pytest.fixture(scope="module")
 def guarded(trained_model, tiny_corpus, tmp_path_factory):
-    corpus = tiny.write_corpus(tmp_path_factory.mktemp("swapped"))
+    corpus = tiny.write_corpus(tmp_path_factory.mktemp("swapped"), seed=1)
     swap = str.maketrans(tiny.WORDS, tiny.WORDS[::-1])
     for manifest in corpus.glob("*.jsonl"):
         clips = tiny.read_manifest(manifest)
@@ -70,10 +71,19 @@ def test_stop_ends_the_run_at_the_first_validation_past_the_limit(train, guarded
     assert "general speech" in summary.reason
 
 
-def test_if_it_refuses_every_adapter_the_last_is_scored(train, guarded, eartune, tiny_corpus):
-    run = train(*guarded, f"{GUARD}.max_loss=-0.99", "trainer.max_epochs=1")
-    assert (run.read_summary().best, run.read_summary().adapter) == (None, "adapters/last")
-    eartune("evaluate", run.path, tiny_corpus)
+def test_if_it_refuses_every_adapter_the_run_stands_for_its_base_model(train, guarded):
+    run = train(*guarded, f"{GUARD}.max_loss=-0.99")
+    summary = run.read_summary()
+    assert min(validations(run).values()) < summary.best["wer"]  # it did gain on its own speech
+    assert (summary.best["step"], summary.adapter) == (0, "adapters/best")
+    assert "forgetting guard" in summary.warnings[0]
+    assert ModelSource.find(run.path).origin.step == 0
+    assert ModelSource.find(run.path, trained=True).origin.step == summary.steps  # for rescale
+
+
+def test_it_watches_only_clips_that_the_run_does_not_train_on(refusal, tiny_corpus):
+    own = ["callbacks=forgetting_guard", f"{GUARD}.root={tiny_corpus / 'train.jsonl'}"]
+    assert "the run trains on all of" in refusal(*own)
 
 
 def test_it_resumes_exactly_and_can_be_added_to_a_run(train, guarded, monkeypatch):

@@ -14,7 +14,7 @@ HIDE_CURSOR, SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 
 
 def test_in_a_log_it_prints_plain_lines_for_any_module(capsys):
-    callbacks = TerminalProgress(log_spacing_seconds=0), EarlyStoppingOnWER()
+    callbacks = TerminalProgress(log_spacing_seconds=0), EarlyStoppingOnWER(5)
     fit(Scripted([0.5, 0.25]), *callbacks, max_epochs=2, enable_progress_bar=True)
     shown = capsys.readouterr().out
     for part in (
@@ -37,7 +37,7 @@ def test_long_scoring_shows_progress(train, capsys):
     display = (
         "+callbacks.display={_target_:eartune.callbacks.TerminalProgress,log_spacing_seconds:0}"
     )
-    train(display, "data.eval_batch_size=1")
+    train(display, "data.eval_batch_size=1", "scoring.monitor=cer")
     shown = capsys.readouterr().out
     assert shown.count("scoring 3/5 batches") == 3
     assert "validating 6/7 batches" in shown

@@ -66,5 +66,7 @@ def test_a_lost_baseline_is_rebuilt_from_the_base_models_weights(baseline, tmp_p
     RunFolder(tmp_path / "first").predictions_path("baseline").unlink()
 
     rebuilt, _ = baseline("first", "optimizer.lr=1", "scheduler.warmup_steps=0")
-    assert rebuilt == before != (tmp_path / "first" / "predictions" / "final.jsonl").read_text()
+    assert rebuilt == before
+    run = RunFolder(tmp_path / "first")
+    assert run.read_summary().best_trained["wer"] > run.read_summary().best["wer"]  # they had moved
     assert entry.read_text() == kept

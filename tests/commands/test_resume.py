@@ -35,7 +35,13 @@ STEP_END = "eartune.fit.resume.ResumeCheckpoint.on_step_settled"
 VALIDATION_STEP = "eartune.training.module.evaluate_batch"
 SCORING_STEP = "eartune.training.scoring_pass.evaluate_batch"
 
-COMMON = ["trainer.max_epochs=6", "data.eval_batch_size=3", "resume.every_minutes=0"]
+# By CER the random model beats its untrained self, so that there is an adapter to score.
+COMMON = [
+    "scoring.monitor=cer",
+    "trainer.max_epochs=6",
+    "data.eval_batch_size=3",
+    "resume.every_minutes=0",
+]
 SETUPS = {
     "everything": [
         *NOISY,
@@ -71,11 +77,7 @@ MOMENTS = {
         {"everything": 8, "accumulating": 26},
     ),
     "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
-    # Without periodic checkpoints, a second save comes only if the random model improves.
-    "while saving an adapter": (
-        "eartune.adapters.Origin.write",
-        {"everything": 2, "accumulating": 1},
-    ),
+    "while saving an adapter": ("eartune.adapters.Origin.write", 2),  # the first is of step 0
     "during the final scoring": (SCORING_STEP, 7),
 }
 
@@ -275,13 +277,17 @@ def test_a_new_patience_reaches_lightnings_own_early_stopping(train):
     assert train(*common, "+callbacks.stop.patience=3").read_summary().epochs == 4
 
 
-def test_a_normaliser_whose_code_has_changed_is_refused(train, refusal, monkeypatch):
+def test_a_normaliser_whose_code_has_changed_counts_the_stored_texts_again(train, monkeypatch):
     own = "scoring.normalizer={_target_:tests.support.tiny.tidy,_partial_:true}"
     monkeypatch.setattr(tiny, "tidy", lambda text: text, raising=False)
     train(own)
-    assert train(own, "trainer.max_epochs=3").read_summary().steps == 12
+    before = train(own, "trainer.max_epochs=3").read_summary()
     monkeypatch.setattr(tiny, "tidy", lambda text: text.replace("a", "a a"))
-    assert "because scoring.normalizer" in refusal(own, "trainer.max_epochs=4")
+    resumed = train(own, "trainer.max_epochs=4").read_summary()
+    whole = train(own, "trainer.max_epochs=4", name="whole").read_summary()
+    assert resumed.baseline == whole.baseline != before.baseline
+    assert resumed.baseline_validation == whole.baseline_validation
+    assert resumed.best["words"] == whole.best["words"] > before.best["words"]
 
 
 def test_a_moved_run_with_a_moved_model_and_corpus_goes_on(
@@ -323,7 +329,7 @@ def rewrite(change):
         (flip_a_weights_bit, "is damaged"),
         (rewrite(lambda c: c.update(extra=Path("pickled"))), "is damaged"),
         (rewrite(lambda c: c["state_dict"].popitem()), "lacks 1 of the model's trainable weights"),
-        (rewrite(lambda c: c.update(format=2)), "format 2"),
+        (rewrite(lambda c: c.update(format=3)), "format 3"),
         (Path.unlink, "no resume.ckpt"),
     ],
 )

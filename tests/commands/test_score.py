@@ -77,7 +77,7 @@ def test_tags_and_a_users_own_normaliser(run):
     Path("my_rules.py").write_text("def spell(text):\n    return text.replace('9', 'niner')\n")
     flags = ["--normalizer", "my_rules.spell", "--drop-tags", "--json"]
     score = json.loads(run("[noise] runway niner\n", "runway 9\n", *flags)[1])
-    assert (score["wer"], score["normalizer"]) == (0, "my_rules.spell+drop_tags")
+    assert (score["wer"], score["normalizer"]) == (0, "my_rules.spell")
 
 
 def test_a_script_without_spaces_is_pointed_to_cer(run):
@@ -136,9 +136,32 @@ def test_ids_and_syntax_are_never_scored_as_words(run, reference, hypothesis):
     assert (score["wer"], score["words"]) == (0.25, 4)
 
 
-def test_what_may_be_an_id_or_a_time_is_pointed_out(run):
-    assert "if it is an id, add --ids" in run("1 go\n2 stop\n", "1 go\n2 top\n")[2]
-    assert "holds times or markup" in run("00:00:01 go\n", "go\n")[2]
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "said"),
+    [
+        ("1 go\n2 stop\n", "1 go\n2 top\n", "If that is its id, give --ids"),
+        ("u1 go\nu2 stop\n", "go\nstop\n", "with ids in both files"),
+        ("00:00:01 go\n", "go\n", "ref.txt:1: holds times or markup"),
+        ("go\n\n\n", "1\n00:00:01,000 --> 00:00:02,000\ngo\n", "hyp.txt:2: holds times"),
+        ("ann\tgo\n", "ann\tgo\n", "several columns"),
+    ],
+)
+def test_what_may_be_an_id_or_a_time_is_refused(run, reference, hypothesis, said):
+    code, _, errors = run(reference, hypothesis)
+    assert (code, said in errors) == (2, True)
+    assert run(reference, hypothesis, "--no-ids")[0] == 0
+
+
+def test_with_no_reference_words_it_gives_the_words_heard(run):
+    assert "Words heard: 3, in 2 of 3 clips" in run("[noise]\n\n\n", "you\n\nthank you\n")[1]
+
+
+def test_numbers_in_digits_are_pointed_out(run):
+    assert "--normalizer english" in run("forty two chairs\n", "42 chairs\n")[2]
+    assert not run("forty two chairs\n", "forty chairs\n")[2]
+
+
+def test_a_first_word_can_be_declared_a_word(run):
     assert (
         json.loads(run("a1 go\na2 go\n", "a1 go\na2 go\n", "--no-ids", "--json")[1])["words"] == 4
     )
@@ -163,10 +186,27 @@ def test_turkish_capitals_are_folded_as_turkish(run):
         ("arabic", "ذَهَبَ أَحْمَدُ", "ذهب احمد"),
         ("persian", "یک کتاب", "يك كتاب"),
         ("hebrew", "שָׁלוֹם", "שלום"),
+        ("persian", "خانهٔ بزرگ ۱۲", "خانه بزرگ 12"),
     ],
 )
-def test_a_second_spelling_has_a_normaliser_that_is_pointed_to(run, name, reference, hypothesis):
-    _, output, notes = run(reference, hypothesis, "--json")
-    assert json.loads(output)["cer"] > 0
-    assert f"--normalizer {name}" in notes
-    assert json.loads(run(reference, hypothesis, "--json", "--normalizer", name)[1])["cer"] == 0
+def test_a_second_spelling_is_no_error(run, name, reference, hypothesis):
+    def cer(*flags):
+        return json.loads(run(reference, hypothesis, "--json", *flags)[1])["cer"]
+
+    assert cer() == cer("--normalizer", name) == 0 < cer("--normalizer", "plain")
+
+
+@pytest.mark.parametrize(
+    ("language", "reference", "hypothesis"),
+    [
+        ("ar", "على", "علي"),
+        ("fa", "آب", "اب"),
+        ("ps", "سړی", "سړي"),
+        ("ja", "機", "机"),
+        (None, "この機", "この机"),
+        ("yi", "פּ", "פ"),
+    ],
+)
+def test_what_a_language_tells_apart_stays_an_error(run, language, reference, hypothesis):
+    flags = ["--language", language] if language else []
+    assert json.loads(run(reference, hypothesis, "--json", *flags)[1])["cer"] > 0

@@ -10,6 +10,7 @@ import torch
 from peft import PeftModel
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
+import eartune
 from eartune.runs import RunFolder
 from eartune.scoring import make_normalizer
 from tests.support import tiny
@@ -21,6 +22,7 @@ from tests.support.runs import (
     last_weights,
     read_wandb,
     train_into,
+    trained_adapter,
     validations,
     wandb_curve,
 )
@@ -32,7 +34,12 @@ CALLBACKS += ["[adaptive_schedule,adapter_checkpoint]"]
 
 @pytest.fixture(scope="module")
 def run(tiny_overrides, tmp_path_factory):
-    options = ["callbacks=adapter_checkpoint", "logger=wandb", "trainer.max_epochs=10"]
+    options = [
+        "callbacks=adapter_checkpoint",
+        "logger=wandb",
+        "logger.wandb.upload_transcripts=true",
+        "trainer.max_epochs=10",
+    ]
     return train_into(tmp_path_factory.mktemp("train") / "run", *tiny_overrides, *options)
 
 
@@ -44,7 +51,7 @@ def plain_weights(tiny_overrides, tmp_path_factory):
 def test_the_summary_and_the_metrics_tell_the_same_story(run):
     summary, rates = run.read_summary(), validations(run)
     assert (summary.format, summary.status, summary.steps, summary.epochs) == (
-        1,
+        2,
         "completed",
         40,
         10,
@@ -80,11 +87,11 @@ def test_full_fine_tuning_saves_a_whole_model(tiny_overrides, trained_model, tin
     overrides = tiny.without_adapter_settings(tiny_overrides)
     overrides += ["adapter=full", f"model.name={trained_model}", "optimizer.lr=1e-3"]
     run = train_into(tmp_path, *overrides, "model.window=full")
-    best = run.adapters_path / "best"
+    best, _ = trained_adapter(run)
     model, start = map(WhisperForConditionalGeneration.from_pretrained, (best, trained_model))
     assert not model.proj_out.weight.equal(start.proj_out.weight)
     wer = stock_wer(model, WhisperProcessor.from_pretrained(best), tiny_corpus)
-    assert wer == run.read_summary().final["wer"] < 1
+    assert wer == eartune.evaluate(best, tiny_corpus).wer < 1
 
 
 def test_whoever_may_read_the_run_may_read_its_adapter(run):
@@ -201,7 +208,7 @@ def test_the_base_model_and_the_adapter_are_scored_at_the_stock_window(train):
 def test_early_stopping_ends_the_run_and_the_table_says_why(train_command, capsys):
     stopping = ["callbacks=wer_early_stop", "callbacks.early_stopping.patience=2"]
     summary = train_command(*stopping, "optimizer.lr=0", "trainer.max_epochs=9").read_summary()
-    assert (summary.status, summary.epochs, summary.best["step"]) == ("early_stopped", 3, 4)
+    assert (summary.status, summary.epochs, summary.best["step"]) == ("early_stopped", 3, 0)
     shown = capsys.readouterr().out
     for part in ("before", "after", "not significant", summary.reason, "adapters/best", "next"):
         assert part in shown
@@ -219,8 +226,8 @@ def test_other_limits_end_a_run_whose_last_step_is_validated(train, limit, reaso
     assert reason in summary.reason
 
 
-def test_with_no_best_the_last_adapter_is_scored(train):
-    run = train("callbacks.adapter_checkpoint.threshold=0")
+def test_a_gain_that_only_misses_the_threshold_is_scored_as_the_last_adapter(train):
+    run = train("callbacks.adapter_checkpoint.threshold=0", "scoring.monitor=cer")
     summary = run.read_summary()
     assert (summary.best, summary.adapter) == (None, "adapters/last")
     assert not (run.adapters_path / "best").exists()
@@ -228,7 +235,9 @@ def test_with_no_best_the_last_adapter_is_scored(train):
 
 
 def test_adapters_can_go_to_another_folder_and_the_run_still_keeps_its_best(train, tmp_path):
-    run = train(f"callbacks.adapter_checkpoint.dirpath={tmp_path / 'elsewhere'}")
+    run = train(
+        f"callbacks.adapter_checkpoint.dirpath={tmp_path / 'elsewhere'}", "scoring.monitor=cer"
+    )
     assert (tmp_path / "elsewhere" / "checkpoint-8").is_dir()
     assert [path.name for path in run.adapters_path.iterdir()] == ["best"]
 

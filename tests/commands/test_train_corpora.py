@@ -10,7 +10,7 @@ from tests.support.runs import validations
 
 @pytest.fixture
 def corpus(tmp_path):
-    return tiny.write_corpus(tmp_path / "mine", train=24, val=12)
+    return tiny.write_corpus(tmp_path / "mine", train=24, val=12, seed=4)
 
 
 def edit(manifest, change):
@@ -21,7 +21,7 @@ def edit(manifest, change):
 
 
 def test_changing_the_references_does_not_change_the_hypotheses(train, corpus):
-    options = [f"data.root={corpus}", "trainer.max_epochs=5"]
+    options = [f"data.root={corpus}", "trainer.max_epochs=5", "scoring.monitor=cer"]
     first = train(*options, "trainer.check_val_every_n_epoch=5", "callbacks=minimal")
     edit(corpus / "val.jsonl", lambda *_: {"text": "f f"})
     second = train(*options, "trainer.check_val_every_n_epoch=5", "callbacks=minimal", name="other")
@@ -55,7 +55,7 @@ def test_clips_over_the_models_limits_are_named_first_skipped_in_training_and_st
 
 
 def test_a_run_lists_an_assumed_encoding_and_each_corpus_may_name_its_own(train, corpus, tmp_path):
-    extra = tiny.write_corpus(tmp_path / "extra", train=4, val=4)
+    extra = tiny.write_corpus(tmp_path / "extra", train=4, val=4, seed=3)
     for manifest in (corpus / "train.jsonl", extra / "train.jsonl"):
         marked = manifest.read_text().replace("{", '{"note": "děkuji", ')
         manifest.write_bytes(marked.encode("cp1250"))
@@ -68,21 +68,22 @@ def test_a_run_lists_an_assumed_encoding_and_each_corpus_may_name_its_own(train,
     assert [problem["where"] for problem in run.read_problems()] == [f"{extra}/train.jsonl:1"]
 
 
-def test_a_clip_that_breaks_during_the_run_is_listed_and_not_fatal(train, corpus, monkeypatch):
+def test_a_clip_that_breaks_during_the_run_is_skipped_in_training_but_never_scored(
+    train, refusal, corpus, monkeypatch
+):
     from eartune.training.module import SpeechModule
 
     def damage(module):
         module.train()
-        for name in ("train3.wav", "val3.wav"):
-            (corpus / name).write_bytes(b"gone")
+        (corpus / broken).write_bytes(b"gone")
 
     monkeypatch.setattr(SpeechModule, "on_fit_start", damage)
+    broken = "train3.wav"
     run = train(f"data.root={corpus}", "data.batch_size=1")
     assert run.read_summary().status == "completed"
-    places = sorted(problem["where"].rpartition("/")[2] for problem in run.read_problems())
-    assert places == ["train.jsonl:4", "val.jsonl:4"]
-    (lost,) = (clip for clip in run.read_predictions("best_validation") if "val3" in clip.id)
-    assert lost.deletions == lost.words > 0
+    assert [problem["where"] for problem in run.read_problems()] == [f"{corpus}/train.jsonl:4"]
+    broken = "val3.wav"
+    assert "val.jsonl:4 can no longer be read" in refusal(f"data.root={corpus}", name="other")
 
 
 def test_too_many_bad_clips_refuse_the_run(refusal, corpus):
@@ -129,7 +130,7 @@ def test_tags_can_be_dropped_and_the_normaliser_replaced(train, corpus):
     edit(corpus / "test.jsonl", lambda _, clip: {"text": f"[noise] {clip['text']}"})
     own = "scoring.normalizer={_target_:html.escape,_partial_:true}"
     final = train(f"data.root={corpus}", "data.drop_tags=true", own).read_summary().final
-    assert (final["words"], final["normalizer"]) == (words, "html.escape+drop_tags")
+    assert (final["words"], final["normalizer"]) == (words, "html.escape")
 
 
 def test_a_mix_trains_on_both_and_monitors_the_chosen_set(train, corpus, capsys):

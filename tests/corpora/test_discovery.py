@@ -1,6 +1,6 @@
 import pytest
 
-from eartune.corpora import ReadOptions, check_corpus, prepare_corpus, prepare_split
+from eartune.corpora import ReadOptions, check_corpus, prepare_corpus
 from eartune.errors import EartuneError
 
 
@@ -56,8 +56,6 @@ def test_named_splits_override_the_root(make):
     make.jsonl("dev.jsonl", make.rows("b", 2))
     other = make.jsonl("elsewhere/test.jsonl", make.rows("c", 1))
     assert sizes(prepare_corpus(make.root, val=other)) == {"train": 3, "val": 1}
-    assert len(prepare_split(make.root, "extra", for_training=True).utterances) == 3
-    assert len(prepare_split(make.root, "extra", for_training=False).utterances) == 2
 
 
 def test_paths_are_tried_beside_the_manifest_and_then_above_it(make):

@@ -5,6 +5,8 @@ import pytest
 
 from eartune.audio import AudioError, load_audio
 from eartune.corpora import ReadOptions, check_corpus, load_clip, prepare_corpus
+from eartune.corpora.preparation import read_unchecked
+from eartune.corpora.records import Utterance
 from eartune.errors import EartuneError
 from tests.support.clips import spans
 
@@ -128,7 +130,7 @@ def test_any_other_command_is_refused_by_its_line(make, command):
     make.text("text", "a hello")
     with pytest.raises(EartuneError, match=r"wav.scp:2: .*data.allow_commands"):
         prepare_corpus(make.root)
-    (clip,) = prepare_corpus(test=make.root, max_bad_share=1).test.utterances
+    (clip,) = [c for c in read_unchecked(make.root)["train"] if isinstance(c, Utterance)]
     with pytest.raises(AudioError, match="was not run"):
         load_clip(clip)
     assert not (make.root / "ran").exists()

@@ -52,7 +52,7 @@ def opened(monkeypatch):
         ({"duration": 3}, "gives a duration of 3 s", True),
         ({"text": "cafÃ©"}, "wrong encoding", True),
         ({"text": '"a ""b"""'}, "doubled quotes", True),
-        ({"text": ""}, "transcript is empty", True),
+        ({"text": ""}, "blank, but the audio is not silent", False),
         ({"offset": 0, "duration": 0.2, "text": "x" * 30}, "too long for its audio", True),
         ({"audio": "audio/a0.wav"}, "duplicate id and audio", True),
     ],
@@ -84,12 +84,18 @@ def test_a_run_refuses_too_many_bad_clips(make):
         prepare_corpus(make.root)
 
 
-def test_evaluation_keeps_every_clip_that_has_a_transcript(make):
+def test_evaluation_keeps_a_long_clip_and_leaves_out_a_missing_one_only_on_request(make):
     make.audio("long.wav", 6)
     bad = [{"audio": name, "text": "x", "id": "twice"} for name in ("long.wav", "gone.wav")]
     manifest = make.jsonl("m.jsonl", make.rows("a", 8) + bad)
-    split = prepare_corpus(test=manifest, limits=LIMITS).test
-    assert [(c.id, c.duration) for c in split.utterances[8:]] == [("twice", 6), ("twice#2", 0)]
+    with pytest.raises(
+        EartuneError, match=r"(?s)1 of the 10 test clips.*m.jsonl:10.*skip_unusable"
+    ):
+        prepare_corpus(test=manifest, limits=LIMITS)
+    corpus = prepare_corpus(test=manifest, options=ReadOptions(skip_unusable=True), limits=LIMITS)
+    assert corpus.excluded == {"test": 1}
+    split = corpus.test
+    assert [(c.id, c.duration) for c in split.utterances[8:]] == [("twice", 6)]
     assert [problem.usable for problem in split.problems] == [False, False]
     assert pickle.loads(pickle.dumps(split)) == split
 
@@ -99,9 +105,12 @@ def test_audio_and_speakers_in_two_splits_are_found_even_under_another_name(make
     shutil.copy(make.root / "audio/a1.wav", make.root / "copy.wav")
     make.jsonl("test.jsonl", [{"audio": "copy.wav", "text": "x", "speaker": "a-0"}])
     corpus = check_corpus(make.root)
-    assert [problem.problem for problem in corpus.test.problems] == [
-        f"the same audio is in train, at {make.root}/train.jsonl:2",
-        "speaker a-0 is also in train",
+    assert [problem.problem for problem in corpus.test.problems] == ["speaker a-0 is also in train"]
+    assert [(problem.where, problem.problem) for problem in corpus.train.problems] == [
+        (
+            f"{make.root}/train.jsonl:2",
+            f"it shares audio with a held-out clip, at {make.root}/test.jsonl:1",
+        )
     ]
     assert len(corpus.notes) == 2
 
@@ -118,10 +127,10 @@ def test_validation_is_held_out_by_speaker_and_never_taken_from_test(make):
     assert prepare_corpus(make.root, hold_out_seed=1).val != corpus.val
 
 
-def test_few_speakers_are_held_out_by_clip(make):
+def test_of_two_speakers_recordings_are_held_out(make):
     corpus = prepare_corpus(make.jsonl("m.jsonl", make.rows("a", 20, speakers=2)))
     assert [len(split.utterances) for split in corpus.splits] == [18, 2]
-    assert "by clip" in corpus.notes[0]
+    assert "2 of the 20 recordings" in corpus.notes[0]
 
 
 def test_a_moved_corpus_keeps_its_fingerprint_and_an_edited_one_does_not(make, tmp_path):
@@ -155,8 +164,10 @@ def test_a_shared_torn_or_unwritable_cache_changes_nothing(make, tmp_path, monke
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(prepare_corpus, [manifest] * 4)
     assert others == [first] * 3
-    (log,) = cache.cache_folder().rglob("*.jsonl")
-    cut_in_half(log)
+    logs = list(cache.cache_folder().rglob("*.jsonl"))
+    assert logs
+    for log in logs:
+        cut_in_half(log)
     assert prepare_corpus(manifest) == first
     monkeypatch.setenv("EARTUNE_CACHE", str(manifest))
     assert prepare_corpus(manifest) == first

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import eartune
 from eartune.adapters import trainable_weights
-from tests.support.runs import last_weights, validations
+from tests.support.runs import last_weights, trained_adapter, validations
 
 
 class Weights(Callback):
@@ -29,8 +29,8 @@ def test_at_power_1_each_step_weighs_as_much_as_its_number(train, family, tiny_c
     model = ["model=wav2vec2", f"model.name={tiny_ctc_model}"] if family == "ctc" else []
     run = train(*model, "averaging.power=1", callbacks=[weights := Weights()])
     expected = sum(step * w for step, w in enumerate(weights.by_step, 1)) / sum(range(1, 9))
-    for name in ("best", "checkpoint-8"):
-        torch.testing.assert_close(saved_values(run.adapters_path / name), expected.sort().values)
+    for folder in (trained_adapter(run)[0], run.adapters_path / "checkpoint-8"):
+        torch.testing.assert_close(saved_values(folder), expected.sort().values)
 
 
 def test_it_changes_no_step_and_none_keeps_the_latest_weights(train):

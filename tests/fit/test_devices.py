@@ -58,20 +58,22 @@ def test_ctc_leaves_an_apple_gpu_for_the_cpu(model, wanted, monkeypatch, tmp_pat
 
 
 def test_ct2_without_its_gpu_libraries_runs_on_the_cpu(tmp_path, caplog):
+    from eartune.adapters import Origin
     from eartune.inference.formats import ct2
 
-    opened = []
+    opened, tokenizer = [], SimpleNamespace(token_to_id=len)
+    (tmp_path / "config.json").write_text("{}")
 
     def open_model(folder, device_type, index=0):
         def encode(_):
             raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
 
         opened.append(device_type)
-        return SimpleNamespace(encode=encode, feature_extractor=len)
+        return SimpleNamespace(encode=encode, feature_extractor=len, hf_tokenizer=tokenizer)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ct2, "_open", open_model)
-        ct2.Ct2Listener(tmp_path, 1, torch.device("cuda"))
+        ct2.Ct2Listener(tmp_path, 1, torch.device("cuda"), Origin())
     assert opened == ["cuda", "cpu"]
     assert "libcublas.so.12 is not found or cannot be loaded), so it runs on the CPU" in caplog.text
 

@@ -9,7 +9,8 @@ from lightning.pytorch.loops import _TrainingEpochLoop
 
 import eartune
 from eartune.training.module import SpeechModule
-from tests.support.runs import history, validations
+from tests.support.conformance import validation_loss
+from tests.support.runs import history, trained_adapter, validations
 
 ONE_STEP = ["trainer.max_steps=1", "trainer.log_every_n_steps=1"]
 
@@ -68,10 +69,15 @@ def test_an_error_in_the_users_class_keeps_its_traceback(train):
     assert traceback.extract_tb(raised.tb)[-1].line == 'int("planted")'
 
 
-def test_unfrozen_weights_get_gradients_and_the_run_says_that_it_cannot_save_them(train):
-    run = train(*ONE_STEP, module("Unfreezing"))
+def test_unfrozen_weights_get_gradients_and_come_back_with_the_adapter(train, tiny_corpus):
+    run = train(module("Unfreezing"), "scoring.monitor=cer", "trainer.log_every_n_steps=1")
     assert history(run)[0]["train/unfrozen"] > 0
     assert any("modules_to_save" in warning for warning in run.read_summary().warnings)
+    adapter, step = trained_adapter(run)
+    validated = validations(run, "val/loss")[step]
+    assert validation_loss(adapter, tiny_corpus) == pytest.approx(validated, rel=1e-5)
+    (adapter / "base_weights.safetensors").unlink()
+    assert validation_loss(adapter, tiny_corpus) != pytest.approx(validated, rel=1e-5)
 
 
 def test_pefts_options_reach_the_adapter_that_evaluate_loads(train, trained_model, tiny_corpus):

@@ -13,6 +13,7 @@ from tests.support import faults, tiny
 from tests.support.runs import command, finish, sweep_into, train_into, validations, wandb_curve
 from tests.support.wandb_server import WandbServer
 
+UPLOAD = "logger.wandb.upload_adapter=true"
 ADAPTER_FILE = "adapter_model.safetensors"
 
 
@@ -34,7 +35,7 @@ def uploaded(server, run):
 
 
 def test_a_run_and_its_resume_are_one_upload(server, train, monkeypatch, capsys):
-    options = [*server.overrides, "callbacks=minimal", "trainer.max_epochs=3"]
+    options = [*server.overrides, UPLOAD, "callbacks=minimal", "trainer.max_epochs=3"]
     faults.signal_at(
         "eartune.training.module.SpeechModule.training_step", 6, "SIGTERM", monkeypatch
     )
@@ -51,7 +52,7 @@ def test_a_run_and_its_resume_are_one_upload(server, train, monkeypatch, capsys)
 
 
 def test_each_cell_of_a_shared_sweep_is_uploaded(server, tiny_overrides, tmp_path):
-    grid = ["callbacks.early_stopping.patience=1,8", "hydra/sweeper=shared"]
+    grid = ["callbacks.early_stopping.patience=1,8", "hydra/sweeper=shared", UPLOAD]
     cells = sweep_into(tmp_path / "my-sweep", *tiny_overrides, *server.overrides, *grid)
     assert server.artifact_files.count(ADAPTER_FILE) == 2
     names = {stored.settings["displayName"] for stored in server.runs.values()}

@@ -91,7 +91,7 @@ def test_evaluate_scores_in_the_runs_precision(
     options = [f"model.name={trained_model}", "~trainer.precision", f"+trainer.plugins={plugin}"]
     monkeypatch.setattr(WhisperRecognizer, "transcribe", watched)
     run = train(*options, "model.window=full", "data.eval_batch_size=5")
-    final = logits[-1]
+    final = logits[0 if run.read_summary().stands_for_base else -1]
     assert (
         json.loads(eartune("evaluate", run.path, tiny_corpus, "--json").out)["precision"]
         == precision
@@ -108,8 +108,8 @@ def test_merged_weights_compute_the_adapter_and_leave_the_model_as_it_was(traine
     from eartune.recognizers import WhisperRecognizer
 
     torch.manual_seed(0)
-    whisper = WhisperRecognizer(str(trained_model))
-    model = Lora(rank=2, use_dora=use_dora).attach(whisper).eval()
+    whisper = WhisperRecognizer(str(trained_model), window="full")
+    model = Lora(rank=2, use_dora=use_dora, decoder_scale=1).attach(whisper).eval()
 
     @torch.no_grad()
     def logits():

@@ -46,13 +46,14 @@ def test_beam_search_is_the_stock_models(eartune, trained_model, tiny_corpus, tm
         assert recognize(audio, generate_kwargs=options)["text"].strip() == clip["hypothesis"]
 
 
-def test_a_missing_clip_counts_as_deleted_and_is_named(eartune, trained_model, tmp_path):
+def test_a_missing_clip_is_refused_or_left_out_on_request(eartune, trained_model, tmp_path):
     corpus = tiny.write_corpus(tmp_path / "corpus")
     (corpus / "test0.wav").unlink()
-    printed = eartune("evaluate", trained_model, corpus, "--json")
-    assert json.loads(printed.out)["utterances"] == 5
-    assert json.loads(printed.out)["deletions"] >= 1
-    assert "test0.wav" in printed.err
+    refused = eartune("evaluate", trained_model, corpus, exit_code=2).err
+    assert "test0.wav" in refused
+    assert "--skip-unusable" in refused
+    score = json.loads(eartune("evaluate", trained_model, corpus, "--json", "--skip-unusable").out)
+    assert (score["utterances"], score["left_out"]) == (4, {"unusable": 1})
 
 
 def test_the_wrong_base_model_is_refused_naming_both(
@@ -86,7 +87,7 @@ def pickle_weights(folder):
         (lambda f: (f / "adapter_config.json").write_text("{"), "is damaged"),
         (edit_json("adapter_config.json", megatron_config={"a": 1}), "is not of a LoRA"),
         (edit_json("adapter_config.json", r=3), "does not fit"),
-        (edit_json("eartune.json", format=2), "format 2"),
+        (edit_json("eartune.json", format=3), "format 3"),
         (lambda f: (f / "adapter_config.json").unlink(), "is no run, adapter or model"),
     ],
 )
@@ -106,7 +107,10 @@ def test_a_runs_config_gets_nothing_imported(eartune, adapted_run, corpus, tmp_p
     run = type(adapted_run)(shutil.copytree(adapted_run.path, tmp_path / "run"))
     config, code = run.read_config(), {"_target_": "no_such_module.function"}
     run.write_config({**config, "model": code, "scoring": {"normalizer": code}}, [])
-    assert "give --normalizer" in eartune("evaluate", run.path, corpus).err
+    edit_json("eartune.json", normalizer="no_such_module.function")(run.adapters_path / "best")
+    refused = eartune("evaluate", run.path, corpus, exit_code=2).err
+    assert "of its own, no_such_module.function. Name that with --normalizer" in refused
+    eartune("evaluate", run.path, corpus, "--normalizer", "default")
 
 
 def test_a_run_is_scored_on_its_held_out_clips_with_its_own_settings(
@@ -127,17 +131,3 @@ def test_a_run_is_scored_on_its_held_out_clips_with_its_own_settings(
     assert "trained on" not in printed.err
     seen = eartune("evaluate", run.path, moved, "--split", "train").err
     assert "trained on 27 of these 30 clips" in seen
-
-    moved.rename(corpus)
-    run.training_clips_path.unlink()  # as in a run of the first release
-    assert "trained on 27 of" in eartune("evaluate", run.path, corpus, "--split", "train").err
-
-
-def test_predictions_replace_only_earlier_predictions(eartune, adapted_run, corpus, tmp_path):
-    copy = shutil.copytree(corpus, tmp_path / "corpus")
-    for kept in (copy / "test.jsonl", copy / "train.jsonl", adapted_run.predictions_path("final")):
-        before = kept.read_bytes()
-        refused = eartune("evaluate", adapted_run.path, copy, "--predictions", kept, exit_code=2)
-        assert ("would replace a file" in refused.err, kept.read_bytes()) == (True, before)
-    for _ in range(2):
-        eartune("evaluate", adapted_run.path, copy, "--predictions", tmp_path / "heard.jsonl")

@@ -14,7 +14,7 @@ from eartune.commands.train import CONFIG_FOLDER
 from eartune.inference.opening import ModelSource
 from eartune.recognizers.families import FAMILIES
 from tests.support import tiny
-from tests.support.runs import PROJECT, adapter_bytes, train_into, validations
+from tests.support.runs import PROJECT, adapter_bytes, train_into, trained_adapter, validations
 
 ADAPTERS = sorted(file.stem for file in (CONFIG_FOLDER / "adapter").glob("*.yaml"))
 MODELS = {
@@ -37,7 +37,7 @@ def check_round_trip(tiny_corpus, eartune, tmp_path):
         assert predictions.read_text() == run.predictions_path("final").read_text()
 
         # A random model's words say little, so the loss shows that training's weights came back.
-        recognizer = ModelSource.find(run.path).listen(window="cached")
+        recognizer = ModelSource.find(trained_adapter(run)[0]).listen(window="cached")
         clips = tiny.read_manifest(tiny_corpus / "val.jsonl")
         audio = [load_audio(tiny_corpus / clip["audio_filepath"]) for clip in clips]
         loss = recognizer.loss(recognizer.encode(audio, ["en"] * 7), [c["text"] for c in clips])
@@ -85,6 +85,7 @@ def test_a_ctc_model_has_no_decoder(refusal, tiny_ctc_model):
 LOGITS_IN_A_FRESH_PROCESS = """
 import sys, torch
 from eartune.inference.opening import ModelSource
+from tests.support.runs import trained_adapter
 from tests.support import tiny
 recognizer, _ = ModelSource.find(sys.argv[1]).load()
 torch.save(recognizer.encode([tiny.tones("a c")], ["en"])[0].detach(), sys.argv[2])

@@ -36,7 +36,7 @@ def test_the_card_gives_no_rate_that_was_measured_on_other_weights(
     eartune, train, trained_model, tmp_path
 ):
     run = train("model.window=full", f"model.name={trained_model}")
-    other = 12 - run.read_summary().best["step"]
+    other = 8 if run.read_summary().best["step"] == 4 else 4
     eartune("export", run.adapters_path / f"checkpoint-{other}", tmp_path / "out")
     assert "have not been scored" in (tmp_path / "out" / "README.md").read_text()
     rescaled = shutil.copytree(run.adapters_path / "best", run.adapters_path / "rescaled")

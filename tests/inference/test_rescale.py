@@ -12,6 +12,7 @@ from eartune.adapters import ScalableAdapter, StoredAdapter
 from eartune.inference.rescaling import Trial, choose
 from eartune.recognizers import WhisperRecognizer
 from tests.support import tiny
+from tests.support.runs import trained_adapter
 
 
 def test_it_writes_the_adapter_that_it_chose(adapted_run, tiny_corpus, eartune, tmp_path):
@@ -52,13 +53,13 @@ def test_nothing_is_written_if_no_scale_will_do(adapted_run, tiny_corpus, eartun
 
 @pytest.mark.parametrize("kind", ["lora", "dora"])
 def test_at_scale_0_it_is_the_base_model(train, tiny_model, kind):
-    run, whisper = train(f"adapter={kind}"), WhisperRecognizer(str(tiny_model))
+    run, whisper = train(f"adapter={kind}"), WhisperRecognizer(str(tiny_model), window="full")
 
     def logits():
         return whisper.loss(whisper.encode([tiny.tones("a b")], ["en"]), ["a b"]).logits.detach()
 
     base = logits()
-    adapter = ScalableAdapter(StoredAdapter(run.adapters_path / "best"), whisper)
+    adapter = ScalableAdapter(StoredAdapter(trained_adapter(run)[0]), whisper)
     assert not torch.allclose(logits(), base, atol=1e-2)
     adapter.scale(0, 0)
     torch.testing.assert_close(logits(), base, atol=1e-4, rtol=0)
@@ -70,7 +71,7 @@ def test_mistakes_are_named(adapted_run, trained_model, tiny_corpus, eartune, tm
 
     assert "no adapter of a run" in refusal(trained_model)
     assert "must be a fraction" in refusal(adapted_run.path, "--max-loss", "2")
-    assert "is not empty" in refusal(adapted_run.path, out=adapted_run.path)
+    assert "is never replaced" in refusal(adapted_run.path, out=adapted_run.path)
     moved = shutil.copytree(adapted_run.path, tmp_path / "moved")
     config = moved / ".hydra" / "config.yaml"
     config.write_text(config.read_text().replace("renamed", "gone"))

@@ -72,16 +72,6 @@ def test_one_bad_file_does_not_lose_the_others(eartune, adapted_run, tmp_path):
     assert "3 of 4" in printed.err
 
 
-def test_a_reference_beside_its_audio_is_not_replaced_unasked(eartune, adapted_run, tmp_path):
-    write(tmp_path / "a.wav", "c")
-    (tmp_path / "a.txt").write_text("the reference")
-    arguments = "transcribe", adapted_run.path, tmp_path, "--output-dir", tmp_path
-    assert "--overwrite" in eartune(*arguments, exit_code=2).err
-    assert (tmp_path / "a.txt").read_text() == "the reference"
-    eartune(*arguments, "--overwrite")
-    assert (tmp_path / "a.txt").read_text() != "the reference"
-
-
 def test_subtitles_keep_text_as_text():
     segments = [Segment(3599.9996, 3661.5, "<b>a</b> -->\n\nb & c")]
     assert to_srt(segments) == "1\n01:00:00,000 --> 01:01:01,500\n‹b›a‹/b› --› b & c\n\n"

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from eartune.batching.augmentation import SpecAugment
-from eartune.errors import EartuneError
 from eartune.recognizers import CtcRecognizer
 from tests.support import tiny
 from tests.support.runs import validations
@@ -52,9 +51,18 @@ def test_a_clip_too_short_for_its_label_or_for_masking_adds_no_loss(ctc):
     assert (loss.total.item(), loss.tokens) == (0, 0)
 
 
-def test_another_script_is_refused_with_the_fix(ctc):
-    with pytest.raises(EartuneError, match=r"can't spell .* \(α β\)\. model.vocabulary=corpus"):
-        ctc.meet_labels(["αβ a"])
+def test_the_head_gains_letters_and_writes_what_it_did(ctc):
+    def heard():
+        return ctc.transcribe(ctc.encode([tiny.tones("a b c d")], ["en"]))
+
+    before = heard()
+    ctc.meet_labels(["αβ a", "Straße ı"])
+    assert heard() == before
+    assert before[0].text
+    frames = [
+        i for each in ctc.vocabulary.targets("αβ Straße ı") for i in (each, ctc.vocabulary.blank)
+    ]
+    assert [word.text.lower() for word in ctc.vocabulary.words(frames)] == ["αβ", "straße", "ı"]
 
 
 def test_early_stopping_outlasts_a_new_heads_blanks_and_names_a_collapse(train, tiny_ctc_model):

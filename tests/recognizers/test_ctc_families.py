@@ -149,7 +149,7 @@ def test_a_label_that_outruns_its_frames_is_reported_once(tmp_path, caplog):
 
 def test_mms_names_what_is_wrong_with_a_language(tmp_path, tiny_ctc_model, caplog):
     folder = str(tiny_families.write_mms(tmp_path))
-    with pytest.raises(EartuneError, match=r"target_lang=de is not one of the 2 .* such as deu"):
+    with pytest.raises(EartuneError, match=r"target_lang=de .* is not one of the 2 .* such as deu"):
         CtcRecognizer(folder, target_lang="de")
     with pytest.raises(EartuneError, match="no languages to choose from"):
         CtcRecognizer(str(tiny_ctc_model), target_lang="deu")

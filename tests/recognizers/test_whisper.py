@@ -18,7 +18,7 @@ ENGLISH = ["en"] * len(TEXTS)
 
 @pytest.fixture
 def whisper(tiny_model):
-    return WhisperRecognizer(str(tiny_model))
+    return WhisperRecognizer(str(tiny_model), window="fitted")
 
 
 def stock_features(model_folder, waveforms):

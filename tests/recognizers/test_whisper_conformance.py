@@ -61,10 +61,11 @@ class TestTranslation(TestWhisper):
         with pytest.raises(eartune.EartuneError, match="This model translates"):
             eartune.label(run.path, tiny_corpus / "val0.wav", tmp_path / "out")
 
-    def test_going_on_from_it_without_the_task_is_warned_of(self, run, folder, train):
-        start = f"adapter.start_from={run.adapters_path / 'best'}"
-        later = train(start, f"model.name={folder}", "trainer.max_steps=1")
-        assert "trained with model.task=translate" in (later.path / "train.log").read_text()
+    def test_going_on_from_it_needs_the_task_to_be_named(self, run, folder, train, refusal):
+        options = [f"adapter.start_from={run.adapters_path / 'best'}", f"model.name={folder}"]
+        assert "was made to translate. Set model.task=" in refusal(*options)
+        later = train(*options, "model.task=transcribe", "trainer.max_steps=1")
+        assert later.read_summary().monitor == "wer"
 
     def test_an_export_translates_without_being_told(self, run, tmp_path, monkeypatch):
         eartune.export(run.path, tmp_path / "out")

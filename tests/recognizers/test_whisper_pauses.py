@@ -18,7 +18,7 @@ def test_a_pause_is_a_long_enough_quiet_stretch():
 
 
 def test_attention_is_the_stock_models(tiny_model):
-    whisper = WhisperRecognizer(str(tiny_model))
+    whisper = WhisperRecognizer(str(tiny_model), window="fitted")
     whisper.model.set_attn_implementation("eager")
     (heard,) = whisper.encode([tiny.tones("a b")], ["en"])
     prompt, token_ids = heard.prompts[0], whisper.tokens.spoken("a b c")
@@ -32,7 +32,7 @@ def test_attention_is_the_stock_models(tiny_model):
 
 
 def test_a_segment_is_cut_between_words_where_attention_crosses_the_pause(tiny_model):
-    tokens = WhisperRecognizer(str(tiny_model)).tokens
+    tokens = WhisperRecognizer(str(tiny_model), window="fitted").tokens
     attention = torch.eye(150)[[10, 30, 90, 100, 120]]
     attention[2] /= 2  # the comma lags past the pause, but stays with its word
     parts = cut_at_pauses(

@@ -75,7 +75,7 @@ def test_the_terminal_shows_only_what_differs_and_shows_it_as_text(write_run, tm
 
 @pytest.mark.parametrize(
     ("summary", "message"),
-    [(None, "has a summary.json"), ("{", "is damaged"), ('{"format": 2}', "Upgrade eartune")],
+    [(None, "has a summary.json"), ("{", "is damaged"), ('{"format": 3}', "Upgrade eartune")],
 )
 def test_a_folder_that_is_no_readable_run_is_named(tmp_path, capsys, summary, message):
     if summary:

@@ -26,7 +26,7 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
                 speaker=MARKUP,
             )
     file = tmp_path / "report.html"
-    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file)]) == 0
+    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file), "--with-clips"]) == 0
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)

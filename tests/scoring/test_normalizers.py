@@ -37,11 +37,18 @@ def test_none_only_evens_out_spaces():
     assert make_normalizer("none")(" Hello,  World! ") == "Hello, World!"
 
 
-def test_tags_can_be_dropped():
-    assert remove_tags("[noise] go <unk> on [door slam]") == "go on"
-    assert remove_tags("if a < b or c > d") == "if a < b or c > d"
-    normalizer = make_normalizer(drop_tags=True)
-    assert (normalizer.name, normalizer("Go <unk> on")) == ("default+drop_tags", "go on")
+def test_tags_are_dropped_unless_they_are_asked_for():
+    assert make_normalizer()("Go <unk> on [door slams]") == "go on"
+    assert make_normalizer(drop_tags=False)("Go <unk> on") == "go unk on"
+    assert make_normalizer("none")("GO <COMMA> <NOISE> ON <PERIOD>") == "GO, ON."
+
+
+@pytest.mark.parametrize(
+    ("whole", "keyed"),
+    [("น้ำ", "น\u0e4d\u0e49\u0e32"), ("ทำ", "ท\u0e4d\u0e32"), ("ນ້ຳ", "ນ\u0ecd\u0ec9\u0eb2")],
+)
+def test_thai_and_lao_am_has_one_form_of_one_character(whole, keyed):
+    assert make_normalizer()(keyed) == make_normalizer()(whole) == whole
 
 
 def test_a_users_function_is_named_and_checked():

@@ -65,9 +65,11 @@ def test_words_on_silence_are_insertions_and_rates_are_not_clipped():
 
 
 @pytest.mark.parametrize("hypotheses", [[], [""], ["hello there"]])
-def test_a_score_without_reference_words_is_still_finite(hypotheses):
-    score = total_score(scored([""] * len(hypotheses), hypotheses), "default")
-    assert json.loads(json.dumps(score.to_json(), allow_nan=False))["wer"] == score.insertions
+def test_a_score_without_reference_words_has_no_rate_but_the_words_heard(hypotheses):
+    score = total_score(scored([""] * len(hypotheses), hypotheses), "default").to_json()
+    assert (score["wer"], score["cer"], score["wer_interval"]) == (None, None, None)
+    heard = "".join(hypotheses)
+    assert (score["words_heard"], score["clips_with_words"]) == (len(heard.split()), bool(heard))
 
 
 def test_optional_spaces_in_chinese_are_not_character_errors():
@@ -78,7 +80,7 @@ def test_optional_spaces_in_chinese_are_not_character_errors():
 def test_the_unnormalised_rate_shows_lost_case_and_punctuation():
     clips = scored(["Hello, big world."], ["hello big world"])
     assert total_score(clips, "default").wer == 0
-    assert unnormalized_wer(clips) == pytest.approx(2 / 3)
+    assert unnormalized_wer(clips, make_normalizer()) == pytest.approx(2 / 3)
 
 
 def test_a_clip_survives_json():

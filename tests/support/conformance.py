@@ -8,8 +8,8 @@ import eartune
 from eartune.audio import SAMPLE_RATE_HZ, load_audio
 from eartune.config import build, compose_training
 from eartune.inference.opening import ModelSource
-from tests.support import faults, tiny
-from tests.support.runs import NOISY, outcome, train_into, validations
+from tests.support import by_heart, faults, tiny
+from tests.support.runs import NOISY, outcome, train_into, trained_adapter, validations
 
 TEXTS = ["a b c", "d", "f e a b"]
 CLIPS = [tiny.tones(text) for text in TEXTS]
@@ -19,6 +19,8 @@ class Conformance:
     """A subclass gives `options` and writes `write_model` and `stock_loss`."""
 
     options = ()  # the overrides that choose the family
+    as_taught = str  # what becomes of a label: a CTC model loses case and punctuation
+    learning_by_heart = ("optimizer.lr=0.01", "trainer.max_steps=120")
 
     def write_model(self, folder):
         """Save a tiny random checkpoint in `folder`, with its processor."""
@@ -87,9 +89,9 @@ class Conformance:
         assert min(validations(run, "train/gradient_norm").values()) > 0
 
     def test_the_saved_adapter_is_the_validated_model(self, run, tiny_corpus):
-        losses, best_step = validations(run, "val/loss"), run.read_summary().best["step"]
+        losses, (adapter, step) = validations(run, "val/loss"), trained_adapter(run)
         assert len(set(losses.values())) > 1  # it did train
-        assert validation_loss(run, tiny_corpus) == pytest.approx(losses[best_step], rel=1e-5)
+        assert validation_loss(adapter, tiny_corpus) == pytest.approx(losses[step], rel=1e-5)
         again = eartune.evaluate(run.path, tiny_corpus).predictions
         scored = run.read_predictions("final")
         assert [clip.hypothesis for clip in again] == [clip.hypothesis for clip in scored]
@@ -102,9 +104,27 @@ class Conformance:
         assert outcome(train_into(tmp_path, *settings)) == outcome(run)
 
     def test_its_export_is_the_same_model(self, run, tmp_path):
-        check = eartune.export(run.path, tmp_path / "out")  # which runs it in a stock pipeline
+        adapter, _ = trained_adapter(run)
+        check = eartune.export(adapter, tmp_path / "out")  # which runs it in a stock pipeline
         assert check.identical == check.clips > 0
-        assert loss_of(tmp_path / "out") == pytest.approx(loss_of(run.path), rel=1e-4)
+        assert loss_of(tmp_path / "out") == pytest.approx(loss_of(adapter), rel=1e-4)
+
+    def test_labels_learnt_by_heart_are_written_back(self, folder, tmp_path):
+        corpus = by_heart.write_corpus(tmp_path / "corpus", by_heart.SHORT_LABELS)
+        settings = [*tiny.overrides(folder, corpus), *self.options, *by_heart.settings(corpus)]
+        run = train_into(tmp_path / "run", *settings, *self.learning_by_heart)
+        eartune.export(run.path, tmp_path / "out")
+        expected = list(map(self.as_taught, by_heart.SHORT_LABELS))
+
+        def heard(texts):
+            return [text.strip() if self.as_taught is str else text.lower() for text in texts]
+
+        assert heard(clip.hypothesis for clip in run.read_predictions("final")) == expected
+        for model in (run.path, tmp_path / "out"):
+            again = eartune.evaluate(model, corpus, split="train").predictions
+            assert heard(clip.hypothesis for clip in again) == expected
+        stock = (self.stock_text(tmp_path / "out", audio) for audio in by_heart.audio_of(corpus))
+        assert heard(stock) == expected
 
     def test_it_scores_in_half_precision(self, run):
         assert loss_of(run.path, "bf16-mixed") == pytest.approx(loss_of(run.path), rel=0.05)
@@ -123,9 +143,9 @@ def encode(recognizer, clips, **options):
     return recognizer.encode(clips, ["en"] * len(clips), **options)
 
 
-def validation_loss(run, corpus):
-    """That of the run's best adapter, as a CPU loads it from the folder."""
-    recognizer = ModelSource.find(run.path).listen(device="cpu", window="cached")
+def validation_loss(adapter, corpus):
+    """That of an adapter, as a CPU loads it from the folder."""
+    recognizer = ModelSource.find(adapter).listen(device="cpu", window="cached")
     clips = tiny.read_manifest(corpus / "val.jsonl")
     audio = [load_audio(corpus / clip["audio_filepath"]) for clip in clips]
     loss = recognizer.loss(encode(recognizer, audio), [clip["text"] for clip in clips])

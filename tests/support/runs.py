@@ -51,6 +51,14 @@ def adapter_bytes(run, name="best"):
     return (run.adapters_path / name / "adapter_model.safetensors").read_bytes()
 
 
+def trained_adapter(run):
+    """A finished run's trained weights and their step, even if it stands for its base model."""
+    summary = run.read_summary()
+    if summary.stands_for_base:
+        return run.adapters_path / "last", summary.steps
+    return run.adapters_path / "best", summary.best["step"]
+
+
 def last_weights(run):
     from eartune.runs.checkpoint import read_checkpoint
 

@@ -74,9 +74,11 @@ def write_mms(folder):
 def write_moonshine(folder):
     merges = [("▁", word) for word in tiny.WORDS]
     tokens = ["<unk>", "<s>", "</s>", "▁", *tiny.WORDS, *map("".join, merges)]
+    tokens += [f"<0x{byte:02X}>" for byte in range(256)]
     ids = {token: index for index, token in enumerate(tokens)}
-    pieces = Tokenizer(models.BPE(ids, merges, unk_token="<unk>"))
-    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    pieces = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
+    pieces.pre_tokenizer = pre_tokenizers.Metaspace()
+    pieces.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
     pieces.add_special_tokens(tokens[:3])
     transformers.PreTrainedTokenizerFast(tokenizer_object=pieces).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=False).save_pretrained(folder)

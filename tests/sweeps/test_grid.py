@@ -7,10 +7,10 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 from eartune.commands.cli import main
+from eartune.runs.migration import EARLIER_GRIDS
 from eartune.sweeps.cells import cell_name
 from eartune.sweeps.local_launch import share_out
 from eartune.sweeps.plan import Planner
-from eartune.sweeps.presets import EARLIER_GRIDS
 from tests.support import tiny
 from tests.support.runs import (
     ANNEALING,

@@ -55,7 +55,7 @@ def test_six_shared_cells_equal_the_plain_grid_for_one_training(settings, plain,
     shown = capsys.readouterr().out
     assert "6 cells: 1 training will run." in shown
     assert shown.count("Scoring the base model on test") == 1
-    assert shown.count("stock window") == 1 + len({summary.best["step"] for summary in summaries})
+    assert shown.count("stock window") == len({0, *(s.best["step"] for s in summaries)})
 
     def validation_seconds(decay):
         return shared[f"patience=12,decay={decay}"].read_summary().seconds["validation"]
@@ -180,7 +180,7 @@ def test_wandb_shows_the_best_validation_and_the_runs_own_seconds(
     options += [f"model.name={trained_model}", "optimizer.lr=0.1"]  # which makes it ever worse
     run, other = sweep_into(tmp_path, *tiny_overrides, *options).values()
     curve, stored = list(validations(run).values()), read_wandb(run)
-    assert stored["summary"]["val/wer"] == min(curve) < curve[-1]
+    assert stored["summary"]["val/wer"] == run.read_summary().best["wer"] < min(curve) < curve[-1]
     rows = read_wandb(run, "history", "--keys", "val/best_wer,seconds")["rows"]
     rows = [row for row in rows if "val/best_wer" in row]
     assert [row["val/best_wer"] for row in rows] == list(accumulate(curve, min))

@@ -62,7 +62,7 @@ def test_models_are_tabled_against_test_sets(sweep, eartune, tiny_corpus, tiny_m
     table = eartune("compare", sweep, "--test-sets", tiny_corpus, other, "--table", "csv").out
     headings, base, best, _ = (line.split(",") for line in table.splitlines())
     summary = RunFolder(sweep / best[0]).read_summary()
-    assert headings == ["model", "tones WER", "other WER"]
+    assert headings == ["model", "tones (en) WER", "other (en) WER"]
     assert base[0] == str(tiny_model)
     assert base[1].startswith(f"{summary.baseline['wer']:.1%} (")
     assert best[1].startswith(f"{summary.final['wer']:.1%} (")

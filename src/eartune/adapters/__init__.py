@@ -12,7 +12,7 @@ from eartune.adapters.storage import (
     load_trainable_weights,
     save_adapter,
     trainable_weights,
-    weights_left_unsaved,
+    unfrozen_base_weights,
 )
 
 __all__ = [
@@ -34,6 +34,6 @@ __all__ = [
     "save_adapter",
     "set_adapter_dropout",
     "trainable_weights",
-    "weights_left_unsaved",
+    "unfrozen_base_weights",
     "widen_trainable",
 ]

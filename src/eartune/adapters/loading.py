@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from eartune.adapters.origin import BaseModel, Origin
+from eartune.adapters.storage import BASE_WEIGHTS_FILE
 from eartune.errors import EartuneError
 from eartune.recognizers import Recognizer
 from eartune.stored_format import damaged
@@ -64,16 +65,19 @@ class StoredAdapter:
             raise self._misfit(recognizer.name)
 
     def load_into(self, model: PeftModel, model_name: str) -> None:
-        path = self.folder / WEIGHTS_FILE
-        try:
-            weights = load_file(path)
-        except SafetensorError as error:
-            raise damaged(path, error) from error
+        weights = _read_weights(self.folder / WEIGHTS_FILE)
         expected = get_peft_model_state_dict(model, save_embedding_layers=False)
         # PEFT only warns of weights that are missing.
         if {k: w.shape for k, w in weights.items()} != {k: w.shape for k, w in expected.items()}:
             raise self._misfit(model_name)
         set_peft_model_state_dict(model, weights)
+        if (path := self.folder / BASE_WEIGHTS_FILE).exists():
+            parameters = dict(model.named_parameters())
+            for name, weight in _read_weights(path).items():
+                if name not in parameters or parameters[name].shape != weight.shape:
+                    raise self._misfit(model_name)
+                # Trainable, so that a run which starts from this adapter saves it too.
+                parameters[name].requires_grad_().data.copy_(weight)
 
     def _misfit(self, model_name: str) -> EartuneError:
         return EartuneError(
@@ -85,6 +89,13 @@ class StoredAdapter:
 def merge_adapter(model: Any) -> None:
     """Fold the adapter into the model that it holds, which is then an ordinary one."""
     model.merge_and_unload()
+
+
+def _read_weights(path: Path) -> dict[str, Any]:
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise damaged(path, error) from error
 
 
 def _read_config(folder: Path) -> Any:

@@ -55,7 +55,7 @@ class Lora:
         use_dora: bool = False,
         use_rslora: bool = False,
         start_from: str | None = None,
-        decoder_scale: float = 1.0,
+        decoder_scale: float = 0.5,
         **peft_options: Any,
     ) -> None:
         if not isinstance(rank, int) or rank < 1:

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from eartune.recognizers import Recognizer
+from eartune.recognizers.protocol import Taught
+from eartune.runs.migration import migrate_origin
+from eartune.scoring import Normalizer
 from eartune.stored_format import FORMAT, damaged, read_stored_json
 
 ORIGIN_FILE = "eartune.json"
@@ -29,12 +32,22 @@ class Origin:
     base_model: BaseModel | None = None
     languages: Sequence[str] = ()  # that it was trained on, in the model's own codes
     model_options: Mapping[str, str] = field(default_factory=dict)  # such as Whisper's task
+    taught: Taught = field(default_factory=Taught)
+    normalizer: str | None = None  # the name of the one that its run scored with
+    drop_tags: bool = True
 
     @classmethod
-    def of(cls, recognizer: Recognizer[Any], step: int, languages: Sequence[str]) -> "Origin":
+    def of(
+        cls,
+        recognizer: Recognizer[Any],
+        step: int | None,
+        languages: Sequence[str],
+        normalizer: Normalizer,
+    ) -> "Origin":
         names = getattr(recognizer, "stored_options", ())
         options = {name: value for name in names if (value := getattr(recognizer, name))}
-        return cls(step, BaseModel.of(recognizer), languages, options)
+        base, taught = BaseModel.of(recognizer), recognizer.taught
+        return cls(step, base, languages, options, taught, normalizer.name, normalizer.drop_tags)
 
     @classmethod
     def read(cls, folder: Path) -> "Origin":
@@ -44,10 +57,21 @@ class Origin:
             return cls()
         stored = read_stored_json(path)
         try:
-            base = BaseModel(**stored["base_model"]) if stored["base_model"] else None
-            options = {name: str(value) for name, value in stored.get("model_options", {}).items()}
-            return cls(stored["step"], base, [str(code) for code in stored["languages"]], options)
-        except (KeyError, TypeError, AttributeError) as error:
+            stored = migrate_origin(stored)
+            allowed = stored["taught"]["allowed_tokens"]
+            return cls(
+                stored["step"],
+                BaseModel(**stored["base_model"]) if stored["base_model"] else None,
+                [str(code) for code in stored["languages"]],
+                {name: str(value) for name, value in stored["model_options"].items()},
+                Taught(
+                    None if allowed is None else tuple(map(int, allowed)),
+                    int(stored["taught"]["longest_label_tokens"]),
+                ),
+                stored["normalizer"],
+                bool(stored["drop_tags"]),
+            )
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise damaged(path, error) from error
 
     def write(self, folder: Path) -> None:

@@ -7,9 +7,14 @@ import torch
 from torch import Tensor
 
 from eartune.adapters.loading import StoredAdapter
-from eartune.adapters.storage import load_trainable_weights, save_adapter, trainable_weights
+from eartune.adapters.storage import (
+    BASE_WEIGHTS_FILE,
+    load_trainable_weights,
+    save_adapter,
+    trainable_weights,
+)
 from eartune.errors import EartuneError
-from eartune.recognizers import Recognizer
+from eartune.recognizers import BaseRecognizer
 
 
 class ScalableAdapter:
@@ -18,15 +23,20 @@ class ScalableAdapter:
     At 1 it is as it was trained and at 0 it changes nothing. In between it stays an ordinary one.
     """
 
-    def __init__(self, stored: StoredAdapter, recognizer: Recognizer[Any]) -> None:
+    def __init__(self, stored: StoredAdapter, recognizer: BaseRecognizer[Any]) -> None:
         if stored.config.init_lora_weights not in (True, "gaussian"):
             raise EartuneError(
                 f"{stored.folder} began with init_lora_weights={stored.config.init_lora_weights}, "
                 "so it can't be scaled back to its base model. Train with the default instead."
             )
+        if (stored.folder / BASE_WEIGHTS_FILE).exists():
+            raise EartuneError(
+                f"{stored.folder} holds weights of its base model too, so it can't be scaled back. "
+                "Name their layers in +adapter.modules_to_save when you train."
+            )
         stored.config.inference_mode = False  # so that its weights are the trainable ones
         self.model = stored.attach_untrained(recognizer)
-        if recognizer.new_modules:
+        if recognizer.has_blank_head:
             raise EartuneError(
                 f"{stored.folder} has a vocabulary of its own, so it has no base model to move "
                 "towards. Use it as it is."

@@ -9,10 +9,13 @@ from pathlib import Path
 import torch
 from peft import PeftModel, get_peft_model_state_dict
 from safetensors import SafetensorError
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from eartune.errors import EartuneError
+
+BASE_WEIGHTS_FILE = "base_weights.safetensors"  # those that a user has unfrozen, if any
 
 
 def adapted_model(module: nn.Module, *, whole_model: bool = False) -> PeftModel | PreTrainedModel:
@@ -33,6 +36,8 @@ def save_adapter(model: PeftModel | PreTrainedModel, folder: Path) -> None:
             # Left to decide, PEFT asks the hub whether the vocabulary grew.
             model.save_pretrained(str(folder), save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # a model card with every field blank
+            if unfrozen := unfrozen_base_weights(model):
+                save_file(unfrozen, folder / BASE_WEIGHTS_FILE)
         else:
             model.save_pretrained(folder)
 
@@ -48,15 +53,17 @@ def system_errors_of_safetensors(folder: Path) -> Iterator[None]:
         raise
 
 
-def weights_left_unsaved(module: nn.Module) -> list[str]:
-    """The model's trainable weights that its adapter folder won't hold: those unfrozen by hand."""
+def unfrozen_base_weights(module: nn.Module) -> dict[str, Tensor]:
+    """The model's trainable weights that PEFT doesn't save: those unfrozen by hand."""
     if not isinstance(module, PeftModel):
-        return []
+        return {}
     weights = module.state_dict(keep_vars=True)
     saved = set(get_peft_model_state_dict(module, weights, save_embedding_layers=False).values())
-    return [
-        name for name, weight in weights.items() if weight.requires_grad and weight not in saved
-    ]
+    return {
+        name: weight.detach().cpu()
+        for name, weight in module.named_parameters()
+        if weight.requires_grad and weight not in saved
+    }
 
 
 def trainable_weights(module: nn.Module) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import regex
 
-from eartune.scoring.normalizers import fold_text
+from eartune.scoring.spellings import fold_text
 from eartune.scoring.writing import split_words
 
 # Notes such as [music] or (laughs), times such as 00:12:40, and markup.

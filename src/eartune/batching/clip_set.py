@@ -20,10 +20,11 @@ class ClipSet:
     # From each language that the clips state (None: they state none) to the model's code for it.
     languages: Mapping[str | None, str]
     sentence_case: bool = False
-    drop_tags: bool = False
+    drop_tags: bool = True
     stock_window: bool = False  # even in validation
     lower_case: bool = False
     written_in: str | None = None  # the language of the texts, if they are translations
+    is_scored: bool = False  # if so, audio that can't be read is an error, not a clip to skip
 
     def __len__(self) -> int:
         return len(self.utterances)

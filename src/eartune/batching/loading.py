@@ -21,6 +21,7 @@ from eartune.batching.clip_set import ClipSet
 from eartune.batching.timing import Style
 from eartune.corpora import ModelLimits, Problem
 from eartune.corpora.records import NO_LIMITS
+from eartune.errors import EartuneError
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ class PlannedBatches(Dataset[AudioBatch]):
             if len(waveform) > max_samples:
                 raise AudioError(f"{utterance.audio} is longer than the model's window")
         except AudioError as error:
+            if clip_set.is_scored:
+                raise EartuneError(
+                    f"{utterance.where} can no longer be read, so no score would be right "
+                    f"({error}). Restore it, and run the same command again."
+                ) from None
             problems.append(Problem(utterance.where, str(error), usable=False))
             waveform = np.zeros(0, np.float32)
         if 0 < len(waveform) / plan.speed < max_samples:

@@ -1,6 +1,7 @@
 """Save adapters: periodic ones, the best one, and optionally the top few."""
 
 import math
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ from eartune.callbacks.monitoring import (
 )
 from eartune.runs.atomic import remove_folder, replacing_folder
 from eartune.scoring.metrics import loss_sign
+from eartune.training.datamodule import SpeechDataModule
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
 
@@ -38,6 +40,8 @@ class Best:
 
 class AdapterCheckpoint(LoopCallback):
     """Saves adapters, and decides which is best: the best monitored figure, the earliest on a tie.
+
+    In an eartune run the base model competes: `best` holds step 0 until a validation beats it.
 
     Args:
         dirpath: Where `best` and the others go. By default, `adapters` in the trainer's folder.
@@ -78,7 +82,9 @@ class AdapterCheckpoint(LoopCallback):
         self.threshold = threshold
         self.whole_model = whole_model
         self.mode = mode
-        self.best: Best | None = None
+        self.best: Best | None = None  # of the trained weights
+        self.base_leads = False
+        self._beats_base: Callable[[Trainer], bool] = lambda _: True
         self._periodic_steps: list[int] = []
         self._top: list[tuple[float, int]] = []
 
@@ -135,13 +141,36 @@ class AdapterCheckpoint(LoopCallback):
         ranked = sorted({*self._top, (rate, step)}, key=lambda top: (sign * top[0], top[1]))
         self._top = ranked[: self.keep_top]
         with _averaged(pl_module):
-            if self.best is None or sign * rate < sign * self.best.rate:
-                self.save(trainer, "best", step)
+            is_better = self.best is None or sign * rate < sign * self.best.rate
+            is_gain = self._beats_base(trainer)
+            if (is_better or is_gain) if self.base_leads else (is_better and is_gain):
+                self.base_leads = not is_gain
+                if is_gain:
+                    self.save(trainer, "best", step)
                 self.best = Best(step, rate, trainable_weights(pl_module))
             if (rate, step) in self._top:
                 self.save(trainer, self._top_name(rate, step), step)
         for dropped in ranked[self.keep_top :]:
-            self._remove(trainer, self._top_name(*dropped))
+            self.remove(trainer, self._top_name(*dropped))
+
+    def enter_base(
+        self,
+        trainer: Trainer,
+        beats_base: Callable[[Trainer], bool],
+        weights_if_leading: Mapping[str, Tensor] | None,
+    ) -> None:
+        """From now on, a validation goes into `best` only if `beats_base`.
+
+        Until one has, `best` gets the base model's weights.
+        """
+        self._beats_base, self.base_leads = beats_base, weights_if_leading is not None
+        module = trainer.lightning_module
+        if weights_if_leading is not None and isinstance(module, SpeechModule):
+            with (
+                borrowed_weights(module, weights_if_leading),
+                module.recognizer.as_before_training(),
+            ):
+                self.save(trainer, "best", 0)
 
     def save(self, trainer: Trainer, name: str, step: int) -> None:
         """Write the model's present adapter as the folder `name`."""
@@ -154,8 +183,11 @@ class AdapterCheckpoint(LoopCallback):
             if isinstance(module, SpeechModule):
                 if self.whole_model or module.recognizer.new_modules:
                     module.recognizer.save_processor(draft)
-                languages = getattr(getattr(trainer, "datamodule", None), "languages", ())
-                origin = Origin.of(module.recognizer, step, languages)
+                data = getattr(trainer, "datamodule", None)
+                languages = getattr(data, "languages", ())
+                origin = Origin.of(module.recognizer, step, languages, module.normalizer)
+                if isinstance(data, SpeechDataModule):
+                    data.training_clips.write(draft)
             origin.write(draft)
 
     def _save_periodic(self, trainer: Trainer) -> None:
@@ -166,9 +198,9 @@ class AdapterCheckpoint(LoopCallback):
             self.save(trainer, f"checkpoint-{step}", step)
         self._periodic_steps.append(step)
         while self.keep_last and len(self._periodic_steps) > self.keep_last:
-            self._remove(trainer, f"checkpoint-{self._periodic_steps.pop(0)}")
+            self.remove(trainer, f"checkpoint-{self._periodic_steps.pop(0)}")
 
-    def _remove(self, trainer: Trainer, name: str) -> None:
+    def remove(self, trainer: Trainer, name: str) -> None:
         if trainer.is_global_zero:
             remove_folder(self._folder(trainer) / name)
 

@@ -36,7 +36,7 @@ class EarlyStoppingOnWER(LoopCallback, EarlyStopping):
 
     def __init__(
         self,
-        patience: int = 5,
+        patience: int = 2,
         min_delta: float = 0.001,
         monitor: str = "val/wer",
         warmup_steps: int = 0,

@@ -16,6 +16,7 @@ from eartune.callbacks.monitoring import (
     monitored_value,
 )
 from eartune.corpora import fingerprint, spread_evenly
+from eartune.corpora.splitting import settle_splits
 from eartune.scoring import lacks_spaces
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.datamodule import SpeechDataModule
@@ -51,7 +52,14 @@ class ForgettingGuard(LoopCallback):
                 f"ForgettingGuard: {max_loss=} must be a fraction (0.03 is three points)."
             )
         check_count(self, "max_clips", max_clips, minimum=1)
-        self.source = CorpusSource(SET_NAME, val=str(root), weight=0, language=language)
+        self.source = CorpusSource(
+            SET_NAME,
+            val=str(root),
+            weight=0,
+            language=language,
+            skip_unusable=True,  # it is a sample, and the same one before and after
+            section="callbacks.forgetting_guard",
+        )
         self.max_loss = max_loss
         self.action = action
         self.max_clips = max_clips
@@ -74,9 +82,17 @@ class ForgettingGuard(LoopCallback):
         if any(source.name == SET_NAME for source in data.sources):
             raise SettingError(f"ForgettingGuard logs as {SET_NAME!r}: rename that corpus.")
         self._module, self._data, recognizer = pl_module, data, pl_module.recognizer
-        corpus = self.source.read(recognizer.limits, data.max_bad_share, data.hold_out_seed)
-        clips = self.source.label(corpus, recognizer, data.drop_tags, data.detector)["val"]
-        utterances = spread_evenly(clips.utterances, self.max_clips)
+        trusts = data.trust_splits
+        listed = self.source.listed(recognizer.limits, data.max_bad_share, 0, trusts)
+        (corpus,) = settle_splits([listed], trust_splits=trusts)
+        clips = self.source.label(corpus, recognizer, data.drop_tags, data.detector, trusts)["val"]
+        unseen = [clip for clip in clips.utterances if trusts or clip not in data.training_clips]
+        if not unseen:
+            raise SettingError(
+                f"ForgettingGuard: the run trains on all of {self.source.val}, which would hide "
+                "what it forgets. Set callbacks.forgetting_guard.root to other speech."
+            )
+        utterances = spread_evenly(unseen, self.max_clips)
         # The fitted window would add errors of its own, above all to the base model's.
         stock_window = not pl_module.caches_padding
         data.guard_set = replace(clips, utterances=utterances, stock_window=stock_window)
@@ -118,6 +134,7 @@ class ForgettingGuard(LoopCallback):
             "final": after,
             "delta": after - before,
             "max_loss": self.max_loss,
+            "refused": self.action != "warn" and self._is_over(after),
         }
 
     def _score_base_model(self, trainer: Trainer) -> float:
@@ -127,7 +144,8 @@ class ForgettingGuard(LoopCallback):
         batches = int((trainer.num_val_batches or [0])[-1])
         title = "the base model on general speech"
         stock_window = self._data.guard_set.stock_window
-        with borrowed_weights(self._module, self._base_weights):
+        recognizer = self._module.recognizer
+        with borrowed_weights(self._module, self._base_weights), recognizer.as_before_training():
             evaluation = score_batches(
                 self._module, islice(loader, batches), batches, title, stock_window
             )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eartune.commands import arguments as shared
+from eartune.corpora.manifest_rows import LEFT_OUT_FILE
 from eartune.corpus_interface import MIN_SCORE, align
 from eartune.cpu import reusing_memory
 from eartune.terminal import clock, printable, showing_progress
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 FAILED_RECORDINGS_EXIT_CODE = 1
 STRETCHES_SHOWN = 5
-PASSED_ON = ("language", "min_score", "base", "device")
+PASSED_ON = ("language", "min_score", "base", "device", "overwrite")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -52,13 +53,12 @@ def _parser() -> argparse.ArgumentParser:
         help="how alike a clip's letters and those heard must be; default: %(default)s",
     )
     shared.add_device_argument(parser)
+    shared.add_overwrite_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
 
 def _describe(result: "Alignment") -> list[str]:
-    from eartune.inference.aligning import LEFT_OUT_FILE
-
     lines = [f"Wrote {result.clips:,} clips to {result.path}."]
     if result.words:
         lines.append(

@@ -54,7 +54,35 @@ def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run the shell commands in a wav.scp; only for a corpus that you trust",
     )
+    parser.add_argument(
+        "--blank-is-silence",
+        action="store_true",
+        help="a blank transcript is right even beside loud audio",
+    )
     add_encoding_argument(parser)
+
+
+def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace what is there already, unless it is a run's or a corpus's",
+    )
+
+
+def add_skip_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--skip-unusable", action="store_true", help="leave out the clips that can't be scored"
+    )
+
+
+def add_drop_tags_argument(parser: argparse.ArgumentParser, default: bool | None) -> None:
+    parser.add_argument(
+        "--drop-tags",
+        action=argparse.BooleanOptionalAction,
+        default=default,
+        help="whether to ignore [noise], <unk> and such; by default they are",
+    )
 
 
 def add_encoding_argument(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +97,7 @@ def reading_options(given: argparse.Namespace) -> dict[str, Any]:
         if "=" not in pair:
             raise EartuneError(f"--column takes FIELD=NAME, such as text=sentence, not {pair!r}.")
     columns = dict(pair.split("=", 1) for pair in given.column)
-    names = ("layout", "audio_root", "allow_commands", "encoding", "tier")
+    names = ("layout", "audio_root", "allow_commands", "encoding", "tier", "blank_is_silence")
     return {"columns": columns, **{name: getattr(given, name) for name in names}}
 
 

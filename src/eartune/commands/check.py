@@ -6,7 +6,12 @@ import json
 import sys
 from collections.abc import Sequence
 
-from eartune.commands.arguments import add_corpus_arguments, add_device_argument, reading_options
+from eartune.commands.arguments import (
+    add_corpus_arguments,
+    add_device_argument,
+    add_overwrite_argument,
+    reading_options,
+)
 from eartune.corpora import Corpus
 from eartune.corpora.overview import describe_corpus, describe_problem
 from eartune.corpus_interface import check
@@ -14,7 +19,7 @@ from eartune.report.suspects import describe_suspects
 from eartune.terminal import printable_json, showing_progress
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
-PASSED_ON = ("model", "language", "listen", "html", "base", "device")
+PASSED_ON = ("model", "language", "listen", "html", "base", "device", "overwrite")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -69,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--base", help="where the base model of --listen is, if it has moved")
     add_device_argument(parser)
+    add_overwrite_argument(parser)
     return parser
 
 

@@ -6,10 +6,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from eartune.commands.arguments import add_overwrite_argument, add_skip_argument
 from eartune.interface import compare
 from eartune.report.table import print_comparison
 from eartune.report.table_formats import FORMATS
-from eartune.terminal import showing_progress
+from eartune.terminal import printable, showing_progress
+
+PASSED_ON = ("html", "with_clips", "overwrite", "test_sets", "skip_unusable")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -30,16 +33,24 @@ def main(arguments: Sequence[str]) -> int:
         help="score the base model and each finished run on these, for a table of models by sets",
     )
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    parser.add_argument(
+        "--with-clips",
+        action="store_true",
+        help="put audio, transcripts, speakers' names and local paths on that page",
+    )
+    add_overwrite_argument(parser)
+    add_skip_argument(parser)
     options = parser.parse_args(arguments)
 
     with showing_progress() as progress:
-        comparison = compare(
-            options.folders, html=options.html, test_sets=options.test_sets, progress=progress
-        )
+        passed_on = {name: getattr(options, name) for name in PASSED_ON}
+        comparison = compare(options.folders, progress=progress, **passed_on)
     if options.json:
         print(json.dumps(comparison.to_json(), indent=2))
     elif options.table:
         print(comparison.table(options.table), end="")
+        for warning in comparison.warnings:
+            print(f"warning: {printable(warning)}", file=sys.stderr)
     else:
         print_comparison(comparison)
     if options.html:

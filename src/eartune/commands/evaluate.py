@@ -14,13 +14,14 @@ from eartune.corpora import printable
 from eartune.cpu import reusing_memory
 from eartune.interface import evaluate
 from eartune.scoring import NORMALIZER_NAMES
+from eartune.scoring.totals import describe_words_heard
 from eartune.terminal import make_console, showing_progress
 
 log = logging.getLogger(__name__)
 
 SPEAKERS_SHOWN = 20
 PASSED_ON = ["split", "base", "language", "beams", "device", "precision", "window"]
-PASSED_ON += ["drop_tags", "batch_size", "terms"]
+PASSED_ON += ["drop_tags", "batch_size", "terms", "overwrite", "skip_unusable"]
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -61,7 +62,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help=f"{', '.join(NORMALIZER_NAMES)}, or package.function; default: the run's",
     )
-    parser.add_argument("--drop-tags", action="store_true", help="ignore [noise], <unk> and such")
+    shared.add_drop_tags_argument(parser, default=None)
+    shared.add_skip_argument(parser)
     parser.add_argument(
         "--precision", choices=("32-true", "bf16-mixed", "16-mixed"), help="default: the run's"
     )
@@ -72,16 +74,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--predictions", type=Path, metavar="FILE", help="write a JSON line for each clip"
     )
+    shared.add_overwrite_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
 
 
 def _print_score(score: Mapping[str, Any]) -> None:
+    if not score["words"]:
+        print(describe_words_heard(score))
+        return
     table = Table(box=None, header_style="dim", pad_edge=False)
     table.add_column("speaker" if score["speakers"] else "", overflow="fold")
     for heading in ("clips", "words", "WER", "95% interval", "CER"):
         table.add_column(heading, justify="right")
-    worst_first = sorted(score["speakers"].items(), key=lambda item: -item[1]["wer"])
+    spoke = (item for item in score["speakers"].items() if item[1]["words"])
+    worst_first = sorted(spoke, key=lambda item: -item[1]["wer"])
     for name, part in [*worst_first[:SPEAKERS_SHOWN], (f"all of {score['split']}", score)]:
         low, high = part["wer_interval"]
         interval = f"{low:.1%} to {high:.1%}" if part["utterances"] > 1 else ""
@@ -95,6 +102,9 @@ def _print_score(score: Mapping[str, Any]) -> None:
     counts = ("substitutions", "deletions", "insertions", "runaways")
     notes = [", ".join(f"{name} {score[name]:,}" for name in counts)]
     notes.append(f"language {', '.join(score['languages'])}, normaliser {score['normalizer']}")
+    if left_out := score.get("left_out"):
+        counts_by_cause = (f"{n:,} {cause.replace('_', ' ')}" for cause, n in left_out.items())
+        notes.append(f"clips left out: {', '.join(counts_by_cause)}")
     if "chrf" in score:
         notes.append(f"chrF {score['chrf']:.1f}, which suits a translation better than WER does")
     if "unnormalized_wer" in score:

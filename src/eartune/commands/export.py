@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from eartune.commands.arguments import add_model_arguments
+from eartune.commands.arguments import add_model_arguments, add_overwrite_argument
 from eartune.corpora import printable
 from eartune.interface import export
 
@@ -35,6 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         metavar="FILE",
         help="clips to check the export on; default: some of the run's",
     )
+    add_overwrite_argument(parser)
     given = vars(parser.parse_args(arguments))
 
     check = export(**given)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
-from eartune.commands.arguments import normalizer_spec
+from eartune.commands.arguments import add_overwrite_argument, normalizer_spec
 from eartune.cpu import reusing_memory
 from eartune.errors import EartuneError
 from eartune.interface import rescale
@@ -32,6 +32,7 @@ def main(arguments: Sequence[str]) -> int:
     add("--device", default="auto", help="cpu, cuda, cuda:1, mps; default: the best")
     add("--normalizer", type=normalizer_spec, metavar="N", help="default: the run's")
     add("--json", action="store_true", help="print the trials as JSON")
+    add_overwrite_argument(parser)
     given = vars(parser.parse_args(arguments))
     as_json = given.pop("json")
     from eartune.gpu import is_the_cpu  # late, for a quick --help

@@ -14,6 +14,7 @@ from eartune.runs import RunFolder, Summary
 from eartune.runs.command_line import short_path
 from eartune.runs.settings import own_metrics
 from eartune.scoring.metrics import format_metric, metric_title
+from eartune.scoring.totals import describe_loops
 from eartune.terminal import clock, make_console, printable
 
 MAX_PATIENCES_SHOWN = 4  # `eartune compare` has them all
@@ -46,6 +47,8 @@ def print_report(summary: Summary, folder: Path) -> None:
     if lost := summary.forgetting:
         rates = f"{lost['rate'].upper()} {lost['baseline']:.1%} to {lost['final']:.1%}"
         lines.insert(1, ("general", f"{rates} on the forgetting guard's corpus"))
+    if loops := describe_loops(summary.change, summary.error_rate):
+        lines.insert(1, ("loops", loops))
     lines += [
         ("" if index else "patience", text) for index, text in enumerate(_less_patience(folder))
     ]

@@ -3,27 +3,28 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from eartune.commands.arguments import add_encoding_argument, normalizer_spec
+from eartune.commands.arguments import (
+    add_drop_tags_argument,
+    add_encoding_argument,
+    normalizer_spec,
+)
 from eartune.corpora import Problem
-from eartune.corpora.text_pairs import TextPairs, keyed_texts, read_pairs
+from eartune.corpora.text_pairs import keyed_texts, read_pairs
 from eartune.errors import EartuneError
 from eartune.scoring import (
     NORMALIZER_NAMES,
-    Normalizer,
-    Score,
-    for_language,
-    has_case_or_punctuation,
+    figures_of,
     lacks_spaces,
     make_normalizer,
     score_clip,
     spelling_advice,
-    total_score,
-    unnormalized_wer,
 )
-from eartune.scoring.casing import looks_turkish
+from eartune.scoring.spellings import language_by_letters
+from eartune.scoring.totals import describe_words_heard
 from eartune.terminal import printable
 
 
@@ -37,27 +38,26 @@ def main(arguments: Sequence[str]) -> int:
     if not references:
         raise EartuneError(f"{given.reference} is empty, so there is nothing to score.")
     normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
-    normalizer = for_language(normalizer, given.language or _language_by_letters(pairs, normalizer))
+    language = given.language or language_by_letters([*references.values(), *hypotheses.values()])
+    if language == "tr" and not given.language and normalizer.name == "default":
+        _warn("the letters look Turkish, so I pairs with ı; --language overrules that.")
     speakers = (
         keyed_texts(given.utt2spk, given.encoding, _warn_of) if given.utt2spk else pairs.speakers
     )
     clips = [
-        score_clip(key, speakers.get(key), text, hypotheses.get(key, ""), normalizer)
+        score_clip(key, speakers.get(key), text, hypotheses.get(key, ""), normalizer, language)
         for key, text in references.items()
     ]
-    score = total_score(clips, normalizer.name)
-    is_styled = normalizer.name != "none" and has_case_or_punctuation(references.values())
-    raw_wer = unnormalized_wer(clips) if is_styled else None
-    if given.json:
-        print(json.dumps(score.to_json() | ({"unnormalized_wer": raw_wer} if is_styled else {})))
-    else:
-        print(_describe(score, raw_wer))
+    score = figures_of(clips, normalizer)
+    del score["runaways"]  # which a file of texts doesn't tell
+    if normalizer.name == "none":
+        score.pop("unnormalized_wer", None)
+
+    print(json.dumps(score) if given.json else _describe(score))
     if lacks_spaces(references.values()):
         _warn("this script has no spaces between words, so go by CER, not WER.")
-    if advice := spelling_advice(clips, normalizer.name):
+    if advice := spelling_advice(clips, normalizer):
         _warn(advice)
-    if not score.words:
-        _warn("the references hold no words, so each inserted word counts as 100%.")
     return 0
 
 
@@ -77,14 +77,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--no-ids", action="store_false", dest="ids", default=None, help="every word is a word"
     )
-    parser.add_argument("--language", help="such as tr, in which I is the capital of ı")
+    parser.add_argument("--language", help="such as fa or tr; default: told from the letters")
     parser.add_argument(
         "--normalizer",
         default="default",
         metavar="N",
         help=f"{', '.join(NORMALIZER_NAMES)}, or your own package.function from text to text",
     )
-    parser.add_argument("--drop-tags", action="store_true", help="ignore [noise], <unk> and such")
+    add_drop_tags_argument(parser, default=True)
     parser.add_argument(
         "--utt2spk",
         metavar="FILE",
@@ -96,16 +96,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _language_by_letters(pairs: TextPairs, normalizer: Normalizer) -> str | None:
-    texts = [*pairs.references.values(), *pairs.hypotheses.values()]
-    if for_language(normalizer, "tr") == normalizer or not looks_turkish(texts):
-        return None
-    _warn(
-        "the letters look Turkish, so I is taken for the capital of ı; --language overrules that."
-    )
-    return "tr"
-
-
 def _warn(message: str) -> None:
     print(f"note: {printable(message)}", file=sys.stderr)
 
@@ -114,18 +104,16 @@ def _warn_of(problem: Problem) -> None:
     _warn(f"{problem.where}: {problem.problem}.")
 
 
-def _describe(score: Score, raw_wer: float | None) -> str:
-    low, high = score.wer_interval
+def _describe(score: Mapping[str, Any]) -> str:
+    if not score["words"]:
+        return describe_words_heard(score)
+    low, high = score["wer_interval"]
     lines = [
-        f"WER {score.wer:7.2%}  (95% interval {low:.2%} to {high:.2%})",
-        f"CER {score.cer:7.2%}",
+        f"WER {score['wer']:7.2%}  (95% interval {low:.2%} to {high:.2%})",
+        f"CER {score['cer']:7.2%}",
     ]
-    if raw_wer is not None:
-        lines.append(f"WER {raw_wer:7.2%}  with case and punctuation")
-    lines += [
-        "",
-        f"utterances {score.utterances:,}, words {score.words:,}, normaliser {score.normalizer}",
-        f"substitutions {score.substitutions:,}, deletions {score.deletions:,}, "
-        f"insertions {score.insertions:,}",
-    ]
-    return "\n".join(lines)
+    if "unnormalized_wer" in score:
+        lines.append(f"WER {score['unnormalized_wer']:7.2%}  with case and punctuation")
+    sizes = f"utterances {score['utterances']:,}, words {score['words']:,}"
+    edits = (f"{name} {score[name]:,}" for name in ("substitutions", "deletions", "insertions"))
+    return "\n".join([*lines, "", f"{sizes}, normaliser {score['normalizer']}", ", ".join(edits)])

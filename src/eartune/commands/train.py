@@ -27,6 +27,7 @@ from eartune.messages import quiet_training, showing_messages
 from eartune.runs import Summary
 from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
 from eartune.runs.outputs import check_writable
+from eartune.runs.privacy import without_api_key_overrides
 from eartune.typed_paths import quote_paths
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ def _train(training: Training) -> Sequence[Summary]:
 
 def main(arguments: Sequence[str], train: Train = _train) -> int:
     """Let Hydra read `arguments`, and call `train` for the run or for each training of a sweep."""
+    arguments = without_api_key_overrides(arguments)
     subcommand = ["train"] if sys.argv[1:2] == ["train"] else []
     command_line = [sys.argv[0], *subcommand, *arguments]
 

@@ -21,6 +21,7 @@ from eartune.cpu import reusing_memory
 from eartune.errors import EartuneError
 from eartune.messages import quiet_models
 from eartune.runs.atomic import write_text
+from eartune.runs.outputs import check_output_file
 from eartune.terminal import printable, printable_json, showing_progress
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _write_corpus(given: argparse.Namespace) -> int:
-    options = {name: getattr(given, name) for name in (*PASSED_ON, "min_confidence")}
+    options = {name: getattr(given, name) for name in (*PASSED_ON, "min_confidence", "overwrite")}
     with showing_progress() as show:
         result = eartune.label(given.model, given.audio, given.corpus, progress=show, **options)
     print(
@@ -106,9 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--output-dir", type=Path, metavar="FOLDER", help="a file each, not standard output"
     )
-    parser.add_argument(
-        "--overwrite", action="store_true", help="also replace transcripts beside their audio"
-    )
+    shared.add_overwrite_argument(parser)
     parser.add_argument(
         "--corpus",
         type=Path,
@@ -136,12 +135,7 @@ def _output_paths(names: dict[Path, Path], given: argparse.Namespace) -> dict[Pa
                 f"{outputs[output]} and {path} would both be written to {output}. Give the folder "
                 "that holds them both."
             )
-        is_beside_audio = output.parent.resolve() == path.parent.resolve()
-        if is_beside_audio and output.exists() and not given.overwrite:
-            raise EartuneError(
-                f"{output} exists, and may be its recording's reference. Give another "
-                "--output-dir, or --overwrite."
-            )
+        check_output_file("--output-dir", output, given.overwrite)
         outputs[output] = path
     return {path: output for output, path in outputs.items()}
 

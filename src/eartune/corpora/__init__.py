@@ -7,7 +7,6 @@ from eartune.corpora.preparation import (
     fingerprint,
     prepare_corpus,
     prepare_evaluation,
-    prepare_split,
 )
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
 from eartune.corpora.sampling import spread_evenly
@@ -26,7 +25,6 @@ __all__ = [
     "load_clip",
     "prepare_corpus",
     "prepare_evaluation",
-    "prepare_split",
     "printable",
     "spread_evenly",
 ]

@@ -9,6 +9,8 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from eartune.audio import AudioBytes, AudioError, AudioSource, probe_audio
 from eartune.corpora.cache import Finding, FindingCache, file_stamp
 from eartune.corpora.clips import audio_source, durations_disagree, load_clip
@@ -23,6 +25,7 @@ SAMPLED_DECODES = 100
 SAMPLED_STARTS = 10
 
 DIGEST_BYTES = 1 << 20
+QUIET_PEAK = 0.01  # -40 dB: a room in which nobody speaks
 MAX_THREADS = 8
 CLIPS_PER_ROUND = 128
 
@@ -85,6 +88,50 @@ def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None =
         cache.save()
     if not every_clip:
         _recall_faults(draft, cache)
+
+
+def check_blank_transcripts(draft: DraftSplit) -> None:
+    """Beside sound, a blank is more often a cell that nobody filled in than a clip of noise.
+
+    A split with no transcript at all is taken to be one of noises.
+    """
+    if not any(clip.text for clip in draft.clips):
+        return
+    for index, clip in enumerate(draft.clips):
+        if clip.text or index in draft.unusable:
+            continue
+        try:
+            is_loud = np.abs(load_clip(clip)).max(initial=0) > QUIET_PEAK
+        except AudioError as error:
+            draft.reject(index, f"{clip.audio}: {error.reason}")
+            continue
+        if is_loud:
+            draft.reject(
+                index,
+                "the transcript is blank, but the audio is not silent; if nobody speaks in it, "
+                "write [noise] or set data.blank_is_silence=true (--blank-is-silence)",
+            )
+
+
+def undecodable(clips: Sequence[Utterance]) -> dict[str, str]:
+    """Decode every clip, and return what is wrong with each that fails, by its id."""
+    files = {clip.audio for clip in clips}
+    cache = FindingCache(min(files, default=""), lambda key, _: key.split("\0")[0] in files)
+    try:
+        faults = _decoding_faults(clips, range(len(clips)), cache)
+        return {clips[i].id: f"{clips[i].audio}: {fault}" for i, fault in faults if fault}
+    finally:
+        cache.save()
+
+
+def content_digest(source: AudioSource) -> str:
+    """Tells a copy of a file under another name. It begins with the size in bytes and a colon."""
+    if isinstance(source, AudioBytes):
+        size_bytes, head = len(source.content), source.content[:DIGEST_BYTES]
+    else:
+        with Path(source).open("rb") as file:
+            size_bytes, head = os.fstat(file.fileno()).st_size, file.read(DIGEST_BYTES)
+    return f"{size_bytes}:{hashlib.sha256(head).hexdigest()[:16]}"
 
 
 def _lasts_as_long_as_its_file(clip: Utterance) -> bool:
@@ -163,19 +210,9 @@ def _probe(clip: Utterance, stamp: str) -> Finding:
         header = probe_audio(source)
         if header.truncated:
             return Finding(stamp, fault=f"the file is truncated after {header.seconds:.2f} s")
-        return Finding(stamp, header.seconds, _digest(source))
+        return Finding(stamp, header.seconds, content_digest(source))
     except AudioError as error:
         return Finding(stamp, fault=error.reason)
-
-
-def _digest(source: AudioSource) -> str:
-    """Tells a copy of a file under another name."""
-    if isinstance(source, AudioBytes):
-        size_bytes, head = len(source.content), source.content[:DIGEST_BYTES]
-    else:
-        with Path(source).open("rb") as file:
-            size_bytes, head = os.fstat(file.fileno()).st_size, file.read(DIGEST_BYTES)
-    return f"{size_bytes}:{hashlib.sha256(head).hexdigest()[:16]}"
 
 
 def _decoding_faults(

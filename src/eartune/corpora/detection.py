@@ -95,7 +95,8 @@ def manifests_in(folder: Path, names: Sequence[str], options: ReadOptions) -> li
 
 def is_corpus_file(path: Path) -> bool:
     """Whether it is a recording, a manifest, or a transcript beside a recording."""
-    is_beside_audio = files_beside(path.parent, AUDIO_SUFFIXES)(path) is not None
+    recording_of = files_beside(path.parent, AUDIO_SUFFIXES)
+    is_beside_audio = any(map(recording_of, (path, path.with_suffix(""))))  # as talk.en.vtt is
     is_kaldi = path.name in KALDI_FILES
     return is_beside_audio or is_kaldi or _layout_by_content(path, ReadOptions()) is not None
 

@@ -15,10 +15,10 @@ class DraftSplit:
     problems: list[Problem] = field(default_factory=list)
     log: ReadingLog = field(default_factory=ReadingLog)
     # These hold indices into `clips`.
-    unusable: set[int] = field(default_factory=set)
+    unusable: dict[int, Problem] = field(default_factory=dict)
     beyond_model: set[int] = field(default_factory=set)  # sound, but too long to train on
     foreseen: set[int] = field(default_factory=set)  # kept, though they will fail to load
-    lost_rows: int = 0  # so broken that they gave no clip
+    lost_rows: list[Problem] = field(default_factory=list)  # so broken that they gave no clip
     _unseen_faults: float = 0.0
 
     def add(self, item: Utterance | Problem) -> None:
@@ -27,14 +27,14 @@ class DraftSplit:
             if isinstance(item.source, Unavailable):
                 self.reject(len(self.clips) - 1, item.source.reason)
         else:
-            self._report(item.where, item.problem, item.usable)
-            self.lost_rows += not item.usable
+            problem = self._report(item.where, item.problem, item.usable)
+            self.lost_rows += [] if item.usable else [problem]
 
     def suspect(self, index: int, problem: str) -> None:
         self._report(self.clips[index].where, problem, usable=True)
 
     def reject(self, index: int, problem: str) -> None:
-        self._record(self.unusable, index, problem)
+        self.unusable[index] = self._report(self.clips[index].where, problem, usable=False)
 
     def exceed_model(self, index: int, problem: str) -> None:
         self._record(self.beyond_model, index, problem)
@@ -47,23 +47,26 @@ class DraftSplit:
 
     def bad_share(self, for_training: bool) -> float:
         """Evaluation scores a clip that is too long for the model, so there it doesn't count."""
-        bad = self.unusable | self.beyond_model if for_training else self.unusable
+        bad = self.unusable.keys() | (self.beyond_model if for_training else set())
         unseen = max(self._unseen_faults, len(self.foreseen - bad))
-        return (self.lost_rows + len(bad) + unseen) / max(self.lost_rows + len(self.clips), 1)
+        lost = len(self.lost_rows)
+        return (lost + len(bad) + unseen) / max(lost + len(self.clips), 1)
 
     def finish(self, only_usable: bool) -> Split:
-        dropped = self.unusable | self.beyond_model if only_usable else set()
+        dropped = self.unusable.keys() | self.beyond_model if only_usable else set()
         kept = [clip for index, clip in enumerate(self.clips) if index not in dropped]
         problems = sorted(self.problems, key=_file_and_line)
         reading = [printable(statement) for statement in self.log.statements]
-        return Split(self.name, kept, problems, self.layout, reading)
+        unusable = {self.clips[index].id: problem for index, problem in self.unusable.items()}
+        return Split(self.name, kept, problems, self.layout, reading, unusable, self.lost_rows)
 
     def _record(self, verdicts: set[int], index: int, problem: str) -> None:
         verdicts.add(index)
         self._report(self.clips[index].where, problem, usable=False)
 
-    def _report(self, where: str, problem: str, usable: bool) -> None:
+    def _report(self, where: str, problem: str, usable: bool) -> Problem:
         self.problems.append(Problem(printable(where), printable(problem), usable))
+        return self.problems[-1]
 
 
 def _file_and_line(problem: Problem) -> tuple[str, int]:

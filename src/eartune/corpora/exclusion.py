@@ -1,7 +1,7 @@
 """Leaving out the clips that a file of ids names."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 
 from eartune.corpora.records import Corpus
@@ -11,41 +11,53 @@ from eartune.errors import EartuneError
 log = logging.getLogger(__name__)
 
 
-def without_excluded(corpus: Corpus, path: Path, encoding: str | None) -> Corpus:
-    """`path` has an id on each line. Blank lines, and those that begin with #, are skipped."""
+def read_excluded(
+    corpus: Corpus, path: Path, encoding: str | None, from_every_split: bool = False
+) -> dict[str, set[str]]:
+    """The ids to leave out of each split.
+
+    `path` has an id on each line, or `SPLIT/id`. Blank lines, and those that begin with #, are
+    skipped. A bare id that several splits have is refused, unless it is meant `from_every_split`.
+    """
     try:
         lines = {line.strip(): number for number, line in read_lines(path.expanduser(), encoding)}
     except EartuneError as error:
         raise EartuneError(f"data.exclude={path}: {error}") from None
-    known = {clip.id for split in corpus.splits for clip in split.utterances}
-    ids = {line for line in lines if line and not line.startswith("#")}
-    notes = list(corpus.notes)
-    if unknown := sorted(ids - known, key=lines.__getitem__):
+    lines = {line: number for line, number in lines.items() if line and not line.startswith("#")}
+    known = {s.name: {*s.unusable, *(clip.id for clip in s.utterances)} for s in corpus.splits}
+
+    excluded: dict[str, set[str]] = {name: set() for name in known}
+    unknown = []
+    for line, number in lines.items():
+        named_split, _, rest = line.partition("/")
+        splits = [name for name, ids in known.items() if line in ids]
+        if len(splits) > 1 and not from_every_split:
+            raise EartuneError(
+                f"{path}:{number}: {line[:80]!r} is the id of a clip in each of "
+                f"{' and '.join(splits)}. Say which, as in {splits[0]}/{line[:80]}."
+            )
+        for name in splits:
+            excluded[name].add(line)
+        if not splits and rest in known.get(named_split, ()):
+            excluded[named_split].add(rest)
+        elif not splits:
+            unknown.append(line)
+    if unknown:
         place = f"{path}:{lines[unknown[0]]}: {unknown[0][:80]!r} is no usable clip's id"
-        if len(unknown) == len(ids):
+        if len(unknown) == len(lines):
             raise EartuneError(
                 f"{place}, nor is any other line. `eartune check --list` shows the ids."
             )
-        log.warning(f"{place}; {len(unknown):,} of the file's {len(ids):,} lines exclude nothing.")
-    splits, excluded = {}, {}
-    for role in ("train", "val", "test"):
-        if split := getattr(corpus, role):
-            kept = [clip for clip in split.utterances if clip.id not in ids]
-            if not kept:
-                raise EartuneError(f"data.exclude={path} leaves no clip of the {role} split.")
-            splits[role] = replace(split, utterances=kept)
-            if count := len(split.utterances) - len(kept):
-                excluded[role] = count
-                notes.append(f"data.exclude leaves out {count:,} of the {role} clips.")
-    return Corpus(splits.get("train"), splits.get("val"), splits.get("test"), notes, excluded)
+        log.warning(f"{place}; {len(unknown):,} of the {len(lines):,} lines exclude nothing.")
+    return excluded
 
 
-def exclusion_warning(excluded: dict[str, int]) -> str | None:
+def exclusion_warning(excluded: Mapping[str, int]) -> str | None:
     """What to say of a run that was scored without some clips. `excluded` counts them by split."""
     counts = [f"{excluded[role]:,} {role}" for role in ("val", "test") if excluded.get(role)]
     if not counts:
         return None
     return (
-        f"data.exclude left out {' and '.join(counts)} clips, so the scores don't compare with "
-        "those on the whole corpus."
+        f"data.exclude or data.skip_unusable left out {' and '.join(counts)} clips, so the scores "
+        "don't compare with those on the whole corpus."
     )

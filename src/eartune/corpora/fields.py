@@ -10,7 +10,7 @@ from typing import Any
 from eartune.audio import AudioError, AudioHeader, probe_audio
 from eartune.corpora.cache import file_stamp
 from eartune.corpora.columns import OtherColumns, unit_of
-from eartune.corpora.records import UNKNOWN_DURATION, Problem, Utterance
+from eartune.corpora.records import UNKNOWN_DURATION, BadRow, Problem, Utterance
 
 TICKS_PER_SECOND = (1, 1_000, 8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 SECONDS_PER_UNIT = {"seconds": 1, "milliseconds": 0.001, "minutes": 60}
@@ -165,6 +165,8 @@ def utterance_from_row(
             columns=others.of(row),
         )
     except BadValueError as error:
+        if split := clean_label(value(column("split"))):
+            return BadRow(where, str(error), False, split)
         return Problem(where, str(error), usable=False)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from eartune.corpora.records import Corpus, Utterance
 from eartune.corpora.sampling import spread_evenly
 from eartune.scoring.casing import looks_turkish, lower_case, sentence_case
-from eartune.scoring.normalizers import are_all_capitals, plain_spelling
+from eartune.scoring.normalizers import are_all_capitals, remove_tags
+from eartune.scoring.spellings import plain_spelling
 
 CLIPS_SHOWN = 3
 
@@ -23,11 +24,11 @@ def example_labels(
     recases = not for_ctc and is_all_capitals(clips)
 
     def label(clip: Utterance) -> str:
-        spoken = language or clip.language
+        text, spoken = remove_tags(clip.text), language or clip.language
         if for_ctc:
-            return plain_spelling(lower_case(clip.text, spoken))
+            return plain_spelling(lower_case(text, spoken))
         # Training detects a language that isn't stated, and capitals in ASCII are mostly English.
-        spoken = spoken or ("en" if clip.text.isascii() else None)
-        return sentence_case(clip.text, spoken) if recases else clip.text
+        spoken = spoken or ("en" if text.isascii() else None)
+        return sentence_case(text, spoken) if recases else text
 
     return [(clip, label(clip)) for clip in spread_evenly(clips, CLIPS_SHOWN)]

@@ -136,15 +136,20 @@ def _oddity_of(text: str, seconds: float) -> str | None:
     return None
 
 
-def check_overlaps(drafts: Sequence[DraftSplit]) -> list[str]:
-    """Mark audio and speakers that are in two splits, in the later one, and sum them up."""
+def check_copies(draft: DraftSplit) -> None:
+    """Name the files of one split that are copies of each other, since each counts again."""
+    first_with: dict[Hashable, Utterance] = {}
+    for index, clip in enumerate(draft.clips):
+        if clip.digest and index not in draft.unusable:
+            first = first_with.setdefault((clip.digest, clip.start, clip.channel), clip)
+            if _place(first) != _place(clip):
+                draft.suspect(index, f"its audio is a copy of that at {first.where}")
+
+
+def check_speakers(drafts: Sequence[DraftSplit]) -> list[str]:
+    """Mark the speakers who are in two splits, in the later one, and sum them up."""
     notes = []
     for earlier, later in combinations(drafts, 2):
-        if clips := _mark_shared_audio(earlier, later):
-            notes.append(
-                f"{clips} of the {later.name} clips are also in {earlier.name}, "
-                "which flatters the scores."
-            )
         if speakers := _mark_shared_speakers(earlier, later):
             notes.append(
                 f"{speakers} of the {later.name} speakers {'is' if speakers == 1 else 'are'} also "
@@ -160,30 +165,6 @@ def _is_named_after_file(clip: Utterance) -> bool:
 def _place(clip: Utterance) -> Hashable:
     cell = clip.source if isinstance(clip.source, ParquetCell) else None
     return clip.audio, cell, clip.start, clip.channel
-
-
-def _identities(draft: DraftSplit, index: int) -> list[Hashable]:
-    clip = draft.clips[index]
-    if index in draft.unusable:
-        return []
-    if clip.digest:
-        return [_place(clip), (clip.digest, clip.start, clip.channel)]
-    return [_place(clip)]
-
-
-def _mark_shared_audio(earlier: DraftSplit, later: DraftSplit) -> int:
-    # Only the later split is indexed: the first may hold millions of clips.
-    index_of = {key: i for i in range(len(later.clips)) for key in _identities(later, i)}
-    files = {clip.audio for clip in later.clips}
-    twins: dict[int, str] = {}
-    for index, clip in enumerate(earlier.clips):
-        if clip.audio in files or clip.digest:
-            for key in _identities(earlier, index):
-                if key in index_of:
-                    twins.setdefault(index_of[key], clip.where)
-    for index, where in twins.items():
-        later.suspect(index, f"the same audio is in {earlier.name}, at {where}")
-    return len(twins)
 
 
 def _mark_shared_speakers(earlier: DraftSplit, later: DraftSplit) -> int:

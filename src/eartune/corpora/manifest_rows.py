@@ -5,6 +5,8 @@ from typing import Any
 
 from eartune.corpora.records import Utterance
 
+LEFT_OUT_FILE = "left_out.jsonl"  # beside the manifests that `eartune align` writes
+
 
 def manifest_row(clip: Utterance, **more: Any) -> dict[str, Any]:
     """A line of JSON Lines that reads back as the clip. An id that is empty is made on reading."""
@@ -23,3 +25,12 @@ def manifest_row(clip: Utterance, **more: Any) -> dict[str, Any]:
     }
     written = {key: value for key, value in row.items() if value is not None} | more
     return written | {name: value for name, value in clip.columns if name not in written}
+
+
+def is_aligned(clip: Utterance) -> bool:
+    """Whether `eartune align` kept it because a model heard its words."""
+    columns = dict(clip.columns)
+    manifest = clip.where.rpartition(":")[0]
+    return "aligned" in columns or (
+        "score" in columns and (Path(manifest).parent / LEFT_OUT_FILE).exists()
+    )

@@ -145,5 +145,8 @@ def _verdict(usable_clips: int, problems: Sequence[Problem]) -> str:
         f"{len(problems) - unusable:,} suspicious but kept."
     )
     if unusable:
-        verdict += "\nTraining skips unusable clips, up to data.max_bad_share of a split."
+        verdict += (
+            "\nTraining skips unusable clips, up to data.max_bad_share of them. In validation or "
+            "test\nthey are refused, unless you set data.skip_unusable=true."
+        )
     return verdict

@@ -8,16 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from eartune.corpora.audio_checks import Progress, check_audio, drop_times_of_origin
+from eartune.corpora.audio_checks import (
+    Progress,
+    check_audio,
+    check_blank_transcripts,
+    drop_times_of_origin,
+)
 from eartune.corpora.detection import Manifest
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.draft import DraftSplit
-from eartune.corpora.hold_out import hold_out
 from eartune.corpora.layouts import READERS
 from eartune.corpora.manifest_checks import (
+    check_copies,
     check_ids,
     check_lengths,
-    check_overlaps,
+    check_speakers,
     check_whole_recordings,
 )
 from eartune.corpora.records import (
@@ -30,6 +35,7 @@ from eartune.corpora.records import (
     Utterance,
 )
 from eartune.corpora.split_names import split_of
+from eartune.corpora.splitting import ListedCorpus, keep_apart, list_problems, settle_splits
 from eartune.corpora.text_files import ASSUMPTION, log_problem
 from eartune.corpora.unread_files import note_unread_files
 from eartune.cpu import collector_paused
@@ -38,7 +44,7 @@ from eartune.terminal import printable, printable_errors
 
 PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OPTIONS = ReadOptions()
-PROBLEMS_IN_A_REFUSAL = 5
+ANY_BUT_ALL = math.nextafter(1, 0)  # as a share of unusable clips
 # Found in the problems that say a corpus may have been misread, each of which names an option.
 MISREADING_SIGNS = (ASSUMPTION, "times or markup", "data.columns.", "may be a translation")
 # Which split to take from a folder that was named for one role but holds several.
@@ -56,10 +62,26 @@ def prepare_corpus(
     max_bad_share: float = 0.1,
     hold_out_seed: int | None = 0,
 ) -> Corpus:
+    """The splits of one corpus, as a run on it alone would use them."""
+    corpus = list_corpus(
+        root, train, val, test, options=options, limits=limits, max_bad_share=max_bad_share
+    )
+    return settle_splits([ListedCorpus(corpus, hold_out_seed, {}, options.skip_unusable)])[0]
+
+
+def list_corpus(
+    root: PathLike | None = None,
+    train: PathLike | None = None,
+    val: PathLike | None = None,
+    test: PathLike | None = None,
+    *,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    limits: ModelLimits | None = None,
+    max_bad_share: float = 0.1,
+) -> Corpus:
     """Read and check the splits found under `root`; `train`, `val` and `test` override them.
 
-    Training keeps only usable clips. Evaluation keeps every clip that has a transcript, since
-    dropping the hard ones would flatter the score.
+    Training keeps only usable clips. The others keep every clip, for `scorable` to judge.
     """
     named = {"train": train, "val": val, "test": test}
     if root is None and all(path is None for path in named.values()):
@@ -69,41 +91,24 @@ def prepare_corpus(
         if path is not None:
             found[role] = _manifests_for(role, _as_path(path), options)
     drafts = [_checked(role, found[role], options, limits) for role in named if role in found]
-    notes += check_overlaps(drafts)
+    notes += check_speakers(drafts)
     if root is not None:
         notes += note_unread_files(_as_path(root), drafts, notes)
     splits = {
-        draft.name: _accepted(draft, found[draft.name], draft.name == "train", max_bad_share)
+        draft.name: _accepted(
+            draft, found[draft.name], max_bad_share if draft.name == "train" else None
+        )
         for draft in drafts
     }
-    may_hold_out = "train" in splits and not all(
-        c.model_labelled for c in splits["train"].utterances
-    )
-    if may_hold_out and "val" not in splits and hold_out_seed is not None:
-        splits["train"], splits["val"], note = hold_out(splits["train"], hold_out_seed)
-        notes.append(note)
     return _corpus(splits, notes)
-
-
-def prepare_split(
-    path: PathLike,
-    name: str,
-    *,
-    for_training: bool,
-    options: ReadOptions = DEFAULT_OPTIONS,
-    limits: ModelLimits | None = None,
-    max_bad_share: float = 0.1,
-) -> Split:
-    """One more set. Of a folder with splits: train for training, else val, else test."""
-    manifests = _manifests_for("train" if for_training else "val", _as_path(path), options)
-    draft = _checked(name, manifests, options, limits)
-    return _accepted(draft, manifests, for_training, max_bad_share)
 
 
 def prepare_evaluation(
     path: PathLike, split: str | None = None, options: ReadOptions = DEFAULT_OPTIONS
 ) -> Split:
-    """The named split; else test, val or train, whichever comes first. No clip is dropped."""
+    """The named split; else test, val or train, whichever comes first. No clip is dropped:
+    `scorable` judges those that are then to be scored.
+    """
     found, _ = find_splits(_as_path(path), options)
     name = split or next(name for name in ("test", "val", "train") if name in found)
     if name not in found:
@@ -113,7 +118,7 @@ def prepare_evaluation(
     for sign in MISREADING_SIGNS:
         if doubt := next((p for p in draft.problems if p.usable and sign in p.problem), None):
             log_problem(doubt)
-    return _accepted(draft, found[name], for_training=False, max_bad_share=math.nextafter(1, 0))
+    return _accepted(draft, found[name], max_bad_share=None)
 
 
 def check_corpus(
@@ -128,9 +133,10 @@ def check_corpus(
         _checked(name, manifests, options, limits, every_clip=True, progress=progress)
         for name, manifests in found.items()
     ]
-    notes += check_overlaps(drafts)
+    notes += check_speakers(drafts)
     notes += note_unread_files(_as_path(root), drafts, notes)
-    return _corpus({draft.name: draft.finish(only_usable=True) for draft in drafts}, notes)
+    corpus = _corpus({draft.name: draft.finish(only_usable=True) for draft in drafts}, notes)
+    return keep_apart([corpus])[0]
 
 
 def read_unchecked(
@@ -216,7 +222,10 @@ def _checked(
         raise EartuneError(f"{manifests[0].path} lists no clips.")
     drop_times_of_origin(draft)
     check_audio(draft, every_clip, progress)
+    if not options.blank_is_silence:
+        check_blank_transcripts(draft)
     check_whole_recordings(draft)
+    check_copies(draft)
     check_ids(draft)
     check_lengths(draft, limits)
     return draft
@@ -233,8 +242,10 @@ def _check_split_of_row(draft: DraftSplit, written: str) -> None:
 
 
 def _accepted(
-    draft: DraftSplit, manifests: Sequence[Manifest], for_training: bool, max_bad_share: float
+    draft: DraftSplit, manifests: Sequence[Manifest], max_bad_share: float | None
 ) -> Split:
+    """Training gives the share that it may skip. With None, the split is for scoring."""
+    for_training = max_bad_share is not None
     split = draft.finish(only_usable=for_training)
     if not for_training and (clip := next((c for c in split.utterances if c.model_labelled), None)):
         raise EartuneError(
@@ -242,12 +253,9 @@ def _accepted(
             "agreement with that model. Such clips only train: add them with +data.extra.NAME.root."
         )
     share = draft.bad_share(for_training)
-    if split.utterances and share <= max_bad_share:
+    if split.utterances and share <= (ANY_BUT_ALL if max_bad_share is None else max_bad_share):
         return split
-    faults = [problem for problem in split.problems if not problem.usable]
-    examples = "".join(
-        f"\n  {fault.where}: {fault.problem}" for fault in faults[:PROBLEMS_IN_A_REFUSAL]
-    )
+    examples = list_problems([problem for problem in split.problems if not problem.usable])
     place = os.path.commonpath([manifest.path for manifest in manifests]) or "."
     advice = f"`eartune check {printable(place)}` lists every problem."
     if not split.utterances or share >= 1:

@@ -58,6 +58,13 @@ class Problem:
     usable: bool  # True: only suspicious
 
 
+@dataclass(frozen=True, slots=True)
+class BadRow(Problem):
+    """A row that gives no clip, though it does say which split it belongs to."""
+
+    split: str
+
+
 class ReadingLog:
     """Where a reader says how it understood its files, for `eartune check` and a run's log."""
 
@@ -78,6 +85,8 @@ class ReadOptions:
     encoding: str | None = None  # of the text files that are not Unicode
     tier: str | None = None  # of Praat and ELAN files: names or patterns, between commas
     language: str | None = None  # picks among subtitles in several languages
+    blank_is_silence: bool = False  # whether a blank transcript is right even beside loud audio
+    skip_unusable: bool = False  # whether clips that can't be scored are left out, not refused
     log: ReadingLog = field(default_factory=ReadingLog, compare=False, repr=False)
 
     @classmethod
@@ -99,6 +108,8 @@ class ReadOptions:
             encoding=text("encoding"),
             tier=text("tier"),
             language=text("language"),
+            blank_is_silence=bool(settings.get("blank_is_silence")),
+            skip_unusable=bool(settings.get("skip_unusable")),
         )
 
 
@@ -119,6 +130,8 @@ class Split:
     problems: Sequence[Problem]
     layout: str = ""
     reading: Sequence[str] = ()  # how its files were understood, in sentences
+    unusable: Mapping[str, Problem] = field(default_factory=dict)  # by each clip's id
+    lost_rows: Sequence[Problem] = ()  # so broken that they gave no clip
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,8 @@ class Corpus:
     val: Split | None
     test: Split | None
     notes: Sequence[str]
-    excluded: Mapping[str, int] = field(default_factory=dict)  # by split: clips that the user named
+    excluded: Mapping[str, int] = field(default_factory=dict)  # by split: clips left out on request
+    overlapping: int = 0  # training clips that were dropped, since they share audio with others
 
     @property
     def splits(self) -> list[Split]:

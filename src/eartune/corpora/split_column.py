@@ -9,7 +9,7 @@ from eartune.corpora.columns import IGNORE_COLUMN
 from eartune.corpora.detection import Manifest
 from eartune.corpora.fields import shorten
 from eartune.corpora.layouts import READERS, TABLE_LAYOUTS
-from eartune.corpora.records import Problem, ReadingLog, ReadOptions, Utterance
+from eartune.corpora.records import BadRow, Problem, ReadingLog, ReadOptions, Utterance
 from eartune.corpora.split_names import split_of
 from eartune.errors import EartuneError
 
@@ -24,12 +24,13 @@ def divide_by_column(manifest: Manifest, options: ReadOptions) -> dict[str, Mani
     items = list(READERS[manifest.layout](manifest.path, replace(options, log=log)))
     if not items:
         return {"train": manifest}
-    counts = Counter(item.split or "" for item in items if isinstance(item, Utterance))
+    counts = Counter(item.split or "" for item in items if isinstance(item, Utterance | BadRow))
     role_of = _roles(counts)
     parts: dict[str | None, list[Utterance | Problem]] = defaultdict(list)
     first = next((name for name in ("train", "val", "test") if name in role_of.values()), "train")
     for item in items:
-        parts[role_of[item.split or ""] if isinstance(item, Utterance) else first].append(item)
+        role = role_of[item.split or ""] if isinstance(item, Utterance | BadRow) else first
+        parts[role].append(item)
 
     if strange := [value for value in counts if value and not split_of(PurePath(value))]:
         fate = "left out" if role_of[strange[0]] is None else "trained on"

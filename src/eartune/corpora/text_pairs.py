@@ -14,8 +14,10 @@ from eartune.corpora.markup import times_or_markup
 from eartune.corpora.records import Problem
 from eartune.corpora.text_files import Report, read_lines
 from eartune.errors import EartuneError
+from eartune.scoring import remove_tags
 
 MAX_TEXT_CHARACTERS = 300_000  # five hours of speech; aligning costs the square of the length
+MIN_MARKED_SHARE = 0.5
 REFERENCE_KEYS = ("reference", "ref", *USUAL_COLUMNS["text"])
 HYPOTHESIS_KEYS = ("hypothesis", "hyp", "pred_text", "prediction", *USUAL_COLUMNS["text"])
 TABLE_SUFFIXES = (".csv", ".ctm", ".stm", ".srt", ".vtt", ".eaf", ".textgrid")
@@ -58,11 +60,14 @@ def read_pairs(
         _parse(hypothesis, lines[hypothesis], HYPOTHESIS_KEYS, by_id is None),
     ]
     keyed = [_with_leading_ids(file) if file.is_plain else file for file in files]
+    has_ids = by_id
     if by_id is None and any(file.is_plain for file in files):
-        by_id = _begin_with_ids(keyed, report)
-    references, hypotheses = keyed if by_id else files
+        has_ids = _begin_with_ids(files, keyed, report)
+    references, hypotheses = keyed if has_ids else files
     for file in (references, hypotheses):
-        _check_holds_words(file, report)
+        _check_length(file)
+        if by_id is not False:
+            _check_holds_only_words(file)
     if references.ids is None or hypotheses.ids is None:
         return TextPairs(*_match_by_line(references, hypotheses), {})
     return TextPairs(*_match_by_id(references, hypotheses, report), references.speakers)
@@ -122,40 +127,49 @@ def _with_leading_ids(file: _Transcripts) -> _Transcripts:
     return _Transcripts(file.path, texts, [parts[0] for _, parts in rows])
 
 
-def _begin_with_ids(keyed: Sequence[_Transcripts], report: Report) -> bool:
-    """Whether each line's first word is its own, and the other file has it too."""
+def _begin_with_ids(
+    files: Sequence[_Transcripts], keyed: Sequence[_Transcripts], report: Report
+) -> bool:
+    """Whether each line's first word is its id. Refuses where it may be either that or a word."""
     ours, theirs = (file.ids or () for file in keyed)
     are_distinct = all(len(set(ids)) == len(ids) for ids in (ours, theirs))
-    if not (are_distinct and 2 * len(set(ours) & set(theirs)) > len(ours)):
-        return False
-    place = str(keyed[0].path)
+    are_shared = are_distinct and 2 * len(set(ours) & set(theirs)) > len(ours)
     # A call sign or a flight number may open a sentence, so one line shows too little.
-    if all(map(_LIKE_AN_ID.fullmatch, ours)) and len(ours) > 1:
+    if are_shared and all(map(_LIKE_AN_ID.fullmatch, ours)) and len(ours) > 1:
         message = f"each line begins with an id such as {ours[0]!r}, so clips are matched by it"
-        report(Problem(place, f"{message}; --no-ids scores it as a word", True))
+        report(Problem(str(keyed[0].path), f"{message}; --no-ids scores it as a word", True))
         return True
-    if all(re.search(r"[\d_]", word) for word in ours):
-        message = f"each line begins with something like {ours[0]!r}, which is scored as a word"
-        report(Problem(place, f"{message}; if it is an id, add --ids", True))
+    for file, words in zip(files, (ours, theirs), strict=True):
+        are_own = are_shared or 1 < len(words) == len(set(words))
+        has_more = any(len(text.split()) > 1 for _, text in file.lines)
+        if file.is_plain and are_own and has_more and all(re.search(r"[\d_]", w) for w in words):
+            raise EartuneError(
+                f"{file.path}: each line begins with something like {words[0]!r}. If that is its "
+                "id, give --ids, with ids in both files; if it is a word, give --no-ids."
+            )
     return False
 
 
-def _check_holds_words(file: _Transcripts, report: Report) -> None:
+def _check_length(file: _Transcripts) -> None:
     for number, text in file.lines:
         if len(text) > MAX_TEXT_CHARACTERS:
             raise EartuneError(
                 f"{file.path}:{number}: the text is over the limit of {MAX_TEXT_CHARACTERS:,} "
                 "characters. Score it in parts."
             )
-    advice = "which are scored as words; give the transcripts alone, one on each line"
-    signs = ((number, sign) for number, text in file.lines if (sign := times_or_markup(text)))
-    if found := next(signs, None):
-        report(Problem(f"{file.path}:{found[0]}", f"holds times or markup, {advice}", True))
-    elif file.is_plain and (
-        file.path.suffix.lower() in TABLE_SUFFIXES
-        or any("\t" in t.strip() for _, t in file.lines[:1])
-    ):
-        report(Problem(str(file.path), f"seems to have several columns, {advice}", True))
+
+
+def _check_holds_only_words(file: _Transcripts) -> None:
+    """Refuse subtitles and tables, whose times and other columns would be scored as words."""
+    advice = "Give the transcripts alone, one on each line; or --no-ids, if all of it is words."
+    filled = [(number, text) for number, text in file.lines if text.strip()]
+    marked = [number for number, text in filled if times_or_markup(remove_tags(text))]
+    # A format that keeps its texts apart has times in a stray one only where they were said.
+    if marked and (file.is_plain or len(marked) >= MIN_MARKED_SHARE * len(filled)):
+        raise EartuneError(f"{file.path}:{marked[0]}: holds times or markup. {advice}")
+    has_tabs = any("\t" in text.strip() for _, text in filled[:1])
+    if file.is_plain and (has_tabs or file.path.suffix.lower() in TABLE_SUFFIXES):
+        raise EartuneError(f"{file.path} seems to have several columns. {advice}")
 
 
 def _match_by_line(reference: _Transcripts, hypothesis: _Transcripts) -> tuple[Texts, Texts]:

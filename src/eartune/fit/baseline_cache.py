@@ -13,9 +13,9 @@ import eartune
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora.cache import cache_folder, file_stamp
 from eartune.evaluation import Evaluation, Prediction
-from eartune.recognizers import Recognizer
+from eartune.recognizers import Recognizer, Transcript
 from eartune.runs.atomic import write_text
-from eartune.scoring import Normalizer, for_language
+from eartune.scoring import Normalizer
 
 CACHE_FORMAT = 1
 MIN_SECONDS_WORTH_KEEPING = 10
@@ -53,9 +53,8 @@ class BaselineCache:
         try:
             hypotheses = json.loads(self._path.read_bytes())
             for clip in sorted(self._clips.utterances, key=lambda utterance: utterance.id):
-                text, runaway = hypotheses[clip.id]
-                normalize = for_language(normalizer, self._clips.text_language(clip))
-                predictions.append(Prediction.of(clip, text, runaway, normalize))
+                heard, language = Transcript(*hypotheses[clip.id]), self._clips.text_language(clip)
+                predictions.append(Prediction.of(clip, heard, normalizer, language))
         except (OSError, ValueError, LookupError, TypeError):
             return None
         return Evaluation(predictions)

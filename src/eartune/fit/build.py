@@ -27,8 +27,9 @@ from eartune.fit.final_scores import FinalScorer
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers.cpu_speed import gains_from_bf16
 from eartune.runs.folder import SWEEP_FILE, RunFolder
+from eartune.runs.past import RecordedPast
 from eartune.runs.settings import Config, own_metrics, translates
-from eartune.scoring import for_language, lacks_spaces, make_normalizer
+from eartune.scoring import lacks_spaces, make_normalizer
 from eartune.scoring.metrics import ERROR_RATES, Metric
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule
@@ -136,14 +137,12 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     if start_from := getattr(adapter, "start_from", None):
         recognizer.load_vocabulary(Path(start_from).expanduser())
         log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
-        _warn_of_other_options(Path(start_from).expanduser(), recognizer)
-    _follow_earlier_start(request.folder, recognizer, data, trainer)
-    data.load(recognizer)
+    _follow_origin(config, recognizer, Path(start_from or recognizer.name).expanduser())
+    past = RecordedPast.of_run(request.folder, config)
+    _follow_earlier_start(request.folder, past, recognizer, data, trainer)
+    data.load(recognizer, past)
     _name_problems(data.problems)
     _check_batch_counts(trainer, data)
-    if len(languages := set(data.monitored_set.languages.values())) == 1:
-        language = data.monitored_set.written_in or languages.pop()
-        normalizer = for_language(normalizer, language)  # for the user's metrics
     on_cpu = trainer.strategy.root_device.type == "cpu"
     may_choose_precision = config["trainer"].get("precision") == "auto"
     module = build(
@@ -166,7 +165,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     baselines = None
     is_plain = type(module) is SpeechModule and type(adapter) in (Lora, FullFineTuning)
     if is_plain and not (
-        start_from or recognizer.new_modules or getattr(adapter, "peft_options", None)
+        start_from or recognizer.has_blank_head or getattr(adapter, "peft_options", None)
     ):
         # Until its first step, such a model is the base model.
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
@@ -174,27 +173,28 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     return Trajectory(trainer, module, data, FinalScorer(module, data, baselines), whole_model)
 
 
-def _warn_of_other_options(adapter_folder: Path, recognizer: Any) -> None:
-    for name, stored in Origin.read(adapter_folder).model_options.items():
-        if (present := getattr(recognizer, name, None)) != stored:
-            log.warning(
-                f"adapter.start_from was trained with model.{name}={stored}, and this run has "
-                f"{present}. Unless that is meant, set it as it was."
-            )
+def _follow_origin(config: Config, recognizer: Any, start: Path) -> None:
+    """Take over what the adapter or the model that the run starts from was taught."""
+    origin = Origin.read(start)
+    recognizer.recall(origin.taught)
+    made_to = origin.model_options.get("task", recognizer.task)
+    if made_to == "translate" and not config["model"].get("task"):
+        raise EartuneError(
+            f"{start} was made to translate. Set model.task=translate if the transcripts are "
+            "English translations, or model.task=transcribe if they are not."
+        )
 
 
 def _follow_earlier_start(
-    folder: RunFolder, recognizer: Any, data: SpeechDataModule, trainer: Trainer
+    folder: RunFolder, past: RecordedPast, recognizer: Any, data: SpeechDataModule, trainer: Trainer
 ) -> None:
     """A run that has begun keeps what it worked out then, even if today's code would differ."""
-    provenance = folder.read_provenance() or {}
-    detected = provenance.get("detected_languages")
+    detected = (folder.read_provenance() or past.provenance).get("detected_languages")
     data.detector = LanguageDetector(trainer.strategy.root_device, detected)
-    if not folder.has_begun():
-        return
-    data.samples_validation = provenance.get("samples_validation", False)
+    data.samples_validation = past.provenance.get("samples_validation", True)
+    data.inherited = past.inherited
     stored = next(folder.adapters_path.glob("[!.]*/tokenizer_config.json"), None)
-    if stored and not getattr(recognizer, "has_vocabulary", True):
+    if stored and folder.has_begun() and not getattr(recognizer, "has_vocabulary", True):
         recognizer.load_vocabulary(stored.parent)
 
 
@@ -285,6 +285,5 @@ def _name_problems(problems: list[Problem]) -> None:
         unusable = sum(not problem.usable for problem in problems)
         log.warning(
             f"Problems with clips: {unusable} unusable, {len(problems) - unusable} only "
-            "suspicious; all are in problems.jsonl. Training skips unusable clips; evaluation "
-            "scores every clip."
+            "suspicious; all are in problems.jsonl. Training skips unusable clips."
         )

@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
 from torch import Tensor
 
-from eartune.adapters import borrowed_weights
+from eartune.adapters import borrowed_weights, trainable_weights
 from eartune.evaluation import Evaluation, gather_from_ranks
 from eartune.fit.baseline_cache import BaselineCache
 from eartune.training.datamodule import SpeechDataModule
@@ -36,19 +36,15 @@ class FinalScorer:
         self.data = data
         self._passes: dict[tuple[int, bool], ScoringPass] = {}
         self._base_validation: ScoringPass | None = None
+        self.untrained_weights = trainable_weights(module)  # no checkpoint is loaded yet
 
     def score(
-        self,
-        title: str,
-        step: int,
-        weights: Mapping[str, Tensor] | None = None,
-        *,
-        stock_window: bool = True,
+        self, title: str, step: int, weights: Mapping[str, Tensor] | None, *, stock_window: bool
     ) -> ScoringPass:
-        """`weights` are those of `step`; without them, the model is scored as it stands."""
+        """`weights` are those of `step`, or None for the base model."""
         if (step, stock_window) not in self._passes:
             started = time.perf_counter()
-            with borrowed_weights(self.module, weights) if weights else nullcontext():
+            with borrowed_weights(self.module, weights) if weights else self._as_base_model():
                 if self._baselines and step == 0 and stock_window:
                     evaluation = self._recall_or_decode(self._baselines, title)
                 else:
@@ -64,10 +60,22 @@ class FinalScorer:
             # As many as validation takes, which limit_val_batches may lower.
             count = int(self.module.trainer.num_val_batches[self.data.val_sets.index(clips)])
             batches = islice(self.data.validation_loader(clips), count)
-            title = "the base model on val, cached window"
-            evaluation = score_batches(self.module, batches, count, title, stock_window=False)
+            # The fitted window would add errors of its own, above all to the base model's.
+            stock_window = not self.module.caches_padding
+            title = "step 0 on val" + ", cached window" * self.module.caches_padding
+            with self._as_base_model():
+                evaluation = score_batches(self.module, batches, count, title, stock_window)
             self._base_validation = ScoringPass(evaluation, time.perf_counter() - started)
         return self._base_validation
+
+    @contextmanager
+    def _as_base_model(self) -> Iterator[None]:
+        module = self.module
+        with (
+            borrowed_weights(module, self.untrained_weights),
+            module.recognizer.as_before_training(),
+        ):
+            yield
 
     def _decode(self, title: str, stock_window: bool) -> Evaluation:
         loader = self.data.evaluation_loader(self.data.final_set)

@@ -9,15 +9,14 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from eartune.adapters import trainable_weights, weights_left_unsaved
 from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.forgetting_guard import guards_of
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.corpora import Problem
-from eartune.corpora.exclusion import exclusion_warning
-from eartune.evaluation import Evaluation
+from eartune.evaluation import Evaluation, gather_from_ranks
 from eartune.fit.final_scores import FinalScorer
 from eartune.fit.reporting import Tracking
+from eartune.fit.standings import Standings, recounted
 from eartune.fit.stopwatch import Stopwatch
 from eartune.fit.verdict import add_verdict, why_training_ended
 from eartune.runs import RunFolder, Summary
@@ -45,26 +44,20 @@ class RunRecorder(LoopCallback):
         self.folder = folder
         self.summary = summary
         self.stopwatch = stopwatch
-        self._best_checkpoint = best_checkpoint
+        self._standings = Standings(folder, best_checkpoint, scorer.module)
         self._scorer = scorer
         self._tracking = tracking
         self._writes = False
         self._resumed = False
         self._metrics_bytes = 0
-        self._best_predictions: list[dict[str, Any]] = []
+        self._baseline = Evaluation()
         self._problems = dict.fromkeys(scorer.data.problems)
-        # Taken now, before the checkpoint is loaded, if the baseline has to be decoded again.
-        has_lost_baseline = folder.has_begun() and not folder.predictions_path("baseline").exists()
-        self._untrained_weights = trainable_weights(scorer.module) if has_lost_baseline else None
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "metrics_bytes": self.folder.settle_metrics() if self._writes else 0,
             "seconds": self.stopwatch.seconds(),
-            "baseline": self.summary.baseline,
-            "baseline_validation": self.summary.baseline_validation,
-            "best": self.summary.best,
-            "best_predictions": self._best_predictions,
+            **self._standings.state_dict(),
             "problems": [asdict(problem) for problem in self._problems],
         }
 
@@ -72,9 +65,7 @@ class RunRecorder(LoopCallback):
         self._resumed = True
         self._metrics_bytes = state_dict["metrics_bytes"]
         self.stopwatch.add(**state_dict["seconds"])
-        self.summary.baseline, self.summary.best = state_dict["baseline"], state_dict["best"]
-        self.summary.baseline_validation = state_dict.get("baseline_validation")
-        self._best_predictions = state_dict["best_predictions"]
+        self._standings.load_state_dict(state_dict)
         self._problems.update((Problem(**problem), None) for problem in state_dict["problems"])
 
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -87,18 +78,15 @@ class RunRecorder(LoopCallback):
         if self._writes:
             self.folder.cut_metrics(self._metrics_bytes)
             self.folder.write_problems(map(asdict, self._problems))
-            self._write_best_predictions()
             self._write_progress(trainer)
             if not self.summary.shared:  # a shared run's loggers get its history when it ends
                 self._tracking.start(self.summary, self.stopwatch)
-        if not self._resumed:
-            self.summary.baseline, _ = self._score("the base model", 0, None, keep_as="baseline")
-            if self._scorer.module.caches_padding and trainer.enable_validation:
-                self.summary.baseline_validation = self._validate_base_model()
-            self._write_progress(trainer)
-        elif weights := self._untrained_weights:
-            self.summary.baseline, _ = self._score("the base model", 0, weights, keep_as="baseline")
-        self._untrained_weights = None
+        self._score_base_model()
+        if trainer.enable_validation and not self._standings.base:
+            self._validate_base_model()
+        self._standings.start(trainer, self._scorer.untrained_weights)
+        self._publish_best()
+        self._write_progress(trainer)
         self.stopwatch.enter("train")
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -109,12 +97,8 @@ class RunRecorder(LoopCallback):
         if not is_training_validation(trainer):
             return
         self.stopwatch.enter("train")
-        if self._best_checkpoint.best and self._best_checkpoint.best.step == trainer.global_step:
-            module = self._scorer.module
-            score = module.last_validation.score(module.normalizer, module.metrics)
-            self.summary.best = {"step": trainer.global_step, **score}
-            self._best_predictions = list(map(asdict, module.last_validation.predictions))
-            self._write_best_predictions()
+        if self._standings.observe_validation(trainer):
+            self._publish_best()
         self._write_progress(trainer)
 
     def on_epoch_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -122,31 +106,23 @@ class RunRecorder(LoopCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.stopwatch.enter(None)
-        summary, best = self.summary, self._best_checkpoint.best
-        name = "best" if best else "last"
-        step = best.step if best else trainer.global_step
-        if best:
-            weights = best.weights
-        else:
-            with self._scorer.module.averaged():
-                weights = trainable_weights(pl_module)
-                self._best_checkpoint.save(trainer, name, step)
+        summary, module = self.summary, self._scorer.module
+        name, step, weights = self._standings.choose(trainer)
+        self._publish_best()
         summary.adapter = f"adapters/{name}"
         summary.forgetting = next((guard.report(step) for guard in guards_of(trainer)), None)
         title = f"the {name} adapter (step {step})"
-        summary.final, final = self._score(title, step, weights, keep_as="final")
-        if self._scorer.module.recognizer.fits_window:
-            summary.final_at_fitted_window, _ = self._score(title, step, weights, keep_as=None)
+        if weights:
+            summary.final, final = self._score(title, step, weights, keep_as="final")
+            if module.recognizer.fits_window:
+                summary.final_at_fitted_window, _ = self._score(title, step, weights, keep_as=None)
+        else:
+            summary.final, final = summary.baseline, self._baseline
+            self._keep("final", final)
         self._write_progress(trainer)
         if self._writes:
-            add_verdict(summary, self.folder.read_predictions("baseline"), final.predictions)
-            if warning := exclusion_warning(self._scorer.data.excluded):
-                summary.warnings.append(warning)
-            if unsaved := weights_left_unsaved(self._scorer.module.model):
-                summary.warnings.append(
-                    f"The adapter folder lacks {len(unsaved)} weights that were trained and "
-                    f"scored, such as {unsaved[0]}. Unfreeze them with +adapter.modules_to_save."
-                )
+            add_verdict(summary, self._baseline.predictions, final.predictions, module)
+            summary.warnings += self._scorer.data.warnings
         self.close(*why_training_ended(trainer))
 
     def record_unfinished(self, status: Status, reason: str) -> None:
@@ -180,6 +156,38 @@ class RunRecorder(LoopCallback):
         except Exception as error:  # the result is in the folder whatever a logger does
             log.warning(f"A logger failed to record the result: {error}")
 
+    def _score_base_model(self) -> None:
+        """On the final split. A resumed run counts its stored transcripts again instead."""
+        module = self._scorer.module
+        has_them = self._resumed and self.folder.predictions_path("baseline").exists()
+        stored = self.folder.read_prediction_lines("baseline") if has_them and self._writes else []
+        if lines := gather_from_ranks(stored)[0]:
+            self._baseline = Evaluation(recounted(lines, self.folder, module))
+            self.summary.baseline = self._figures(self._baseline)
+            self._keep("baseline", self._baseline)
+        else:
+            self.summary.baseline, self._baseline = self._score(
+                "the base model", 0, None, keep_as="baseline"
+            )
+
+    def _validate_base_model(self) -> None:
+        with self.stopwatch.paused():
+            scored = self._scorer.validate_base_model()
+        self.stopwatch.add(total=scored.seconds)
+        self._standings.enter_base(scored.evaluation.predictions)
+
+    def _publish_best(self) -> None:
+        summary, standings = self.summary, self._standings
+        best, runner_up = standings.best, standings.runner_up
+        summary.baseline_validation = standings.base.score if standings.base else None
+        summary.best = best.to_json() if best else None
+        summary.best_trained = runner_up.to_json() if runner_up else None
+        for name, contender in (("best_validation", best), ("best_trained", runner_up)):
+            if self._writes and contender:
+                self.folder.write_predictions(name, contender.lines)
+            elif self._writes:
+                self.folder.predictions_path(name).unlink(missing_ok=True)
+
     def _score(
         self, subject: str, step: int, weights: Mapping[str, Tensor] | None, keep_as: str | None
     ) -> tuple[dict[str, Any], Evaluation]:
@@ -192,17 +200,17 @@ class RunRecorder(LoopCallback):
         with self.stopwatch.paused():  # the pass may be another run's, remembered
             scored = self._scorer.score(title, step, weights, stock_window=stock)
         self.stopwatch.add(total=scored.seconds)
-        if keep_as and self._writes:
-            self.folder.write_predictions(keep_as, map(asdict, scored.evaluation.predictions))
-        module = self._scorer.module
-        score = scored.evaluation.score(module.normalizer, module.metrics)
-        return {**score, "split": split}, scored.evaluation
+        if keep_as:
+            self._keep(keep_as, scored.evaluation)
+        return self._figures(scored.evaluation), scored.evaluation
 
-    def _validate_base_model(self) -> dict[str, Any]:
-        with self.stopwatch.paused():
-            scored, module = self._scorer.validate_base_model(), self._scorer.module
-        self.stopwatch.add(total=scored.seconds)
-        return scored.evaluation.score(module.normalizer, module.metrics)
+    def _figures(self, evaluation: Evaluation) -> dict[str, Any]:
+        module, split = self._scorer.module, self._scorer.data.final_split
+        return evaluation.score(module.normalizer, module.metrics) | {"split": split}
+
+    def _keep(self, name: str, evaluation: Evaluation) -> None:
+        if self._writes:
+            self.folder.write_predictions(name, map(asdict, evaluation.predictions))
 
     def _note_position(self, trainer: Trainer) -> None:
         here = position(trainer)
@@ -220,7 +228,3 @@ class RunRecorder(LoopCallback):
                 log.warning(f"{problem.where}: {problem.problem}")
             self._problems.update(dict.fromkeys(new))
             self.folder.write_problems(map(asdict, self._problems))
-
-    def _write_best_predictions(self) -> None:
-        if self._writes and self._best_predictions:
-            self.folder.write_predictions("best_validation", self._best_predictions)

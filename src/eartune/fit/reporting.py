@@ -12,6 +12,7 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from eartune.adapters import is_adapter
 from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import RunFolder, Summary
+from eartune.runs.privacy import without_local_paths
 from eartune.runs.roles import setting_key
 from eartune.runs.settings import Config, flatten
 from eartune.training.tracking import WandbRunLogger
@@ -54,7 +55,8 @@ class Tracking:
         history = self._folder.read_metrics()
         for logger in self.loggers:
             facts = {"effective": summary.schedule, "shared": summary.shared}
-            logger.log_hyperparams({**self._config, **facts, "setting": self._setting_id()})
+            config = without_local_paths(self._config)
+            logger.log_hyperparams({**config, **facts, "setting": self._setting_id()})
             last_step, running = _last_step_in(logger), RunningFigures(summary, stopwatch)
             if isinstance(logger, WandbRunLogger):
                 logger.derive_metrics = running
@@ -88,20 +90,24 @@ class Tracking:
     def _finish_wandb(self, logger: WandbLogger, summary: Summary) -> None:
         run = logger.experiment
         result = {k: v for k, v in flatten(asdict(summary)).items() if v is not None}
+        if summary.status == "failed":
+            result["reason"] = "See its train.log."  # an error may quote a clip
+        result = without_local_paths(result)
         run.summary.update({key.replace(".", "/"): value for key, value in result.items()})
         run.summary.update(self._best_validation(summary))
-        if summary.finished:
-            logger.log_table("transcripts", *self._sample_transcripts(), step=summary.steps)
+        if summary.finished and isinstance(logger, WandbRunLogger):
+            if logger.upload_transcripts:
+                logger.log_table("transcripts", *self._sample_transcripts(), step=summary.steps)
             adapter = self._folder.path / str(summary.adapter)
-            if isinstance(logger, WandbRunLogger):
-                logger.upload_model(adapter, is_whole=not is_adapter(adapter))
-            elif is_adapter(adapter) and not run.offline and not run.disabled:
-                run.log_artifact(str(adapter), name=f"adapter-{run.id}", type="model")
+            logger.upload_model(adapter, is_whole=not is_adapter(adapter))
         # Without this a multirun's jobs merge into one run, and a crash looks finished.
         run.finish(exit_code=0 if summary.is_at_rest else 1)
 
     def _best_validation(self, summary: Summary) -> dict[str, float]:
         """W&B's table of runs would otherwise show the last validation, which was not kept."""
+        if summary.stands_for_base:  # whose validation is in no line
+            figures = (summary.baseline_validation or {}).items()
+            return {f"val/{k}": v for k, v in figures if isinstance(v, int | float)}
         step = summary.best and summary.best["step"]
         lines = (line for line in self._folder.read_metrics() if line["step"] == step)
         return {k: v for line in lines for k, v in line.items() if k.startswith("val/")}

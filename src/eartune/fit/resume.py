@@ -9,27 +9,20 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from eartune.adapters import check_trainable_weights
-from eartune.batching.clip_set import ClipSet
+from eartune.adapters import check_trainable_weights, is_adapter
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.errors import EartuneError
 from eartune.fit.interruption import RunInterrupted, SignalWatch
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
+from eartune.runs.command_line import path_override, short_path, train_command
+from eartune.runs.migration import migrate_checkpoint
 from eartune.runs.roles import Role, role_of, settings_of
 from eartune.runs.settings import Config, differing_keys, flatten, is_under
-from eartune.scoring import Normalizer, for_language, score_clip
-from eartune.scoring.casing import has_dotless_i
 from eartune.training import loops
 from eartune.training.module import SpeechModule
 
 log = logging.getLogger(__name__)
-
-READ_DIFFERENTLY = (
-    " If the corpus is as it was, this release reads it differently from the one that began the "
-    "run, which missed such things as times, splits and speakers: `eartune check` shows how. The "
-    "run's adapters still work, and adapter.start_from goes on from one."
-)
 
 
 @dataclass(frozen=True)
@@ -55,36 +48,22 @@ class ResumeSettings:
         for key, (old, new) in changes.items():
             if key in self.facts or role_of(key, flat) is Role.FIXED:
                 old, new = ("unset" if value is None else value for value in (old, new))
-                is_older = "audio" not in (self.folder.read_provenance() or {})
-                cause = READ_DIFFERENTLY if is_older and "(its clips)" in key else ""
+                way_on = self._way_on() if key in self.facts and key.startswith("data.") else ""
                 raise EartuneError(
                     f"{self.folder.path} can't be resumed, because {key} has changed from {old} to "
                     f"{new}. Change it back, or train in a new folder (hydra.run.dir=, or "
-                    f"folder= in Python).{cause}"
+                    f"folder= in Python).{way_on}"
                 )
 
-    def check_normalizer(self, normalizer: Normalizer, clips: ClipSet) -> None:
-        """Refuse a normaliser that no longer gives the counts of the baseline, on `clips`."""
-        is_built_in = isinstance(self.config["scoring"]["normalizer"], str)
-        may_differ = not is_built_in or any(map(has_dotless_i, clips.languages.values()))
-        if not (may_differ and self.folder.predictions_path("baseline").exists()):
-            return
-        languages = {clip.id: clips.language(clip) for clip in clips.utterances}
-        for clip in self.folder.read_predictions("baseline"):
-            normalize = for_language(normalizer, languages.get(clip.id))
-            if (
-                score_clip(clip.id, clip.speaker, clip.reference, clip.hypothesis, normalize)
-                != clip
-            ):
-                remedy = (
-                    "An earlier release took I for i. Set"
-                    if is_built_in
-                    else "Restore its code, or set"
-                )
-                raise EartuneError(
-                    f"{self.folder.path} can't be resumed, because scoring.normalizer now scores "
-                    f"the clip {clip.id} differently. {remedy} hydra.run.dir to a new folder."
-                )
+    def _way_on(self) -> str:
+        """For a corpus that a new release reads otherwise, which the user can't change back."""
+        best = self.folder.adapters_path / "best"
+        if not best.is_dir():
+            return ""
+        key = "adapter.start_from" if is_adapter(best) else "model.name"
+        kept = [o for o in self.folder.read_overrides() if not o.startswith(("hydra", "sweep="))]
+        command = train_command([*kept, path_override(key, short_path(best))])
+        return f" To go on from its best weights, with the corpus as it is read now:\n  {command}"
 
     def keeps_stop_of(self, checkpoint: Mapping[str, Any]) -> bool:
         """A stopped run stays stopped until a callback or a limit changes."""
@@ -120,7 +99,7 @@ class ResumeCheckpoint(loops.LoopCallback):
         self._stays_stopped = False
         self._saved_at = time.monotonic()
 
-    def prepare(self, trainer: Trainer, module: SpeechModule, final_set: ClipSet) -> str | None:
+    def prepare(self, trainer: Trainer, module: SpeechModule) -> str | None:
         """Check the folder's checkpoint, if it has one, and return its path for `fit`."""
         loops.leave_signals_alone(trainer)
         path = self.folder.checkpoint_path
@@ -129,7 +108,6 @@ class ResumeCheckpoint(loops.LoopCallback):
         checkpoint = read_checkpoint(path)
         self.settings.check_against(checkpoint)
         check_trainable_weights(module, checkpoint["state_dict"])
-        self.settings.check_normalizer(module.normalizer, final_set)
         self._stays_stopped = self.settings.keeps_stop_of(checkpoint)
         loops.resume_at(trainer, loops.Position(**checkpoint["position"]))
         return str(path)
@@ -146,6 +124,7 @@ class ResumeCheckpoint(loops.LoopCallback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        checkpoint.update(migrate_checkpoint(checkpoint))  # Lightning has read the file itself
         # Lightning's EarlyStopping would restore its old patience over the configured one.
         for stopper in trainer.early_stopping_callbacks:
             if "patience" in (state := checkpoint["callbacks"].get(stopper.state_key, {})):

@@ -71,7 +71,7 @@ def run(training: Training, callbacks: Sequence[Callback] = ()) -> list[Summary]
             resume = ResumeCheckpoint(
                 training.folder, resume.settings, signals, resume.every_minutes
             )
-        checkpoint_path = resume.prepare(trainer, trajectory.module, trajectory.data.final_set)
+        checkpoint_path = resume.prepare(trainer, trajectory.module)
         if lost := training.folder.lost_results():
             log.info(f"Rebuilding {', '.join(path.name for path in lost)} from the checkpoint.")
         elif summary := training.folder.finished_with(training.config):

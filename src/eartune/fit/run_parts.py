@@ -16,7 +16,6 @@ from eartune.fit.resume import ResumeCheckpoint, ResumeSettings
 from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import Summary
 from eartune.runs.provenance import describe_environment
-from eartune.runs.training_clips import write_training_clips
 
 
 class RunParts:
@@ -81,11 +80,12 @@ class RunParts:
                 "detected_languages": trajectory.data.detector.detected,
                 "audio": trajectory.data.fingerprints(audio_fingerprint),
                 "excluded": dict(trajectory.data.excluded),
+                "overlapping": trajectory.data.overlapping,
+                "reasons_for_doubt": trajectory.data.reasons_for_doubt,
                 "samples_validation": trajectory.data.samples_validation,
             }
         )
-        train_sets = trajectory.data.train_sets
-        write_training_clips(request.folder, (c for each in train_sets for c in each.utterances))
+        trajectory.data.training_clips.write(request.folder.path)
 
     def _best_checkpoint(self) -> AdapterCheckpoint:
         """The callback that keeps the run's `adapters/best`; added if the config has none."""

@@ -1,16 +1,17 @@
 """Why training ended, and what its result should make the user look at."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from lightning.pytorch import Trainer
 
+from eartune.adapters import unfrozen_base_weights
 from eartune.evaluation import is_mostly_blank
 from eartune.runs import Summary
 from eartune.runs.summary import Status
 from eartune.scoring import ScoredClip, paired_difference, spelling_advice
-from eartune.scoring.metrics import format_metric, loss_sign, metric_title
+from eartune.scoring.metrics import format_metric, metric_title
 from eartune.training.loops import position
+from eartune.training.module import SpeechModule
 
 WINDOW_DISAGREEMENT = 0.03  # in the monitored rate
 
@@ -29,25 +30,29 @@ def why_training_ended(trainer: Trainer) -> tuple[Status, str]:
 
 
 def add_verdict(
-    summary: Summary, baseline: Sequence[ScoredClip], final: Sequence[ScoredClip]
+    summary: Summary,
+    baseline: Sequence[ScoredClip],
+    final: Sequence[ScoredClip],
+    module: SpeechModule,
 ) -> None:
     """Fill in the change and the warnings of a summary whose scores are in place."""
     rate, name = summary.error_rate, summary.error_rate.upper()
     change = paired_difference(baseline, final, rate)
-    summary.change = asdict(change)
+    summary.change = change.to_json()
     summary.warnings = []
     if summary.best is None:
         summary.warnings.append("No validation qualified as best, so the last adapter was scored.")
-    if summary.best and (untrained := summary.baseline_validation):
-        figure, before, after = summary.monitor, untrained[summary.monitor], summary.best_rate or 0
-        if loss_sign(summary.direction) * (after - before) >= 0:
-            summary.warnings.append(
-                f"Training was no gain: its best validation {metric_title(figure)} is "
-                f"{format_metric(figure, after)}, and the base model's is "
-                f"{format_metric(figure, before)}. Use the base model, or try another optimizer.lr."
-            )
-    if summary.baseline and (advice := spelling_advice(baseline, summary.baseline["normalizer"])):
-        summary.warnings.append(f"The gain is inflated. For the base model, {advice}")
+    if summary.stands_for_base:
+        summary.warnings.append(_why_the_base_model_won(summary))
+        return
+    if unfrozen := unfrozen_base_weights(module.model):
+        summary.warnings.append(
+            f"The adapter holds {len(unfrozen)} unfrozen weights, such as {next(iter(unfrozen))}, "
+            "which eartune and its exports load but PEFT alone does not. For that, name their "
+            "layers in +adapter.modules_to_save."
+        )
+    if advice := spelling_advice(baseline, module.normalizer):
+        summary.warnings.append(f"Part of the gain is spelling. For the base model, {advice}")
     if is_mostly_blank(final):
         summary.warnings.append(
             "The model has collapsed to blanks: it writes under half of what is said. Lower "
@@ -77,3 +82,16 @@ def add_verdict(
                 f"{fitted:.1%} at the shorter one that validation used. Train again with "
                 "model.window=full."
             )
+
+
+def _why_the_base_model_won(summary: Summary) -> str:
+    figure, base = summary.monitor, format_metric(summary.monitor, summary.best_rate or 0)
+    if trained := summary.best_trained:
+        best = format_metric(figure, trained[figure])
+        finding = f"its best validation {metric_title(figure)} is {best}, against {base} before"
+    else:
+        finding = "the forgetting guard or the threshold refused every validation"
+    return (
+        f"Training was no gain: {finding}. So the run stands for its base model, and the trained "
+        "weights are in adapters/last. Try another optimizer.lr, or `eartune rescale`."
+    )

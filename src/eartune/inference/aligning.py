@@ -11,20 +11,20 @@ from eartune.alignment.matching import Burst, Match, match_clips
 from eartune.alignment.typed_text import TypedWord, typed_words
 from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts import sidecar
-from eartune.corpora.manifest_rows import manifest_row
+from eartune.corpora.manifest_rows import LEFT_OUT_FILE, manifest_row
 from eartune.corpora.text_files import log_problem, read_lines
 from eartune.errors import EartuneError
 from eartune.inference.hearing import hear_pieces, length_seconds
 from eartune.inference.made_corpus import MadeCorpus
 from eartune.recognizers import WordListener
 from eartune.runs.atomic import replacing_folder, write_lines
+from eartune.runs.outputs import CORPUS_FILES
 from eartune.terminal import ShowProgress
 
 log = logging.getLogger(__name__)
 
 MAX_CLIP_SECONDS = 30.0
 MAX_TRANSCRIPT_CHARACTERS = 2_000_000
-LEFT_OUT_FILE = "left_out.jsonl"
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Aligner:
                 "Nothing was written: no part of a transcript matched its recording. Check that "
                 f"they belong together, and try --language or a larger model.{causes}"
             )
-        with replacing_folder(out.resolve()) as draft:
+        with replacing_folder(out.resolve(), CORPUS_FILES) as draft:
             for name, own in rows.items():
                 if own:
                     write_lines(draft / f"{name}.jsonl", own)
@@ -141,7 +141,9 @@ class Aligner:
         result.words += len(words)
         result.kept_words += sum(len(match.words) for match, _ in clips)
         result.left_out += _left_out([match for match, _ in clips], recording, words, bursts)
-        return [manifest_row(clip, score=round(match.score, 3)) for match, clip in clips]
+        return [
+            manifest_row(clip, score=round(match.score, 3), aligned=True) for match, clip in clips
+        ]
 
     def _lines(self, recording: Utterance) -> list[tuple[int, str]]:
         """A transcript's own file is read again, since its line breaks say where to cut."""

@@ -1,8 +1,9 @@
 """Scoring any model on one split of a corpus, as a run scores its own."""
 
 import logging
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,10 @@ from eartune.batching.loading import BatchPlan, PlannedBatches
 from eartune.corpora import Split
 from eartune.errors import EartuneError
 from eartune.evaluation import Evaluation, Prediction, evaluate_batch
-from eartune.language_detection import detect_language
+from eartune.inference.opening import ModelSource
+from eartune.language_detection import detect_language, language_beside
 from eartune.recognizers import Listener
 from eartune.recognizers.protocol import translates_into
-from eartune.runs import RunFolder
-from eartune.runs.settings import flatten
 from eartune.scoring import (
     NORMALIZER_NAMES,
     Normalizer,
@@ -39,54 +39,63 @@ class CorpusScore:
 
     @property
     def wer(self) -> float:
-        return float(self.figures["wer"])
+        """NaN, like `cer`, if the references have no words."""
+        return float(self.figures["wer"]) if self.figures["words"] else math.nan
 
     @property
     def cer(self) -> float:
-        return float(self.figures["cer"])
+        return float(self.figures["cer"]) if self.figures["words"] else math.nan
 
     def to_json(self) -> dict[str, Any]:
         return dict(self.figures)
 
 
 def choose_normalizer(
-    spec: str | Callable[[str], str] | None, drop_tags: bool, run: RunFolder | None
+    spec: str | Callable[[str], str] | None, drop_tags: bool | None, source: ModelSource
 ) -> Normalizer:
-    """The one that `spec` names, else the run's."""
-    if spec:
-        return make_normalizer(spec, drop_tags)
-    settings = flatten((run and run.read_config()) or {"scoring": {"normalizer": "default"}})
-    name = settings.get("scoring.normalizer")
-    if name not in NORMALIZER_NAMES:  # a run folder is data, and gets no code imported
-        log.warning("The run had a normaliser of its own. To use it here, give --normalizer.")
-        name = "default"
-    return make_normalizer(str(name), drop_tags or bool(settings.get("data.drop_tags")))
+    """The one that `spec` names, else the one that the model's run scored with."""
+    name, dropped_tags = source.scoring
+    if not spec and name not in NORMALIZER_NAMES:  # a folder is data, and gets no code imported
+        raise EartuneError(
+            f"The run scored with a normaliser of its own, {name}. Name that with --normalizer, "
+            "or give --normalizer default."
+        )
+    return make_normalizer(spec or name, dropped_tags if drop_tags is None else drop_tags)
 
 
 def label_split(
-    split: Split, listener: Listener[Any], forced: str | None, trained: str | None
+    split: Split, listener: Listener[Any], forced: str | None, unstated: str | None = None
 ) -> ClipSet:
-    """Give each clip its language: that of `language_code`, else the one that is detected."""
-    languages = {
-        stated: language_code(listener, forced, stated, trained)
-        or detect_language("The corpus", split, listener)
-        for stated in {utterance.language for utterance in split.utterances}
-    }
-    return ClipSet(split.name, split.utterances, languages, written_in=translates_into(listener))
+    """Each clip's language is `forced`, else its own, else `unstated`, else by detection."""
+
+    def language_of(stated: str | None) -> str:
+        if known := forced or stated or unstated:
+            return str(language_code(listener, forced, known))
+        if listener.language:
+            return language_beside(listener.language, split, listener)
+        return detect_language("The corpus", split, listener)
+
+    languages = {stated: language_of(stated) for stated in {u.language for u in split.utterances}}
+    written_in = translates_into(listener)
+    return ClipSet(split.name, split.utterances, languages, written_in=written_in, is_scored=True)
 
 
-def language_code(
-    listener: Listener[Any], forced: str | None, stated: str | None, trained: str | None
-) -> str | None:
-    """The model's code for `forced`, else for a clip's `stated` language; else `trained`."""
+def language_code(listener: Listener[Any], forced: str | None, stated: str | None) -> str | None:
+    """The model's code for `forced`, else for a clip's `stated` language; else its own language."""
     if forced:
         return listener.resolve_language(forced)
     try:
-        return listener.resolve_language(stated) if stated else trained
+        return listener.resolve_language(stated) if stated else listener.language
     except EartuneError:
-        if trained is None:
+        if listener.language is None:
             raise
-        return trained  # a token borrowed for a language that the model lacks
+        return listener.language  # a token borrowed for a language that the model lacks
+
+
+def only_language(splits: Iterable[Split]) -> str | None:
+    """The language that the clips state, if they all state the same."""
+    stated = {clip.language for split in splits for clip in split.utterances}
+    return stated.pop() if len(stated) == 1 else None
 
 
 def decode_split(
@@ -101,8 +110,6 @@ def decode_split(
     dataset, evaluation = PlannedBatches([clips]), Evaluation()
     for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
         batch = dataset[BatchPlan(corpus=0, clips=indices)]
-        for problem in batch.problems:
-            log.warning(f"{problem.where}: {problem.problem}. Its words count as deleted.")
         evaluation.add(evaluate_batch(listener, batch, normalizer))
         progress(title, len(evaluation.predictions), len(clips))
     evaluation.predictions.sort(key=lambda prediction: prediction.id)
@@ -119,7 +126,7 @@ def score_split(
 ) -> CorpusScore:
     """Decode every clip, and score them together and by speaker."""
     evaluation = decode_split(listener, clips, normalizer, batch_size, progress)
-    if advice := spelling_advice(evaluation.predictions, normalizer.name):
+    if advice := spelling_advice(evaluation.predictions, normalizer):
         log.warning(advice)
     metrics = [Metric("chrf", chrf, "max", normalized=False)] if translates_into(listener) else []
     figures = {

@@ -16,11 +16,11 @@ from eartune.errors import EartuneError
 from eartune.inference.formats import FORMATS, ExportFormat
 from eartune.inference.model_card import model_card
 from eartune.inference.opening import ModelSource
-from eartune.recognizers import BaseRecognizer
+from eartune.recognizers import BaseRecognizer, Transcript, WhisperRecognizer
 from eartune.recognizers.protocol import Waveform
 from eartune.runs.atomic import replacing_folder
-from eartune.runs.outputs import check_new_folder
-from eartune.scoring import make_normalizer, score_clip, total_score
+from eartune.runs.outputs import MODEL_FILES, check_output_folder
+from eartune.scoring import Normalizer, make_normalizer, score_clip, total_score
 
 CHECK_CLIPS = 6
 # The share of characters that may differ; more in a tool that pads otherwise, or in fewer bits.
@@ -44,25 +44,31 @@ def export_model(
     quantization: str | None = None,
     base: str | None = None,
     check_audio: Sequence[Path] = (),
+    overwrite: bool = False,
 ) -> ExportCheck:
     """What `eartune.export` does, which explains the arguments."""
     target = _choose_format(export_format, quantization)
-    check_new_folder(folder)
+    check_output_folder(folder, overwrite, [model])
     source = ModelSource.find(model)
     recognizer, adapted = source.load(base)
+    check_output_folder(folder, overwrite, [recognizer.name])
 
     clips = _check_clips(source, check_audio, recognizer.limits.max_seconds)
-    language = source.language or recognizer.detect_language(clips) or ""
+    language = recognizer.language or recognizer.detect_language(clips) or ""
     with torch.no_grad():
         expected = recognizer.transcribe(recognizer.encode(clips, [language] * len(clips)))
+    _make_room(recognizer, target, expected, counts_training_labels=not check_audio)
     if adapted is not None:
         merge_adapter(adapted)
-    recognizer.prepare_export(source.language)
+    recognizer.prepare_export(recognizer.language)
 
-    origin = _public_origin(source.origin, recognizer)
-    with replacing_folder(folder.resolve()) as draft, system_errors_of_safetensors(folder):
+    origin = _public_origin(source, recognizer)
+    with (
+        replacing_folder(folder.resolve(), MODEL_FILES) as draft,
+        system_errors_of_safetensors(folder),
+    ):
         target.write(recognizer, draft, origin, quantization)
-        heard = target.hear(draft, clips, language, recognizer)
+        heard = target.hear(draft, clips, language, recognizer, origin)
         # Each tool cuts a loop at another place.
         pairs = [
             (ours.text, theirs[: len(ours.text)] if ours.runaway else theirs)
@@ -71,6 +77,7 @@ def export_model(
         is_exact = target.computes_alike and not quantization
         check = _compare(pairs, MAX_DISAGREEMENT if is_exact else MAX_ROUNDED_DISAGREEMENT)
         origin.write(draft)
+        source.training_clips.write(draft)
         card = model_card(source, recognizer, origin, folder.resolve().name, target, quantization)
         (draft / "README.md").write_text(card, encoding="utf-8")
     return check
@@ -90,29 +97,59 @@ def _choose_format(name: str, quantization: str | None) -> ExportFormat:
     return chosen
 
 
-def _public_origin(origin: Origin, recognizer: BaseRecognizer[Any]) -> Origin:
+def _make_room(
+    recognizer: BaseRecognizer[Any],
+    target: ExportFormat,
+    heard: Sequence[Transcript],
+    counts_training_labels: bool,
+) -> None:
+    """Note the most tokens that the model writes, and refuse a tool that would stop short."""
+    if not isinstance(recognizer, WhisperRecognizer):
+        return
+    lengths = (len(recognizer.tokens.spoken(each.text)) for each in heard if not each.runaway)
+    written = max(lengths, default=0)
+    longest = max(written, recognizer.taught.longest_label_tokens)
+    recognizer.recall(replace(recognizer.taught, longest_label_tokens=longest))
+    if (needed := longest if counts_training_labels else written) > target.max_tokens:
+        raise EartuneError(
+            f"Nothing was exported: this model writes up to {needed} tokens for a clip, and "
+            f"{target.tool} stops after {target.max_tokens}. Use --format hf or ct2; or, if your "
+            "clips are shorter, give the longest of them with --check-audio."
+        )
+
+
+def _public_origin(source: ModelSource, recognizer: BaseRecognizer[Any]) -> Origin:
     """An export is made to be shared, so it names a base model's folder but not where that is."""
+    origin, (normalizer, drop_tags) = source.origin, source.scoring
     base = origin.base_model or BaseModel.of(recognizer)
     name = base.name if base.revision else Path(base.name).name
-    return replace(origin, base_model=replace(base, name=name))
+    languages = origin.languages or list(filter(None, [recognizer.language]))
+    made = Origin.of(recognizer, origin.step, languages, Normalizer(normalizer, str, drop_tags))
+    return replace(made, base_model=replace(base, name=name))
 
 
 def _check_clips(source: ModelSource, given: Sequence[Path], max_seconds: float) -> list[Waveform]:
-    """The user's, else the run's own test clips if they are at hand, else the demo's."""
+    """The user's; else the run's own if they are at hand, half of them those with the longest
+    labels; else the demo's.
+    """
     if given:
         return [load_audio(path, 0.0, max_seconds) for path in given]
     clips = []
     if source.run and source.run.predictions_path("baseline").exists():
-        places = list(source.run.read_audio_places("baseline").values())
-        for audio, start, seconds in places[:: max(len(places) // CHECK_CLIPS, 1)][:CHECK_CLIPS]:
+        lines = source.run.read_prediction_lines("baseline")
+        lines.sort(key=lambda line: -len(line["reference"].encode()))
+        longest, others = lines[: CHECK_CLIPS // 2], lines[CHECK_CLIPS // 2 :]
+        spread = others[:: max(len(others) // (CHECK_CLIPS // 2), 1)]
+        for line in [*longest, *spread][:CHECK_CLIPS]:
             with suppress(AudioError):
-                clips.append(load_audio(audio, start, min(seconds, max_seconds)))
+                seconds = min(line["duration"], max_seconds)
+                clips.append(load_audio(line["audio"], line["start"], seconds))
     demo_files = sorted(path for path in (DEMO_CORPUS / "audio").rglob("*") if path.is_file())
     return clips or [load_audio(path, 0.0, max_seconds) for path in demo_files[:CHECK_CLIPS]]
 
 
 def _compare(pairs: Sequence[tuple[str, str]], max_disagreement: float) -> ExportCheck:
-    normalizer = make_normalizer()
+    normalizer = make_normalizer("none", drop_tags=False)  # a lost mark is a fault too
     scored = [score_clip("", None, ours, theirs, normalizer) for ours, theirs in pairs]
     disagreement = total_score(scored, normalizer.name).cer
     if disagreement > max_disagreement:

@@ -17,6 +17,7 @@ from eartune.inference.made_corpus import MadeCorpus
 from eartune.language_detection import UNDETERMINED_LANGUAGE
 from eartune.recognizers import Word, WordListener
 from eartune.runs.atomic import replacing_folder, write_lines
+from eartune.runs.outputs import CORPUS_FILES
 from eartune.scoring import remove_tags
 from eartune.scoring.writing import close_up_unspaced
 from eartune.terminal import ShowProgress
@@ -86,7 +87,7 @@ def label_recordings(
             f"Nothing was written: none of the {result.segments:,} segments reached a confidence "
             f"of {min_confidence:g}. Use a better model, or lower --min-confidence."
         )
-    with replacing_folder(out.resolve()) as draft:
+    with replacing_folder(out.resolve(), CORPUS_FILES) as draft:
         write_lines(draft / "train.jsonl", rows)
     return result
 

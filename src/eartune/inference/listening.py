@@ -35,7 +35,6 @@ def rank_suspects(
     recognizer: Recognizer[Any],
     splits: Sequence[Split],
     forced_language: str | None,
-    trained_language: str | None,
     progress: ShowProgress,
 ) -> list[Suspect]:
     """Every clip, the worst fit first."""
@@ -43,7 +42,7 @@ def rank_suspects(
         suspect
         for split in splits
         if split.utterances
-        for suspect in _suspects_in(split, recognizer, forced_language, trained_language, progress)
+        for suspect in _suspects_in(split, recognizer, forced_language, progress)
     ]
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
@@ -72,10 +71,9 @@ def _suspects_in(
     split: Split,
     recognizer: Recognizer[Any],
     forced_language: str | None,
-    trained_language: str | None,
     progress: ShowProgress,
 ) -> Iterator[Suspect]:
-    clips = label_split(split, recognizer, forced_language, trained_language)
+    clips = label_split(split, recognizer, forced_language)
     title = f"{split.name}: listening"
     decoded = decode_split(recognizer, clips, make_normalizer(), BATCH_CLIPS, progress, title)
     heard = {prediction.id: prediction.hypothesis for prediction in decoded.predictions}

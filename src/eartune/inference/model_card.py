@@ -1,7 +1,7 @@
 """An export's README: its data, its settings and its measured error rates."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from eartune.inference.hub_metadata import hub_metadata
 from eartune.inference.opening import ModelSource
 from eartune.recognizers import BaseRecognizer
 from eartune.runs import RunFolder, Summary
+from eartune.runs.privacy import without_local_paths
 from eartune.runs.roles import Role, settings_of
+from eartune.scoring.totals import describe_loops
 
 NOT_SCORED = "These weights have not been scored. `eartune evaluate` does that."
-LOCAL_PATH = re.compile(r"(?<![\w/])~?/(?:[^\s/]+/)+")  # up to its last part
 
 
 def model_card(
@@ -32,10 +33,19 @@ def model_card(
     base, run = origin.base_model, source.run
     summary = (run and run.read_summary()) or Summary()
     score = summary.final if _was_scored(source, summary) else None
-    data = (run.read_provenance() or {}).get("data", {}) if run else {}
+    provenance = (run and run.read_provenance()) or {}
+    data, doubts = provenance.get("data", {}), list(provenance.get("reasons_for_doubt", ()))
+    if score and score["split"] != "test":
+        doubts.append("These clips also chose the adapter, so the rates are optimistic.")
     corpus = next(iter(data.get("train", {})), "corpus")  # the main one, whose test split is scored
     header = hub_metadata(
-        recognizer, origin, name, target.library, score, corpus, bool(quantization)
+        recognizer,
+        origin,
+        name,
+        target.library,
+        None if doubts else score,
+        corpus,
+        bool(quantization),
     )
     facts = {
         "base_model": base and base.name,
@@ -46,12 +56,12 @@ def model_card(
     parts = [
         f"---\n{_yaml(header)}---\n\n# A fine-tuned speech recogniser",
         f"Exported by eartune {__version__}. The terms of its base model and its data apply to it.",
-        target.usage(name, source.language, recognizer.task),
+        target.usage(name, recognizer),
         "## Error rates",
-        _error_rates(summary) if score else NOT_SCORED,
+        _error_rates(summary, doubts) if score else NOT_SCORED,
     ]
     if summary.warnings:
-        warnings = (" ".join(LOCAL_PATH.sub("", text).split()) for text in summary.warnings)
+        warnings = (" ".join(without_local_paths(text).split()) for text in summary.warnings)
         parts += ["## What its training warned of", "\n".join(f"- {text}" for text in warnings)]
     if data:
         parts += ["## Data", _block(data)]
@@ -67,7 +77,7 @@ def _was_scored(source: ModelSource, summary: Summary) -> bool:
     return bool(summary.finished and summary.baseline and is_runs_own and is_scored_step)
 
 
-def _error_rates(summary: Summary) -> str:
+def _error_rates(summary: Summary, doubts: Sequence[str]) -> str:
     baseline, final = summary.baseline or {}, summary.final or {}
     lines = ["| | WER | 95% interval | CER |", "|---|---|---|---|"]
     for name, score in (("Before", baseline), ("After", final)):
@@ -80,6 +90,10 @@ def _error_rates(summary: Summary) -> str:
         f"decoded greedily before the export and any quantisation, with the "
         f"`{final['normalizer']}` normaliser."
     )
+    if doubts:
+        lines.append(" ".join(["**This is no test result.**", *doubts]))
+    if summary.change and (loops := describe_loops(summary.change, summary.error_rate)):
+        lines.append(loops)
     if "chrf" in final:
         lines.append(f"chrF went from {baseline['chrf']:.1f} to {final['chrf']:.1f}.")
     if lost := summary.forgetting:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from eartune.recognizers.model_files import fetch_model
 from eartune.report.comparison import winner_of
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.training_clips import TrainingClips
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,8 @@ class ModelSource:
     run: RunFolder | None  # the one that it lies in
 
     @classmethod
-    def find(cls, model: str | os.PathLike[str]) -> "ModelSource":
+    def find(cls, model: str | os.PathLike[str], *, trained: bool = False) -> "ModelSource":
+        """With `trained`, a run gives its last weights where it would stand for its base model."""
         folder = Path(model).expanduser()
         if not folder.is_dir():
             name = os.fspath(model)  # which may be an export that was uploaded
@@ -45,7 +48,15 @@ class ModelSource:
         run = RunFolder(folder)
         if summary := run.read_summary():
             ended_with_last = summary.finished and summary.adapter == "adapters/last"
-            folder = run.adapters_path / ("last" if ended_with_last else "best")
+            takes_last = ended_with_last or (trained and summary.stands_for_base)
+            folder = run.adapters_path / ("last" if takes_last else "best")
+            if summary.forgetting and summary.forgetting["refused"] and not trained:
+                raise EartuneError(
+                    f"The forgetting guard refused every adapter of {model}. Use its base model, "
+                    f"try `eartune rescale`, or name {folder} to use that all the same."
+                )
+            if summary.stands_for_base and not trained:
+                log.warning(f"{model} stands for its base model, which its training did not beat.")
             if not any(folder.glob("*.safetensors")) and (summary.best or summary.finished):
                 raise run.missing(folder)
             if not folder.is_dir():
@@ -65,6 +76,21 @@ class ModelSource:
     def language(self) -> str | None:
         """The one that it was trained on, if there was only one."""
         return self.origin.languages[0] if len(self.origin.languages) == 1 else None
+
+    @cached_property
+    def training_clips(self) -> TrainingClips:
+        is_folder = Path(self.name).is_dir()
+        return TrainingClips.read(Path(self.name) if is_folder else fetch_model(self.name).folder)
+
+    @property
+    def scoring(self) -> tuple[str, bool]:
+        """The name of the normaliser that its run scored with, and whether that dropped tags."""
+        config = self.run and self.run.read_config()
+        if self.origin.normalizer or not config:
+            return self.origin.normalizer or "default", self.origin.drop_tags
+        spec = config["scoring"]["normalizer"]
+        name = spec if isinstance(spec, str) else str(spec.get("_target_"))
+        return name, bool(config["data"]["drop_tags"])
 
     @property
     def tools_format(self) -> WhisperFormat | None:
@@ -91,7 +117,9 @@ class ModelSource:
         precision: str = "32-true",
         window: str = "full",
         terms: Sequence[str] = (),
+        language: str | None = None,
     ) -> BaseListener[Any]:
+        """`language` is that of the speech, for a model that has to load weights for it."""
         if window not in ("full", "cached"):
             raise EartuneError(f"--window {window} is not full or cached.")
         if beams < 1:
@@ -101,9 +129,10 @@ class ModelSource:
             if window != "full":
                 raise EartuneError(f"{exported.tool} has only the stock window: drop --window.")
             exported.check_installed()
-            task = self.origin.model_options.get("task", "transcribe")
-            return _favouring(terms, exported.listener(Path(self.name), beams, place, task))
-        recognizer, adapted = self.load(base, window)
+            listener = exported.listener(Path(self.name), beams, place, self.origin)
+            listener.language = self.language
+            return _favouring(terms, listener)
+        recognizer, adapted = self.load(base, window, language)
         if precision in HALF_TYPES:
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
         elif adapted is not None:
@@ -115,14 +144,19 @@ class ModelSource:
         return _favouring(terms, recognizer)
 
     def listen_quickly(
-        self, base: str | None, device: str, beams: int = 1, terms: Sequence[str] = ()
+        self,
+        base: str | None,
+        device: str,
+        beams: int = 1,
+        terms: Sequence[str] = (),
+        language: str | None = None,
     ) -> BaseListener[Any]:
         """At the cached window, if the model has one: for hours of audio that are not scored."""
         window = "full" if self.tools_format else "cached"
-        return self.listen(base, beams, device, window=window, terms=terms)
+        return self.listen(base, beams, device, window=window, terms=terms, language=language)
 
     def load(
-        self, base: str | None = None, window: str = "full"
+        self, base: str | None = None, window: str = "full", language: str | None = None
     ) -> tuple[BaseRecognizer[Any], nn.Module | None]:
         """The recogniser and, if it has an adapter, the module that holds it unmerged."""
         if exported := self.tools_format:
@@ -137,7 +171,13 @@ class ModelSource:
         elif base:
             raise EartuneError(f"{self.name} is a whole model and no adapter: drop --base.")
         else:
-            recognizer = _load_recognizer(self.name, None, window, self.origin.model_options)
+            chosen = None if self.origin.languages else language  # a tuned model has its own
+            recognizer = _load_recognizer(
+                self.name, None, window, self.origin.model_options, chosen
+            )
+        recognizer.recall(self.origin.taught)
+        if self.origin.languages:
+            recognizer.language = self.language
         recognizer.check_can_write()
         recognizer.model.eval()
         return recognizer, adapted
@@ -164,7 +204,11 @@ def load_base(adapter: StoredAdapter, base: str | None, window: str) -> BaseReco
 
 
 def _load_recognizer(
-    name: str, revision: str | None, window: str, options: Mapping[str, str]
+    name: str,
+    revision: str | None,
+    window: str,
+    options: Mapping[str, str],
+    language: str | None = None,
 ) -> BaseRecognizer[Any]:
     """Told by the model's own files, never by a run's config, whose `_target_` is code."""
     try:
@@ -182,7 +226,7 @@ def _load_recognizer(
             f"The adapter was trained with model.{foreign[0]}, which {name} doesn't take. Give the "
             "model that it was trained on."
         )
-    return kind.open(name, revision, window, **options)
+    return kind.open(name, revision, window, language, **options)
 
 
 def usable_device(name: str) -> torch.device:

@@ -6,14 +6,19 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from eartune.corpora import Split
+from eartune.corpora import ReadOptions
 from eartune.errors import EartuneError
-from eartune.inference.corpus_scoring import choose_normalizer, label_split, score_split
+from eartune.inference.corpus_scoring import CorpusScore, label_split, only_language, score_split
 from eartune.inference.opening import ModelSource
-from eartune.inference.run_corpus import warn_of_training_clips
+from eartune.inference.run_corpus import EvaluationSet, read_for_evaluation
+from eartune.language_detection import UNDETERMINED_LANGUAGE, detect_language
+from eartune.recognizers import Listener
 from eartune.recognizers.model_files import fetch_model
+from eartune.recognizers.protocol import Taught
 from eartune.report.comparison import Comparison
 from eartune.report.runs import Run
+from eartune.scoring import paired_difference
+from eartune.scoring.normalizers import saved_normalizer
 from eartune.terminal import ShowProgress
 
 log = logging.getLogger(__name__)
@@ -24,57 +29,95 @@ Scores = dict[str, dict[str, Any]]  # by the corpus's name
 
 
 def score_on_test_sets(
-    comparison: Comparison, test_sets: Mapping[str, Split], progress: ShowProgress
+    comparison: Comparison, corpora: Mapping[str, str], options: ReadOptions, progress: ShowProgress
 ) -> list[tuple[str, Scores]]:
-    """Each base model's scores, then those of each finished row, as means over its seeds."""
+    """Each base model's scores, then those of each finished row, as means over its seeds.
+
+    All get the same clips, which none has trained on, in the same language.
+    """
     rows = [row for row in comparison.rows if row.rank and row.finished]
     runs = [run for row in rows for run in row.ranked_runs]
     if not runs:
         raise EartuneError("No run has finished, so there is no model to score on --test-sets.")
-    scores = []
-    for name, run in {_base_label(run): run for run in runs}.items():
+    sources = {run.folder.path: ModelSource.find(run.folder.path) for run in runs}
+    every = list(sources.values())
+    test_sets = {n: read_for_evaluation(path, None, options, every) for n, path in corpora.items()}
+    scorer, rate = _Scorer(test_sets, progress), runs[0].summary.error_rate
+
+    table, bases = [], dict[str, dict[str, CorpusScore]]()
+    for label, run in {_base_label(run, sources[run.folder.path]): run for run in runs}.items():
         try:
-            scores.append((name, _score([_base_of(run)], test_sets, progress)))
+            listener = scorer.listen(source := _base_of(run, sources[run.folder.path]))
         except EartuneError as error:  # a CTC model may have no vocabulary before it is trained
             log.warning(f"The base model gets no row. {error}")
+            continue
+        bases[label] = scorer.score(source, listener)
+        table.append((label, {name: _means([score]) for name, score in bases[label].items()}))
     for row in rows:
-        seeds = [ModelSource.find(run.folder.path) for run in row.ranked_runs]
-        for split in test_sets.values():
-            warn_of_training_clips(split, seeds[0].run)
-        scores.append((row.label, _score(seeds, test_sets, progress)))
-    return scores
+        own = [sources[run.folder.path] for run in row.ranked_runs]
+        seeds = [scorer.score(source, scorer.listen(source)) for source in own]
+        scores = {name: _means([seed[name] for seed in seeds]) for name in test_sets}
+        for name, base in bases.get(_base_label(row.ranked_runs[0], own[0]), {}).items():
+            if base.figures["words"]:  # that of the first seed, since a change is of two models
+                change = paired_difference(base.predictions, seeds[0][name].predictions, rate)
+                scores[name]["change"] = change.to_json()
+        table.append((row.label, scores))
+    return table
 
 
-def _base_label(run: Run) -> str:
+class _Scorer:
+    """The first model that can, which is a base model, tells each unstated language for all."""
+
+    def __init__(self, test_sets: Mapping[str, EvaluationSet], progress: ShowProgress) -> None:
+        self._test_sets, self._progress = test_sets, progress
+        self._detected: dict[str, str] = {}
+
+    def listen(self, source: ModelSource) -> Listener[Any]:
+        language = only_language(each.split for each in self._test_sets.values())
+        return source.listen(precision=source.choose_precision(None), language=language)
+
+    def score(self, source: ModelSource, listener: Listener[Any]) -> dict[str, CorpusScore]:
+        normalizer, precision = saved_normalizer(*source.scoring), source.choose_precision(None)
+        scores = {}
+        for name, test_set in self._test_sets.items():
+            unstated = self._unstated_language(name, test_set, listener)
+            clips = label_split(test_set.split, listener, test_set.forced_language, unstated)
+            score = score_split(listener, clips, normalizer, BATCH_SIZE, precision, self._progress)
+            scores[name] = replace(score, figures={**score.figures, **test_set.counts})
+        return scores
+
+    def _unstated_language(
+        self, name: str, test_set: EvaluationSet, listener: Listener[Any]
+    ) -> str | None:
+        is_stated = test_set.forced_language or all(c.language for c in test_set.split.utterances)
+        if is_stated or (test_set.is_own and listener.language):
+            return listener.language
+        if self._detected.get(name, UNDETERMINED_LANGUAGE) == UNDETERMINED_LANGUAGE:
+            setting = "--language, in `eartune evaluate`"
+            self._detected[name] = detect_language(name, test_set.split, listener, setting)
+        return self._detected[name]
+
+
+def _base_label(run: Run, source: ModelSource) -> str:
     """Its name, with any option that makes it another model, as a language of MMS does."""
-    options = ModelSource.find(run.folder.path).origin.model_options.values()
+    options = source.origin.model_options.values()
     chosen = [f"({option})" for option in options if option != "transcribe"]
     return " ".join([run.provenance["model"]["name"], *chosen])
 
 
-def _base_of(run: Run) -> ModelSource:
+def _base_of(run: Run, source: ModelSource) -> ModelSource:
     """With the run's language, normaliser and precision, so that the two compare."""
     model = run.provenance["model"]
     folder = fetch_model(model["name"], model["revision"]).folder
-    return replace(ModelSource.find(run.folder.path), name=str(folder))
+    return replace(source, name=str(folder), origin=replace(source.origin, taught=Taught()))
 
 
-def _score(
-    seeds: Sequence[ModelSource], test_sets: Mapping[str, Split], progress: ShowProgress
-) -> Scores:
-    each: dict[str, list[dict[str, Any]]] = {name: [] for name in test_sets}
-    for source in seeds:
-        normalizer = choose_normalizer(None, False, source.run)
-        precision = source.choose_precision(None)
-        listener = source.listen(precision=precision)
-        for name, split in test_sets.items():
-            clips = label_split(split, listener, None, source.language)
-            score = score_split(listener, clips, normalizer, BATCH_SIZE, precision, progress)
-            each[name].append(score.to_json())
-    return {
-        name: {
-            **{rate: fmean(score[rate] for score in scores) for rate in ("wer", "cer")},
-            "wer_interval": [fmean(s["wer_interval"][end] for s in scores) for end in (0, 1)],
-        }
-        for name, scores in each.items()
-    }
+def _means(seeds: Sequence[CorpusScore]) -> dict[str, Any]:
+    figures = [seed.figures for seed in seeds]
+    alike = ("languages", "normalizer", "utterances", "words", "left_out")
+    means = {name: figures[0][name] for name in alike if name in figures[0]}
+    for name in ("wer", "cer", "runaways", "words_heard", "clips_with_words"):
+        if name in figures[0]:
+            means[name] = None if figures[0][name] is None else fmean(f[name] for f in figures)
+    bounds = [each["wer_interval"] for each in figures if each["wer_interval"]]
+    return means | {"wer_interval": list(map(fmean, zip(*bounds, strict=True))) or None}

@@ -10,31 +10,21 @@ from torch import nn
 
 from eartune.adapters import ScalableAdapter, StoredAdapter, is_adapter
 from eartune.batching.clip_set import ClipSet
-from eartune.corpora import ModelLimits, Split, spread_evenly
+from eartune.corpora import ReadOptions, Split, spread_evenly
+from eartune.corpora.preparation import list_corpus
 from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import label_split, score_split
 from eartune.inference.opening import ModelSource, load_base, usable_device
+from eartune.inference.run_corpus import scored_among, with_runs_settings
 from eartune.runs import RunFolder
 from eartune.runs.atomic import replacing_folder
+from eartune.runs.outputs import MODEL_FILES
 from eartune.scoring import Normalizer, lacks_spaces, make_normalizer
 from eartune.terminal import ShowProgress
-from eartune.training.corpus_source import CorpusSource
 from eartune.training.scoring_weights import ScoringWeights
 
 SCALES = {"encoder": (1.0, 0.7, 0.4), "decoder": (1.0, 0.5, 0.0)}
 BATCH_CLIPS = 16
-# What a run's config says about reading its corpus. It never gets to say that commands may run.
-READING_KEYS = (
-    "root",
-    "train",
-    "val",
-    "layout",
-    "encoding",
-    "tier",
-    "exclude",
-    "audio_root",
-    "columns",
-)
 
 
 @dataclass(frozen=True)
@@ -81,15 +71,18 @@ def rescale_adapter(
     stored = StoredAdapter(Path(source.name))
     recognizer = load_base(stored, base, window="cached")
     adapter = ScalableAdapter(stored, recognizer)
+    recognizer.recall(source.origin.taught)
     nn.Module.to(recognizer.model, usable_device(device))
 
     language = ((source.run.read_config() or {}).get("data") or {}).get("language")
-    own = _validation_split(source.run, corpus, recognizer.limits)
+    own = _validation_split(source.run, corpus)
+    base_language, recognizer.language = recognizer.language, source.language
     own_clips = label_split(own, recognizer, language, source.language)
+    recognizer.language = base_language
     general = replace(general, utterances=spread_evenly(general.utterances, max_clips))
     general_rate = "cer" if lacks_spaces(clip.text for clip in general.utterances) else "wer"
     adapter.scale(0, 0)  # general speech may be in another language, which the base model tells
-    general_clips = label_split(general, recognizer, None, None)
+    general_clips = label_split(general, recognizer, None)
 
     def error_rate(clips: ClipSet, normalizer: Normalizer, name: str, title: str) -> float:
         def show(_: str, done: float, total: float) -> None:
@@ -107,15 +100,20 @@ def rescale_adapter(
         lost = 0.0 if base_rate is None else on_general - base_rate
         return Trial(encoder, decoder, on_own, on_general, lost)
 
-    untrained = try_scales(0.0, 0.0, None)
+    with recognizer.as_before_training():
+        untrained = try_scales(0.0, 0.0, None)
     grid = (scales if part in adapter.parts else (1.0,) for part, scales in SCALES.items())
     trials = [try_scales(e, d, untrained.general) for e, d in itertools.product(*grid)]
     chosen = choose(trials, untrained, max_loss)
     if chosen:
         adapter.scale(chosen.encoder, chosen.decoder)
-        with replacing_folder(folder.resolve()) as draft:
+        with replacing_folder(folder.resolve(), MODEL_FILES) as draft:
             adapter.save(draft)
-            source.origin.write(draft)
+            origin = replace(
+                source.origin, normalizer=normalizer.name, drop_tags=normalizer.drop_tags
+            )
+            origin.write(draft)
+            source.training_clips.write(draft)
     return Rescaling(summary.error_rate, general_rate, max_loss, untrained, trials, chosen)
 
 
@@ -125,20 +123,21 @@ def choose(trials: Sequence[Trial], base: Trial, max_loss: float) -> Trial | Non
     return min(allowed, key=lambda trial: (trial.validation, trial.forgetting), default=None)
 
 
-def _validation_split(run: RunFolder, corpus: str | None, limits: ModelLimits) -> Split:
+def _validation_split(run: RunFolder, corpus: str | None) -> Split:
     """The clips that steered the run, read again from where its config says or from `corpus`."""
     data = (run.read_config() or {}).get("data") or {}
     node = (data.get("extra") or {}).get(data.get("monitor"), data)
-    reading = {key: node.get(key) for key in READING_KEYS}
-    if corpus:
-        reading |= {"root": corpus, "train": None, "val": None}
+    places = [corpus] if corpus else [node.get(key) for key in ("root", "train", "val")]
+    advice = f"The validation clips of {run.path} can't be read; --corpus says where they are."
     try:
-        source = CorpusSource("of the run", weight=node.get("weight", 1.0), **reading)
-        split = source.read(limits, data["max_bad_share"], data["hold_out_seed"]).val
+        listed = list_corpus(
+            *(place and str(place) for place in places),
+            options=with_runs_settings(ReadOptions(), node),
+            max_bad_share=data["max_bad_share"],
+        )
     except EartuneError as error:
-        raise EartuneError(
-            f"The validation clips of {run.path} can't be read; --corpus says where they are. "
-            f"{error}"
-        ) from error
-    assert split
-    return split
+        raise EartuneError(f"{advice} {error}") from error
+    split = listed.val or listed.splits[0]
+    if not (clips := scored_among(split.utterances, run, "best_validation")):
+        raise EartuneError(f"{advice} That corpus lacks some of them.")
+    return replace(split, name="val", utterances=clips)

@@ -1,63 +1,74 @@
-"""Reading a corpus for a run's evaluation as the run itself read it, and telling seen clips."""
+"""Choosing the clips on which to score a model: read as its run read them, and unseen by it."""
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from eartune.corpora import ReadOptions, Split, Utterance, fingerprint, prepare_evaluation
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.exclusion import exclusion_warning
+from eartune.corpora.splitting import scorable
 from eartune.errors import EartuneError
+from eartune.inference.opening import ModelSource
 from eartune.runs import RunFolder
-from eartune.runs.training_clips import count_marked, marks_of, read_training_marks
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class EvaluationSet:
+    split: Split
+    forced_language: str | None
+    is_own: bool  # whether it is of the corpus that the model was tuned on
+    counts: Mapping[str, Any]  # `left_out` and `trained_on`, where there are any
+
+
 def read_for_evaluation(
-    corpus: str, split: str | None, given: ReadOptions, run: RunFolder | None
-) -> tuple[Split, str | None]:
-    """The clips to score, and the language to force on them, if there is one.
+    corpus: str, split: str | None, given: ReadOptions, sources: Sequence[ModelSource]
+) -> EvaluationSet:
+    """The clips that none of the models has trained on; but all of them if `split` is `train`.
 
-    The run's own corpus, wherever it now is, is read with the run's settings. If the run held out
-    its validation clips, they are the `val` split.
+    The corpus of the first model's run, wherever it now is, is read with that run's settings. If
+    the run held out its validation clips, they are the `val` split.
     """
-    if run is None:
-        return prepare_evaluation(corpus, split, given), given.language
-    data = (run.read_config() or {}).get("data") or {}
-    options, own = _with_runs_settings(given, data), None
-    try:
-        own = _prepare(corpus, split, options, run)
-    except EartuneError:
-        if options == given:
-            raise
-    if own and (options == given or _is_runs_corpus(corpus, own, run, data)):
-        return _without_runs_exclusions(own, run), options.language
-    try:
-        return _prepare(corpus, split, given, run), given.language
-    except EartuneError:
-        if own is None:
-            raise
-        log.info("The corpus is read with the run's settings, since it can't be without them.")
-        return own, given.language
-
-
-def warn_of_training_clips(clips: Split, run: RunFolder | None) -> int:
-    """Say how many of the clips the run has trained on, if any, and return that count."""
-    marks = run and (read_training_marks(run) or _marks_from_corpus(run))
-    if seen := count_marked(clips.utterances, marks or set()):
-        log.warning(
-            f"The run trained on {seen:,} of these {len(clips.utterances):,} clips, so the score "
-            "flatters it. Evaluate on other clips to see how it does on new speech."
+    clips, options, is_own = _read(corpus, split, given, sources[0].run)
+    unseen = [c for c in clips.utterances if not any(c in s.training_clips for s in sources)]
+    seen, left_out, counts = len(clips.utterances) - len(unseen), {}, dict[str, Any]()
+    if seen and split == "train":
+        log.warning(f"The model trained on {seen:,} of these {len(clips.utterances):,} clips.")
+        counts["trained_on"] = seen
+    elif not unseen:
+        raise EartuneError(
+            f"The model trained on all {seen:,} of these clips, so a score on them would say "
+            "nothing of new speech. Give another corpus; or, for a training split, --split train."
         )
-    return seen
+    elif seen:
+        log.warning(f"Scoring {len(unseen):,} clips, and not the {seen:,} that it trained on.")
+        name = "val" if clips.name == "train" else clips.name
+        clips, left_out["trained_on"] = replace(clips, name=name, utterances=unseen), seen
+    elif split == "val" and clips.name == "train":
+        raise EartuneError(f"{corpus} has no val split, and the model held none out of it.")
+
+    clips, unusable = scorable(clips, options.skip_unusable)
+    if unusable:
+        log.warning(f"Left out, since they can't be scored: {unusable:,} clips.")
+        left_out["unusable"] = unusable
+    counts |= {"left_out": left_out} if left_out else {}
+    return EvaluationSet(clips, options.language, is_own or seen > 0, counts)
 
 
-def _with_runs_settings(given: ReadOptions, data: Mapping[str, Any]) -> ReadOptions:
+def scored_among(clips: Sequence[Utterance], run: RunFolder, predictions: str) -> list[Utterance]:
+    """The clips of those predictions of the run; none unless all of them are here."""
+    scored = {(clip.id, clip.reference) for clip in run.read_predictions(predictions)}
+    own = [clip for clip in clips if (clip.id, clip.text) in scored]
+    return own if len(own) == len(scored) else []
+
+
+def with_runs_settings(given: ReadOptions, data: Mapping[str, Any]) -> ReadOptions:
     """What the user gave comes first. A run folder is data, so it never allows commands."""
     stored = replace(ReadOptions.of_settings(data), allow_commands=False)
     if stored.audio_root and not Path(stored.audio_root).expanduser().is_dir():
@@ -68,16 +79,37 @@ def _with_runs_settings(given: ReadOptions, data: Mapping[str, Any]) -> ReadOpti
     return replace(given, columns=columns or given.columns, **unset)
 
 
-def _prepare(corpus: str, split: str | None, options: ReadOptions, run: RunFolder) -> Split:
+def _read(
+    corpus: str, split: str | None, given: ReadOptions, run: RunFolder | None
+) -> tuple[Split, ReadOptions, bool]:
+    """The split, the options that apply to it, and whether it is of the run's own corpus."""
+    if run is None:
+        return _prepare(corpus, split, given, None), given, False
+    data = (run.read_config() or {}).get("data") or {}
+    options, own = with_runs_settings(given, data), None
+    try:
+        own = _prepare(corpus, split, options, run)
+    except EartuneError:
+        if options == given:
+            raise
+    is_own = own is not None and _is_runs_corpus(corpus, own, run, data)
+    if own and (is_own or options == given):
+        return _without_runs_exclusions(own, run), options, is_own
+    try:
+        return _prepare(corpus, split, given, run), given, False
+    except EartuneError:
+        if own is None:
+            raise
+        log.info("The corpus is read with the run's settings, since it can't be without them.")
+        return own, given, False
+
+
+def _prepare(corpus: str, split: str | None, options: ReadOptions, run: RunFolder | None) -> Split:
     found, _ = find_splits(Path(corpus).expanduser(), options)
     may_hold_out = "train" in found and "val" not in found
     if may_hold_out and (split == "val" or (split is None and "test" not in found)):
         everything = prepare_evaluation(corpus, "train", options)
-        if held_out := _held_out(everything, run):
-            log.info(f"Scoring the {len(held_out.utterances):,} clips that the run held out.")
-            return held_out
-        if split is None:
-            return everything
+        return (run and _held_out(everything, run)) or everything
     return prepare_evaluation(corpus, split, options)
 
 
@@ -86,9 +118,10 @@ def _held_out(clips: Split, run: RunFolder) -> Split | None:
     final = (summary := run.read_summary()) and summary.final
     with suppress(EartuneError):  # it has no predictions
         name = "final" if final and final["split"] == "val" else "best_validation"
-        own = _scored_among(clips, run, name)
+        own = scored_among(clips.utterances, run, name)
         if 0 < len(own) < len(clips.utterances):
-            return replace(clips, name="val", utterances=own)
+            log.info(f"Scoring the {len(own):,} clips that the run held out.")
+            return replace(clips, name="val", utterances=own, lost_rows=())
     return None
 
 
@@ -98,17 +131,10 @@ def _without_runs_exclusions(clips: Split, run: RunFolder) -> Split:
     warning = exclusion_warning((run.read_provenance() or {}).get("excluded") or {})
     if not (warning and final and final["split"] == clips.name):
         return clips
-    if not (own := _scored_among(clips, run, "final")):
+    if not (own := scored_among(clips.utterances, run, "final")):
         return clips
     log.warning(f"Scoring the clips that the run did: {warning}")
     return replace(clips, utterances=own)
-
-
-def _scored_among(clips: Split, run: RunFolder, predictions: str) -> list[Utterance]:
-    """The clips of those predictions of the run; none unless all of them are here."""
-    scored = {(clip.id, clip.reference) for clip in run.read_predictions(predictions)}
-    own = [clip for clip in clips.utterances if (clip.id, clip.text) in scored]
-    return own if len(own) == len(scored) else []
 
 
 def _is_runs_corpus(corpus: str, clips: Split, run: RunFolder, data: Mapping[str, Any]) -> bool:
@@ -117,17 +143,6 @@ def _is_runs_corpus(corpus: str, clips: Split, run: RunFolder, data: Mapping[str
         return True
     known = (run.read_provenance() or {}).get("corpora", {})
     return any(fingerprint(clips.utterances) in each for each in known.values())
-
-
-def _marks_from_corpus(run: RunFolder) -> set[str]:
-    """For a run that kept no marks: from its training corpus, if that is still where it was."""
-    data = (run.read_config() or {}).get("data") or {}
-    with suppress(EartuneError):
-        options = _with_runs_settings(ReadOptions(), data)
-        train = prepare_evaluation(str(data.get("train") or data.get("root")), "train", options)
-        held_out = _held_out(train, run)
-        return marks_of(train.utterances) - marks_of(held_out.utterances if held_out else ())
-    return set()
 
 
 def _real(path: str) -> str:

@@ -46,8 +46,9 @@ class Transcriber:
     ) -> None:
         source, favoured = ModelSource.find(model), read_terms(terms)
         with quiet_models():
-            self._listener = source.listen(base, beams, device, terms=favoured)
-        self.language = self._listener.resolve_language(language) if language else source.language
+            self._listener = source.listen(base, beams, device, terms=favoured, language=language)
+        own = self._listener.language
+        self.language = self._listener.resolve_language(language) if language else own
 
     @torch.no_grad()
     def text(self, audio: AudioSource, progress: Progress | None = None) -> str:

@@ -2,8 +2,9 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
@@ -24,6 +25,7 @@ from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
     Segment,
+    Taught,
     TokenLoss,
     Transcript,
     Waveform,
@@ -43,6 +45,7 @@ class BaseListener(ABC, Generic[Encoded]):
     name: str
     limits: ModelLimits
     task = "transcribe"  # or translate
+    language: str | None = None  # the one that its checkpoint was made for, if that names one
     beams = 1
     takes_beams = True
     passage_seconds = 5 * MAX_PIECE_SECONDS
@@ -65,8 +68,15 @@ class BaseListener(ABC, Generic[Encoded]):
     def resolve_language(self, language: str) -> str:
         return language
 
+    def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
+        """For each clip, how likely each of the model's languages is. Empty if it takes none."""
+        return []
+
     def detect_language(self, waveforms: Sequence[Waveform]) -> str | None:
-        return None
+        totals: Counter[str] = Counter()
+        for chances in self.language_chances(waveforms):
+            totals.update(chances)
+        return max(totals, key=totals.__getitem__, default=None)
 
     @torch.no_grad()
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
@@ -123,6 +133,9 @@ class BaseRecognizer(BaseListener[Encoded]):
     # Arguments that change what the model writes. An adapter keeps them, for `open` to be given.
     stored_options: ClassVar[tuple[str, ...]] = ()
     new_modules: Sequence[str] = ()
+    has_blank_head = False  # whether its new modules have replaced all that it could write
+    taught = Taught()
+    _taught_before = Taught()  # what it had been taught when this run began
     prefers_sentence_case = False
     prefers_lower_case = False
     learns_timestamps = False
@@ -155,8 +168,14 @@ class BaseRecognizer(BaseListener[Encoded]):
             self.model.disable_input_require_grads()
 
     @classmethod
-    def open(cls, name: str, revision: str | None, window: str, **options: Any) -> Self:
-        """The recogniser that a command uses. `window` matters only to a model that has one."""
+    def open(
+        cls, name: str, revision: str | None, window: str, language: str | None, **options: Any
+    ) -> Self:
+        """The recogniser that a command uses.
+
+        `window` matters only to a model that has one, and `language` to one that has weights for
+        each.
+        """
         return cls(name, revision, **options)
 
     @abstractmethod
@@ -185,6 +204,20 @@ class BaseRecognizer(BaseListener[Encoded]):
 
     def meet_labels(self, texts: Iterable[str]) -> None:
         """Do nothing, as suits a vocabulary that can already write any text."""
+
+    def recall(self, taught: Taught) -> None:
+        """Decode from now on as a model that was taught this."""
+        self.taught = taught
+
+    @contextmanager
+    def as_before_training(self) -> Iterator[None]:
+        """A context in which it decodes as it did before `meet_labels`, as a base model must."""
+        taught = self.taught
+        self.recall(self._taught_before)
+        try:
+            yield
+        finally:
+            self.recall(taught)
 
     def load_vocabulary(self, adapter_folder: Path) -> None:
         """Do nothing, as suits a vocabulary that no adapter changes."""

@@ -1,6 +1,6 @@
 """Moonshine: an encoder-decoder that reads raw samples of any length, and has no timestamps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoProcessor, LogitsProcessorList, MoonshineForConditionalGeneration
 
 from eartune.audio import SAMPLE_RATE_HZ
+from eartune.errors import EartuneError
 from eartune.gpu import upload
 from eartune.recognizers.base import BaseRecognizer, cap_characters
 from eartune.recognizers.families import FAMILIES
@@ -40,6 +41,15 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
     def load(self, files: ModelFiles) -> tuple[Any, Any]:
         model, _ = load_pretrained(MoonshineForConditionalGeneration, files)
         return model, AutoProcessor.from_pretrained(files.folder, trust_remote_code=False)
+
+    def meet_labels(self, texts: Iterable[str]) -> None:
+        unknown = self.processor.tokenizer.convert_tokens_to_ids("<unk>")
+        for character in sorted({character for text in texts for character in text}):
+            if unknown in self._token_ids(character):
+                raise EartuneError(
+                    f"{self.name} has no token for {character!r}, which is in a transcript. Take "
+                    "it out, or use Whisper or a CTC model."
+                )
 
     def encode(
         self,

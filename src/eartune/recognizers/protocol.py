@@ -1,6 +1,7 @@
 """What scoring, transcribing and training need from a speech model."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -54,10 +55,23 @@ class Transcript:
     runaway: bool  # decoding was cut off because it did not end
 
 
+@dataclass(frozen=True)
+class Taught:
+    """What a model's training labels ask of whatever decodes with it."""
+
+    # Those that its base model's decoding bans. None is all, where the labels are not known.
+    allowed_tokens: tuple[int, ...] | None = ()
+    longest_label_tokens: int = 0
+
+    def allows(self, token_id: int) -> bool:
+        return self.allowed_tokens is None or token_id in self.allowed_tokens
+
+
 class Listener(Protocol[Encoded]):
     """A model that decodes. No clip's result may depend on which other clips share its batch."""
 
     name: str
+    language: str | None  # the one that its checkpoint was made for, if that names one
     beams: int  # 1 is greedy
     passage_seconds: float  # how much of a recording `find_segments` takes at a time
 
@@ -66,6 +80,9 @@ class Listener(Protocol[Encoded]):
 
     def resolve_language(self, language: str) -> str:
         """The model's own code for a language, or an error that says what to use."""
+
+    def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
+        """For each clip, how likely each of the model's languages is. Empty if it takes none."""
 
     def detect_language(self, waveforms: Sequence[Waveform]) -> str | None:
         """None from a model that takes no language."""
@@ -112,6 +129,8 @@ class Recognizer(Listener[Encoded], Protocol[Encoded]):
     fingerprint: str  # of the pretrained weights
     projections: Sequence[str]  # attention and feed-forward layers, the default adapter targets
     new_modules: Sequence[str]  # made for this corpus, so trained and saved whole
+    has_blank_head: bool
+    taught: Taught
     prefers_sentence_case: bool
     learns_timestamps: bool
 
@@ -125,6 +144,9 @@ class Recognizer(Listener[Encoded], Protocol[Encoded]):
 
     def meet_labels(self, texts: Iterable[str]) -> None:
         """Called once before training, with every training transcript."""
+
+    def as_before_training(self) -> AbstractContextManager[None]:
+        """A context in which it decodes as it did before `meet_labels`."""
 
     def loss(
         self, encoded: Encoded, labels: Sequence[Label | None], label_smoothing: float = 0.0

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,15 +14,13 @@ from eartune.scoring import (
     Normalizer,
     Score,
     ScoredClip,
-    for_language,
     lacks_spaces,
     make_normalizer,
     paired_difference,
-    score_clip,
     total_score,
 )
-from eartune.scoring.casing import looks_turkish
 from eartune.scoring.normalizers import saved_normalizer
+from eartune.scoring.spellings import language_by_letters
 from eartune.scoring.terms import TermCounts, count_terms, total_of
 
 MAX_GROUPS_UNASKED = 12
@@ -40,7 +38,9 @@ class Group:
     def to_json(self) -> dict[str, Any]:
         return {
             "scores": [score.to_json() for score in self.scores],
-            "differences": [asdict(d) | {"interval": list(d.interval)} for d in self.differences],
+            "differences": [
+                d.to_json() if self.scores[0].words else None for d in self.differences
+            ],
         }
 
 
@@ -83,7 +83,8 @@ def analyze_predictions(
     names = {system.normalizer for system in systems}
     normalize = _choose_normalizer(normalizer, names)
     # Saved counts are used only where they are known to have been made alike.
-    if normalizer or (len(systems) > 1 and (None in names or len(names) > 1)):
+    lengths = {sum(clip.words for clip in system.clips) for system in systems}
+    if normalizer or (len(systems) > 1 and (None in names or len(names) > 1 or len(lengths) > 1)):
         systems = [_rescored(system, normalize) for system in systems]
     name = systems[0].normalizer or "as saved"
     first = systems[0].clips
@@ -129,11 +130,11 @@ def _choose_normalizer(
 
 
 def _rescored(system: Predictions, normalizer: Normalizer) -> Predictions:
-    unstated = "tr" if looks_turkish(clip.reference for clip in system.clips) else None
+    unstated = language_by_letters([clip.reference for clip in system.clips])
 
     def rescored(clip: ScoredClip) -> ScoredClip:
-        normalize = for_language(normalizer, system.columns[clip.id].get("language", unstated))
-        return score_clip(clip.id, clip.speaker, clip.reference, clip.hypothesis, normalize)
+        language = clip.language or system.columns[clip.id].get("language", unstated)
+        return replace(clip, language=language).recounted(normalizer)
 
     return replace(system, clips=list(map(rescored, system.clips)), normalizer=normalizer.name)
 

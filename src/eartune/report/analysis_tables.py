@@ -3,6 +3,7 @@
 from eartune.report.analysis import Analysis, Group
 from eartune.report.table_formats import TextTable
 from eartune.scoring.terms import TermCounts, total_of
+from eartune.scoring.totals import describe_loops
 
 TERMS_SHOWN = 15
 
@@ -11,6 +12,9 @@ def tabulate_overall(analysis: Analysis) -> TextTable:
     notes = [f"In brackets, 95% intervals. Normaliser: {analysis.overall.scores[0].normalizer}."]
     if len(analysis.systems) > 1:
         notes.append("A change is paired with the first, in points; * is significant.")
+    for name, change in zip(_names(analysis)[1:], analysis.overall.differences, strict=True):
+        if loops := describe_loops(change.to_json(), analysis.rate):
+            notes.append(loops if len(analysis.systems) == 2 else f"{name}: {loops}")
     if analysis.rate == "cer":
         notes.append("This script has no spaces between words, so the rates are CER.")
     notes += [
@@ -73,6 +77,9 @@ def _headings(analysis: Analysis, first: str) -> list[str]:
 def _row(analysis: Analysis, name: str, group: Group) -> list[str]:
     clips = group.scores[0].utterances
     cells, has_interval = [name, f"{clips:,}"], clips > 1  # one clip resamples to itself
+    if not group.scores[0].words:
+        heard = [f"{s.insertions:,} words in {s.clips_with_errors:,} clips" for s in group.scores]
+        return [*cells, *heard, *["-"] * len(group.differences)]
     for score in group.scores:
         low, high = (100 * bound for bound in score.wer_interval)
         wer = f"{score.wer:.1%}" + (f" ({low:.0f}–{high:.0f})" if has_interval else "")
@@ -80,5 +87,8 @@ def _row(analysis: Analysis, name: str, group: Group) -> list[str]:
     for change in group.differences:
         low, high = (100 * bound for bound in change.interval)
         interval = f" ({low:+.0f} to {high:+.0f})" if has_interval else ""
-        cells.append(f"{100 * change.delta:+.1f}{interval}{'*' if change.significant else ' '}")
+        cell = f"{100 * change.delta:+.1f}{interval}{'*' if change.significant else ' '}"
+        if others := change.without_loops:
+            cell += f" {100 * others.delta:+.1f} without loops"
+        cells.append(cell)
     return cells

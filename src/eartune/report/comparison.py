@@ -122,6 +122,8 @@ class Row:
             "seconds": self.seconds,
             "tied_with_best": self.tied_with_best,
             "cheapest_of_tied": self.cheapest_of_tied,
+            "changes": [run.summary.change for run in self.runs],
+            "warnings": list(dict.fromkeys(w for run in self.runs for w in run.summary.warnings)),
             "runs": [str(run.folder.path) for run in self.runs],
         }
 
@@ -145,6 +147,7 @@ class Comparison:
                 "final": self.base_figure("baseline"),
             },
             "verdict": verdict and {**verdict.to_json(), "command": self.command},
+            "warnings": self.warnings,
             "less_patience": [] if others else [asdict(stop) for stop in stops_by_patience(only)],
             "test_sets": [{"label": k, "scores": v} for k, v in self.test_set_scores],
         }
@@ -156,6 +159,18 @@ class Comparison:
 
         table = tabulate_test_sets(self) if self.test_set_scores else tabulate(self)
         return format_table(table, format)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each thing that its runs warned of, once, after their names unless all of them did."""
+        names = defaultdict(list)
+        for run in self.runs:
+            for warning in run.summary.warnings:
+                names[warning].append(run.name)
+        return [
+            warning if len(own) == len(self.runs) else f"{'; '.join(own)}: {warning}"
+            for warning, own in names.items()
+        ]
 
     @property
     def winning_row(self) -> Row | None:
@@ -211,10 +226,11 @@ def compare_runs(paths: Iterable[Path]) -> Comparison:
 
 def _check_comparable(runs: Sequence[Run]) -> None:
     def grounds(run: Run) -> dict[str, Any]:
+        clips = run.best_validation.clips
         return {
-            "validation clips": [(clip.id, clip.reference) for clip in run.best_validation.clips],
+            "validation clips": [(clip.id, clip.reference) for clip in clips],
             "test clips": run.provenance.get("corpora", {}).get("test"),
-            "normalisers": run.summary.best and run.summary.best["normalizer"],
+            "normalisers": ((run.summary.best or {})["normalizer"], [clip.words for clip in clips]),
             "monitored rates": (run.summary.monitor, run.summary.direction),
         }
 

@@ -58,6 +58,10 @@ def _replay(run: Run, stopper: dict[str, Any], patience: int) -> Stop:
     eligible = (line for line in seen if _can_be_best(run, line))
     best = min(eligible, key=lambda line: sign * line[monitor], default=None)
     best_step, best_rate = (int(best["step"]), best[monitor]) if best else (None, None)
+    base = (run.summary.baseline_validation or {}).get(run.summary.monitor)
+    competed = base is not None and sign * (run.summary.best_rate or 0) <= sign * base
+    if base is not None and competed and (best_rate is None or sign * best_rate >= sign * base):
+        best_step, best_rate = 0, base
     return Stop(patience, int(seen[-1]["step"]), len(seen), best_step, best_rate)
 
 

@@ -11,10 +11,8 @@ import soundfile
 
 from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
 from eartune.report.runs import Run
-from eartune.runs.settings import translates
-from eartune.scoring import Normalizer, ScoredClip, for_language
+from eartune.scoring import Normalizer, ScoredClip
 from eartune.scoring.edits import error_rate
-from eartune.scoring.normalizers import saved_normalizer
 
 CONFUSIONS_SHOWN = 15
 WORST_CLIPS_SHOWN = 10
@@ -38,14 +36,13 @@ class WorstClip:
 
 @dataclass(frozen=True)
 class ErrorAnalysis:
-    speakers: dict[str, tuple[float, float]]  # the monitored rate before and after
     confusions: list[tuple[Edit, int, int]]  # with how often after, and how often before
     worst: list[WorstClip]
 
 
 def analyse_errors(run: Run) -> ErrorAnalysis:
     before, after = (run.folder.read_predictions(name) for name in ("baseline", "final"))
-    normalizer = _normalizer_of(run)
+    normalizer = run.normalizer
     old_edits, new_edits = (
         {c.id: align(c, normalizer) for c in clips} for clips in (before, after)
     )
@@ -55,9 +52,7 @@ def analyse_errors(run: Run) -> ErrorAnalysis:
     )
     places = run.folder.read_audio_places("final")
     worst = sorted((c for c in after if c.word_errors), key=lambda c: (-c.word_errors, c.words))
-    old_rates, new_rates = (_rates_by_speaker(c, run.summary.error_rate) for c in (before, after))
     return ErrorAnalysis(
-        speakers={speaker: (rate, new_rates[speaker]) for speaker, rate in old_rates.items()},
         confusions=[(e, n, old_counts[e]) for e, n in new_counts.most_common(CONFUSIONS_SHOWN)],
         worst=[
             WorstClip(clip, old_edits[clip.id], new_edits[clip.id], audio_url(*places[clip.id]))
@@ -66,8 +61,18 @@ def analyse_errors(run: Run) -> ErrorAnalysis:
     )
 
 
+def speakers_rates(run: Run, with_names: bool) -> dict[str, tuple[float, float]]:
+    """Each speaker's error rate before and after, under a number unless `with_names`."""
+    old, new = (
+        _rates_by_speaker(run.folder.read_predictions(name), run.summary.error_rate)
+        for name in ("baseline", "final")
+    )
+    worst_first = enumerate(sorted(new, key=lambda speaker: -new[speaker]), start=1)
+    return {(name if with_names else str(n)): (old[name], new[name]) for n, name in worst_first}
+
+
 def align(clip: ScoredClip, normalizer: Normalizer) -> list[Edit]:
-    output = jiwer.process_words(normalizer(clip.reference), normalizer(clip.hypothesis))
+    output = jiwer.process_words(*clip.normalized(normalizer))
     edits = []
     for chunk in output.alignments[0]:
         said = output.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
@@ -75,14 +80,6 @@ def align(clip: ScoredClip, normalizer: Normalizer) -> list[Edit]:
         pairs = zip(said or [""] * len(heard), heard or [""] * len(said), strict=True)
         edits += [Edit(chunk.type, *pair) for pair in pairs]
     return edits
-
-
-def _normalizer_of(run: Run) -> Normalizer:
-    normalizer = saved_normalizer((run.summary.final or {}).get("normalizer"))
-    if translates(run.config):
-        return for_language(normalizer, "en")
-    languages = (run.provenance.get("languages") or [[]])[0]
-    return for_language(normalizer, languages[0] if len(languages) == 1 else None)
 
 
 def _rates_by_speaker(clips: Sequence[ScoredClip], rate: str) -> dict[str, float]:
@@ -93,6 +90,7 @@ def _rates_by_speaker(clips: Sequence[ScoredClip], rate: str) -> dict[str, float
     return {
         speaker: error_rate(sum(errors for errors, _ in own), sum(length for _, length in own))
         for speaker, own in by_speaker.items()
+        if any(length for _, length in own)
     }
 
 

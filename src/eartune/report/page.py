@@ -1,6 +1,7 @@
 """One web page with everything in it, so that it needs no network."""
 
 import json
+from dataclasses import replace
 
 from plotly.offline import get_plotlyjs
 
@@ -8,14 +9,19 @@ from eartune.report import charts
 from eartune.report.analysis import analyze_predictions
 from eartune.report.analysis_tables import tabulate_breakdowns
 from eartune.report.comparison import Comparison
-from eartune.report.mistakes import analyse_errors
+from eartune.report.mistakes import analyse_errors, speakers_rates
 from eartune.report.runs import Run
 from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
 from eartune.report.templates import render
+from eartune.runs.privacy import without_local_paths
 from eartune.scoring.metrics import metric_title
+from eartune.scoring.totals import describe_loops
 
 
-def render_page(comparison: Comparison) -> str:
+def render_page(comparison: Comparison, with_clips: bool = False) -> str:
+    """Without `with_clips` it holds figures and settings, and nothing that anyone said."""
+    if not with_clips:
+        comparison = _without_local_paths(comparison)
     figures = {
         "curves": charts.curves(comparison),
         "heat_map": charts.heat_map(comparison),
@@ -26,15 +32,13 @@ def render_page(comparison: Comparison) -> str:
     scored = (run for run in comparison.runs if run.summary.finished and run.summary.final)
     featured = comparison.winner or next(scored, None)
     only = comparison.runs[0] if len(comparison.runs) == 1 else None
-    analysis = analyse_errors(featured) if featured else None
-    if featured and analysis:
-        figures["speakers"] = charts.speakers(
-            analysis.speakers, featured.summary.error_rate.upper()
-        )
+    breakdowns = {}
+    if featured:
+        rates = speakers_rates(featured, with_names=with_clips)
+        figures["speakers"] = charts.speakers(rates, featured.summary.error_rate.upper())
+        by = () if with_clips else ["duration"]  # another column may hold names or sentences
+        breakdowns = tabulate_breakdowns(analyze_predictions([featured.folder.path], by))
     parents = {run.folder.path.parent.name for run in comparison.runs}
-    breakdowns = (
-        tabulate_breakdowns(analyze_predictions([featured.folder.path])) if featured else {}
-    )
     return render(
         "page.html.jinja",
         breakdowns=breakdowns,
@@ -47,9 +51,36 @@ def render_page(comparison: Comparison) -> str:
         less_patience=only and tabulate_less_patience(only),
         figures={name: json.loads(f.to_json()) for name, f in figures.items() if f is not None},
         featured=featured,
-        analysis=analysis,
+        analysis=analyse_errors(featured) if featured and with_clips else None,
         plotly_script=get_plotlyjs(),
     )
+
+
+def _without_local_paths(comparison: Comparison) -> Comparison:
+    def public(run: Run) -> Run:
+        has_failed = run.summary.status == "failed"  # its error may quote a clip
+        summary = replace(
+            run.summary,
+            reason="See its train.log." if has_failed else run.summary.reason,
+            warnings=without_local_paths(run.summary.warnings),
+        )
+        return replace(run, summary=summary, settings=without_local_paths(run.settings))
+
+    rows = [
+        replace(
+            row,
+            label=without_local_paths(row.label),
+            settings=without_local_paths(row.settings),
+            runs=list(map(public, row.runs)),
+        )
+        for row in comparison.rows
+    ]
+    scores = [
+        (without_local_paths(label), {without_local_paths(name): s for name, s in sets.items()})
+        for label, sets in comparison.test_set_scores
+    ]
+    command = without_local_paths(comparison.command)
+    return replace(comparison, rows=rows, command=command, test_set_scores=scores)
 
 
 def _facts(run: Run) -> list[tuple[str, str]]:
@@ -65,5 +96,7 @@ def _facts(run: Run) -> list[tuple[str, str]]:
         if summary.change:
             change += f": {'' if summary.change['significant'] else 'not '}a significant change"
         facts.append((f"{summary.final['split']} {rate.upper()}", change))
+    if summary.change and (loops := describe_loops(summary.change, rate)):
+        facts.append(("loops", loops))
     facts.append(("status", summary.reason))
-    return facts + [("warning", warning) for warning in summary.warnings]
+    return facts

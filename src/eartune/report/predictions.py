@@ -15,7 +15,7 @@ from eartune.runs.folder import SWEEP_FILE
 from eartune.scoring import ScoredClip
 
 DURATION_EDGES_SECONDS = (2, 4, 6, 10, 20)
-_FIELD_TYPES = {field.name: field.type for field in fields(ScoredClip)}
+_FIELD_TYPES = {field.name: field.type for field in fields(ScoredClip) if not field.kw_only}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def load_predictions(paths: Sequence[Path]) -> list[Predictions]:
     loaded = []
     for path in paths:
         if not path.is_dir():
-            loaded.append(_read(path, str(path), None))
+            loaded.append(_read(path))
             continue
         run = RunFolder(winner_of(path) if (path / SWEEP_FILE).exists() else path)
         summary = run.read_summary()
@@ -44,9 +44,9 @@ def load_predictions(paths: Sequence[Path]) -> list[Predictions]:
             {"baseline": "before", "final": "after"} if len(paths) == 1 else {"final": str(path)}
         )
         for kind, name in names.items():
-            if not (file := run.predictions_path(kind)).exists():
-                raise run.missing(file)
-            loaded.append(_read(file, name, summary.final["normalizer"]))
+            clips, columns = zip(*map(_parse, run.read_prediction_lines(kind)), strict=True)
+            by_id = {clip.id: own for clip, own in zip(clips, columns, strict=True)}
+            loaded.append(Predictions(name, clips, by_id, summary.final["normalizer"]))
     return loaded
 
 
@@ -55,7 +55,7 @@ def duration_bins() -> list[str]:
     return [*(f"{low}–{high} s" for low, high in pairwise(edges)), f"over {edges[-1]} s"]
 
 
-def _read(path: Path, name: str, normalizer: str | None) -> Predictions:
+def _read(path: Path) -> Predictions:
     clips, columns = [], {}
     for number, line in read_lines(path):
         if line.strip():
@@ -74,7 +74,7 @@ def _read(path: Path, name: str, normalizer: str | None) -> Predictions:
             columns[clip.id] = columns_of_clip
     if not clips:
         raise EartuneError(f"{path} holds no predictions.")
-    return Predictions(name, clips, columns, normalizer)
+    return Predictions(str(path), clips, columns, None)
 
 
 def _parse(row: Mapping[str, Any]) -> tuple[ScoredClip, dict[str, str]]:
@@ -86,4 +86,4 @@ def _parse(row: Mapping[str, Any]) -> tuple[ScoredClip, dict[str, str]]:
     if "duration" in row:
         shorter_edges = sum(edge < row["duration"] for edge in DURATION_EDGES_SECONDS)
         columns["duration"] = duration_bins()[shorter_edges]
-    return ScoredClip(**{name: row[name] for name in _FIELD_TYPES}), columns
+    return ScoredClip.from_json(row), columns

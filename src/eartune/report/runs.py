@@ -13,7 +13,8 @@ from eartune.report.ties import Validation
 from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import effective_settings
 from eartune.runs.settings import own_metrics
-from eartune.scoring import ScoredClip
+from eartune.scoring import Normalizer, ScoredClip
+from eartune.scoring.normalizers import saved_normalizer
 
 TRAINING_DATA = "training clips"  # stands among a run's settings, where no key explains a change
 
@@ -37,6 +38,12 @@ class Run:
     @property
     def exclusion_warning(self) -> str | None:
         return exclusion_warning(self.provenance.get("excluded") or {})
+
+    @property
+    def normalizer(self) -> Normalizer:
+        """Its own, or the default in place of a function of the user's."""
+        name = (self.summary.final or self.summary.best or {}).get("normalizer")
+        return saved_normalizer(name, self.settings.get("data.drop_tags", True))
 
     @cached_property
     def own_metrics(self) -> list[str]:

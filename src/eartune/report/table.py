@@ -10,6 +10,7 @@ from eartune.report.runs import Run
 from eartune.report.table_formats import TextTable, print_table
 from eartune.runs.command_line import short_path
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
+from eartune.scoring.totals import describe_loops
 from eartune.terminal import make_console, printable
 
 LEGEND = "= tied with the best, within the noise of clips and seeds  * the cheapest tied"
@@ -57,13 +58,29 @@ def tabulate_less_patience(run: Run) -> TextTable | None:
 def tabulate_test_sets(comparison: Comparison) -> TextTable:
     """Each model's error rate on each of the corpora that it was scored on."""
     rate, names = comparison.runs[0].summary.error_rate, comparison.test_set_names
-    rows = []
+    rows, notes = [], []
     for label, scores in comparison.test_set_scores:
-        rows.append([label])
+        rows.append([label, *(_test_set_cell(scores[name], rate) for name in names)])
         for name in names:
-            interval = _interval(scores[name]["wer_interval"]) if rate == "wer" else ""
-            rows[-1].append(_figure(rate, scores[name][rate]) + (interval and f" ({interval})"))
-    return TextTable(["model", *(f"{name} {rate.upper()}" for name in names)], rows)
+            if (change := scores[name].get("change")) and (loops := describe_loops(change, rate)):
+                notes.append(f"{label} against its base model, on {name}: {loops}")
+
+    headings = ["model"]
+    for name in names:
+        every = [scores[name] for _, scores in comparison.test_set_scores]
+        languages = sorted({code for score in every for code in score["languages"]} - {"und"})
+        shown = f" ({', '.join(languages)})" if languages else ""
+        headings.append(f"{name}{shown} {rate.upper()}")
+        counts = every[0].get("left_out", {}).items()
+        notes += [f"Left out of {name}: {n:,} clips, {why.replace('_', ' ')}." for why, n in counts]
+    return TextTable(headings, rows, [*notes, f"Normaliser: {every[0]['normalizer']}."])
+
+
+def _test_set_cell(score: dict[str, Any], rate: str) -> str:
+    if score[rate] is None:
+        return f"{score['words_heard']:.0f} words in {score['clips_with_words']:.0f} clips"
+    interval = f" ({_interval(score['wer_interval'])})" if rate == "wer" else ""
+    return _figure(rate, score[rate]) + interval
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -72,15 +89,16 @@ def print_comparison(comparison: Comparison) -> None:
         print_table(tabulate_test_sets(comparison))
     if len(comparison.runs) == 1 and (patience := tabulate_less_patience(comparison.runs[0])):
         print_table(patience)
-    if not (verdict := comparison.verdict):
-        return
-    lines = [("verdict", verdict.sentence), *(("", remark) for remark in verdict.remarks)]
-    lines += [("winner", short_path(verdict.winner)), ("again", comparison.command or "")]
+    lines = [("warning", warning) for warning in comparison.warnings]
+    if verdict := comparison.verdict:
+        lines += [("verdict", verdict.sentence), *(("", remark) for remark in verdict.remarks)]
+        lines += [("winner", short_path(verdict.winner)), ("again", comparison.command or "")]
     console = make_console()
     console.print()
     for label, text in lines:
         if text:
-            console.print(Text.assemble((f"{label:<9}", "dim"), printable(text)), soft_wrap=True)
+            style = "yellow" if label == "warning" else "dim"
+            console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)
 
 
 def _notes(comparison: Comparison) -> list[str]:
@@ -95,7 +113,6 @@ def _notes(comparison: Comparison) -> list[str]:
         )
     if any(run.summary.forgetting for run in runs):
         notes.append("Forgetting is the rise in the error rate on general speech, in points.")
-    notes += dict.fromkeys(run.exclusion_warning for run in runs if run.exclusion_warning)
     return notes + [
         f"{r.name} failed: {r.summary.reason}" for r in runs if r.summary.status == "failed"
     ]

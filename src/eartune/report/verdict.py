@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eartune.scoring.metrics import format_metric, loss_sign, metric_title
+from eartune.scoring.totals import describe_loops
 
 if TYPE_CHECKING:
     from eartune.report.comparison import Comparison, Row
@@ -26,6 +27,8 @@ def reach_verdict(comparison: "Comparison") -> Verdict | None:
     if row is None or run is None:
         return None
     remarks, summary = [], run.summary
+    if summary.change and (loops := describe_loops(summary.change, summary.error_rate)):
+        remarks.append(f"For the winner against its base model: {loops[0].lower()}{loops[1:]}")
     if summary.best and summary.best["step"] == summary.steps:
         remarks.append(
             "The winner's best validation was its last, so it may gain from training longer: "
@@ -56,6 +59,8 @@ def _sentence(comparison: "Comparison", winner: "Row") -> str:
     rate = (
         f"validation {metric_title(monitor)} {format_metric(monitor, winner.validation_rate or 0)}"
     )
+    if all(run.summary.stands_for_base for run in comparison.runs if run.is_ranked):
+        return f"No training beat the base model, which has {rate}."
     others = [row for row in comparison.rows if row.rank and row is not winner]
     if not others:
         return f"{winner.label} reached {rate}."

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,10 +23,11 @@ def replacing_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
+def replacing_folder(path: Path, superseded: Sequence[str] = ()) -> Iterator[Path]:
     """Yields a folder to fill. A new `path` appears whole; an old one is never absent.
 
-    No portable call swaps two folders, so an old one has its files replaced one by one.
+    No portable call swaps two folders, so an old one has its files replaced one by one. Those that
+    match a pattern in `superseded` and have no successor are then deleted.
     """
     draft = _draft_of(path)
     shutil.rmtree(draft, ignore_errors=True)
@@ -41,6 +42,9 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         if path.is_dir():
             for file in files:
                 file.replace(path / file.name)
+            stale = {old for pattern in superseded for old in path.glob(pattern)}
+            for old in stale - {path / file.name for file in files}:
+                old.unlink()
         else:
             draft.rename(path)
     finally:

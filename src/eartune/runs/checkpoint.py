@@ -9,13 +9,14 @@ import torch
 
 from eartune.errors import EartuneError
 from eartune.runs.atomic import replacing_file
+from eartune.runs.migration import migrate_checkpoint
 from eartune.stored_format import FORMAT, check_format
 
 
 def write_checkpoint(path: Path, checkpoint: Mapping[str, Any]) -> None:
     with replacing_file(path) as draft, draft.open("wb") as file:
         try:
-            torch.save({"format": FORMAT, **checkpoint}, file)
+            torch.save({**checkpoint, "format": FORMAT}, file)
         except RuntimeError as error:
             # On a full disk torch hides the cause behind its failure to close the archive.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
@@ -35,4 +36,4 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             "the adapters beside it are unaffected."
         ) from error
     check_format(checkpoint, path)
-    return checkpoint
+    return migrate_checkpoint(checkpoint)

@@ -1,7 +1,7 @@
 """The config with which a run goes on, when the defaults have changed since it began.
 
-Only what the user has changed is taken from today's config. A key that is newer than the run is
-left out, so the code's own default applies, and that must always be the earlier behaviour.
+Only what the user has changed is taken from today's config. `migration.py` has already given a
+key that is newer than the run the value that the run had.
 """
 
 import json

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, fields
@@ -14,11 +15,16 @@ import yaml
 
 from eartune.errors import EartuneError
 from eartune.runs.atomic import write_json, write_lines, write_text
+from eartune.runs.migration import (
+    migrate_config,
+    migrate_predictions,
+    migrate_provenance,
+    migrate_summary,
+)
 from eartune.runs.roles import changed_settings
-from eartune.runs.settings import with_implied_settings
 from eartune.runs.summary import Summary
 from eartune.scoring import ScoredClip
-from eartune.stored_format import FORMAT, damaged, read_stored_json
+from eartune.stored_format import FORMAT, check_format, damaged, read_stored_json
 
 RESERVE_BYTES = 64 * 1024
 SWEEP_FILE = "multirun.yaml"  # marks the folder that holds a sweep's runs
@@ -35,7 +41,6 @@ class RunFolder:
         self.adapters_path = self.path / "adapters"
         self.config_path = self.path / ".hydra" / "config.yaml"
         self.overrides_path = self.path / ".hydra" / "overrides.yaml"
-        self.training_clips_path = self.path / "training_clips.txt"
         self.log_path = self.path / "train.log"
         self._reserve_path = self.path / ".reserve"
 
@@ -58,7 +63,7 @@ class RunFolder:
     def read_summary(self) -> Summary | None:
         if not self.summary_path.exists():
             return None
-        stored = read_stored_json(self.summary_path)
+        stored = migrate_summary(read_stored_json(self.summary_path), self._recounted)
         return Summary(**{f.name: stored[f.name] for f in fields(Summary) if f.name in stored})
 
     def write_summary(self, summary: Summary) -> None:
@@ -101,14 +106,14 @@ class RunFolder:
         names = [self.summary_path, self.metrics_path, self.provenance_path, self.problems_path]
         names += [self.checkpoint_path, self.adapters_path, self.config_path]
         present = [path for path in (*names, self.path / "predictions") if os.path.lexists(path)]
-        if present and not self._was_written_by_eartune():
+        if present and not self.was_written_by_eartune():
             raise EartuneError(
                 f"{self.path} is no eartune run, and a run would replace its own "
                 f"{', '.join(str(path.relative_to(self.path)) for path in present)}. "
                 "Set hydra.run.dir to a new or empty folder."
             )
 
-    def _was_written_by_eartune(self) -> bool:
+    def was_written_by_eartune(self) -> bool:
         """By any one of its files, so that a run with a damaged file is told as that."""
         marks = {
             self.config_path: b"_target_: eartune.",
@@ -123,7 +128,9 @@ class RunFolder:
         return self.checkpoint_path.exists() or bool(summary and summary.schedule)
 
     def read_provenance(self) -> dict[str, Any] | None:
-        return read_stored_json(self.provenance_path) if self.provenance_path.exists() else None
+        if not self.provenance_path.exists():
+            return None
+        return migrate_provenance(read_stored_json(self.provenance_path), self)
 
     def write_provenance(self, provenance: Mapping[str, Any]) -> None:
         write_json(self.provenance_path, {"format": FORMAT, **provenance})
@@ -132,8 +139,13 @@ class RunFolder:
         """The config of the latest start, with interpolations resolved."""
         if not self.config_path.exists():
             return None
+        text = self.config_path.read_bytes()
+        # In a comment, so that the file stays a config that Hydra can use.
+        stated = re.match(rb"# format (\d+)\n", text)
+        stored_format = int(stated[1]) if stated else 1
+        check_format({"format": stored_format}, self.config_path)
         try:
-            return with_implied_settings(dict(yaml.safe_load(self.config_path.read_bytes())))
+            return migrate_config(dict(yaml.safe_load(text)), stored_format)
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise damaged(self.config_path, error) from error
 
@@ -146,7 +158,8 @@ class RunFolder:
             raise damaged(self.overrides_path, error) from error
 
     def write_config(self, config: Mapping[str, Any], overrides: Iterable[str]) -> None:
-        write_text(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_text(self.config_path, f"# format {FORMAT}\n{text}")
         write_text(self.overrides_path, yaml.safe_dump(list(overrides), allow_unicode=True))
 
     def read_metrics(self) -> list[dict[str, float]]:
@@ -167,15 +180,22 @@ class RunFolder:
             file.truncate(min(size_bytes, file.tell()))
 
     def predictions_path(self, name: str) -> Path:
-        """`name` is `baseline`, `final` or `best_validation`."""
+        """`name` is `baseline`, `final`, `best_validation` or `best_trained`."""
         return self.path / "predictions" / f"{name}.jsonl"
 
-    def read_predictions(self, name: str) -> list[ScoredClip]:
-        path = self.predictions_path(name)
-        if not path.exists():
+    def read_prediction_lines(self, name: str) -> list[dict[str, Any]]:
+        if not (path := self.predictions_path(name)).exists():
             raise self.missing(path)
-        known = [field.name for field in fields(ScoredClip)]
-        return [ScoredClip(**{key: line[key] for key in known}) for line in _read_lines(path)]
+        return self.with_todays_counts(_read_lines(path))
+
+    def with_todays_counts(self, lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Stored clips of this run, migrated if they are of format 1, which had no `language`."""
+        if not lines or "language" in lines[0]:
+            return lines
+        return migrate_predictions(lines, self.read_config() or {}, self.read_provenance() or {})
+
+    def read_predictions(self, name: str) -> list[ScoredClip]:
+        return list(map(ScoredClip.from_json, self.read_prediction_lines(name)))
 
     def read_audio_places(self, name: str) -> dict[str, tuple[str, float, float]]:
         """Each predicted clip's file, start and duration, by its id."""
@@ -194,6 +214,14 @@ class RunFolder:
 
     def write_problems(self, problems: Iterable[Mapping[str, Any]]) -> None:
         write_lines(self.problems_path, problems)
+
+    def _recounted(self, name: str) -> tuple[list[ScoredClip], bool]:
+        """Those predictions, if the folder has them, and whether migrating changed any count."""
+        path = self.predictions_path(name)
+        stored = _read_lines(path) if path.exists() else []
+        lines = self.with_todays_counts(stored)
+        has_changed = any(new | old != new for old, new in zip(stored, lines, strict=True))
+        return list(map(ScoredClip.from_json, lines)), has_changed
 
 
 class FolderInUseError(EartuneError):

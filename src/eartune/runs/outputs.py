@@ -1,4 +1,8 @@
-"""Where a command writes: checks that are made before it does any work, and the write itself."""
+"""Where a command writes, checked before it does any work.
+
+There is one rule: no existing file is replaced without --overwrite, and never one that belongs to a
+run, a corpus or the command's own input.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -6,9 +10,25 @@ from pathlib import Path
 from typing import TypeVar
 
 from eartune.corpora.detection import is_corpus_file
+from eartune.corpora.manifest_rows import LEFT_OUT_FILE
 from eartune.errors import EartuneError
+from eartune.runs.folder import SWEEP_FILE, RunFolder
 
 HEAD_BYTES = 4096
+# What a run or a sweep keeps directly in its folder. A page that is saved there is not theirs.
+_RUN_ENTRIES = {
+    *("summary.json", "metrics.jsonl", "provenance.json", "problems.jsonl", "resume.ckpt"),
+    *("training_clips.txt", "train.log", "adapters", "predictions", "rungs", "wandb"),
+    *(SWEEP_FILE, "optuna.journal", "optimization_results.yaml"),
+}
+_MODEL_MARKS = ("eartune.json", "adapter_config.json", "model.safetensors")
+# What an earlier output of each kind may hold that a new one would otherwise be mixed up with.
+MODEL_FILES = (
+    *("*.safetensors", "*.safetensors.index.json", "model.bin", "ggml-model.bin"),
+    *("*config.json", "tokenizer.json", "vocab*.json", "*_tokens*.json"),
+    *("eartune.json", "training_clips.txt"),
+)
+CORPUS_FILES = ("train.jsonl", "val.jsonl", "test.jsonl", LEFT_OUT_FILE)
 
 Written = TypeVar("Written")
 
@@ -31,36 +51,44 @@ def check_writable(name: str, folder: str | os.PathLike[str]) -> None:
 
 
 def check_output_file(
-    option: str, path: Path, inputs: Sequence[Path], is_own_kind: Callable[[bytes], bool]
+    option: str, path: Path, overwrite: bool, inputs: Sequence[os.PathLike[str] | str] = ()
 ) -> None:
-    """Refuse to replace a manifest, a recording, or a file of the command's `inputs` or of a run.
-
-    `is_own_kind` tells, from a file's first bytes, one that the command wrote there before.
-    """
+    """Apply the rule to one file. `inputs` are the corpora that the command reads."""
     check_writable(f"{option} {path}", path.parent)
     if path.is_dir():
         raise EartuneError(f"{option} {path} can't be written: it is a folder. Give a file.")
-    if not (path.is_file() and path.stat().st_size):
+    if not os.path.lexists(path):
         return
-    with path.open("rb") as file:
-        is_earlier_output = is_own_kind(file.read(HEAD_BYTES))
-    real, sources = path.resolve(), [each.expanduser().resolve() for each in inputs]
-    is_a_runs = real.parent.name == "predictions" and (real.parents[1] / "summary.json").exists()
-    is_input = any(map(real.is_relative_to, sources)) or is_corpus_file(path)
-    if is_a_runs or real in sources or (is_input and not is_earlier_output):
+    if owner := _owner_of(path, inputs):
         raise EartuneError(
-            f"{option} {path} would replace a file of a corpus or a run. Give another name."
+            f"{option}: {path} belongs to {owner}, so it is never replaced. Give another place."
         )
+    if not overwrite:
+        raise EartuneError(f"{option}: {path} exists. Give another place, or --overwrite.")
 
 
-def is_a_page(head: bytes) -> bool:
-    return b"<html" in head.lower()
-
-
-def check_new_folder(folder: Path) -> None:
+def check_output_folder(
+    folder: Path, overwrite: bool, inputs: Sequence[os.PathLike[str] | str] = ()
+) -> None:
+    """Apply the rule to a folder for a model or a corpus. An earlier output may be overwritten."""
     check_writable(str(folder), folder.parent if folder.is_file() else folder)
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise EartuneError(f"{folder} exists and is not empty. Give a new folder.")
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if folder.is_file():
+        raise EartuneError(f"{folder} is a file. Give a new folder.")
+    real, files = folder.resolve(), [path for path in folder.iterdir() if path.is_file()]
+    is_earlier_output = any(map(_marks_an_output, files))
+    if any(Path(each).expanduser().resolve().is_relative_to(real) for each in inputs):
+        owner: str | None = "the command's own input"
+    elif any(map(_belongs_to_a_run, folder.iterdir())):
+        owner = "a run"
+    else:
+        owners = (_owner_of(path, ()) for path in ([] if is_earlier_output else files))
+        owner = next(filter(None, owners), None)
+    if owner:
+        raise EartuneError(f"{folder} holds {owner}, so it is never replaced. Give a new folder.")
+    if not overwrite:
+        raise EartuneError(f"{folder} exists and is not empty. Give a new folder, or --overwrite.")
 
 
 def write_output(
@@ -73,3 +101,44 @@ def write_output(
         raise EartuneError(
             f"{option} {path} can't be written ({error.strerror}). Give another place."
         ) from error
+
+
+def _owner_of(path: Path, inputs: Sequence[os.PathLike[str] | str]) -> str | None:
+    real, sources = path.resolve(), [Path(each).expanduser().resolve() for each in inputs]
+    if _belongs_to_a_run(real):
+        return "a run"
+    if real in sources:
+        return "the command's own input"
+    if not real.is_file() or _is_a_report(real):
+        return None
+    if is_corpus_file(path) or any(map(real.is_relative_to, sources)):
+        return "a corpus"
+    is_of_a_model = any(real.with_name(mark).exists() for mark in _MODEL_MARKS)
+    return "a model" if is_of_a_model and any(map(real.match, MODEL_FILES)) else None
+
+
+def _belongs_to_a_run(path: Path) -> bool:
+    real = path.resolve()
+    return any(
+        (entry.name in _RUN_ENTRIES or entry.name.startswith("."))
+        and (
+            entry.with_name(SWEEP_FILE).exists() or RunFolder(entry.parent).was_written_by_eartune()
+        )
+        for entry in (real, *real.parents[:-1])
+    )
+
+
+def _is_a_report(path: Path) -> bool:
+    """Whether it is a page or a file of predictions, which may lie in a corpus's folder."""
+    head = _head_of(path)
+    return b"<html" in head.lower() or (head.startswith(b'{"id": ') and b', "reference": ' in head)
+
+
+def _marks_an_output(path: Path) -> bool:
+    is_labelled = path.name == "train.jsonl" and b'"model_labelled": true' in _head_of(path)
+    return path.name in ("eartune.json", LEFT_OUT_FILE) or is_labelled
+
+
+def _head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)

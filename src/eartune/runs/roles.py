@@ -37,6 +37,7 @@ _ENTRIES = {
         *("data.layout", "data.encoding", "data.audio_root", "data.columns", "data.allow_commands"),
         *("data.max_bad_share", "data.hold_out_seed", "data.weight", "data.validate"),
         *("data.extra", "data.monitor", "data.tier", "data.exclude"),
+        *("data.blank_is_silence", "data.skip_unusable", "data.trust_splits"),
     ],
     Role.ADJUSTABLE: [
         *("trainer", "callbacks", "data.eval_batch_size", "model.gradient_checkpointing"),

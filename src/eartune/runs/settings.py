@@ -5,14 +5,7 @@ from typing import Any
 
 Config = Mapping[str, Any]
 
-# For each key that is newer than some stored runs, the value that says what those runs did.
-IMPLIED_SETTINGS = {"module": {"_target_": "eartune.training.module.SpeechModule"}}
 CHRF_METRIC = {"_target_": "eartune.scoring.metrics.chrf", "direction": "max", "normalized": False}
-
-
-def with_implied_settings(stored: Config) -> dict[str, Any]:
-    """A stored config as today's would say it, so that the two compare."""
-    return {**stored, **{k: v for k, v in IMPLIED_SETTINGS.items() if k not in stored}}
 
 
 def translates(config: Config) -> bool:

@@ -38,6 +38,7 @@ class Summary:
     direction: Direction = "min"
     baseline_validation: dict[str, Any] | None = None
     branch: str | None = None
+    best_trained: dict[str, Any] | None = None
 
     @property
     def finished(self) -> bool:
@@ -57,6 +58,17 @@ class Summary:
     def objective(self) -> float:
         """What a sweep minimises: the best validation's figure, or infinity if there is none."""
         return math.inf if self.best_rate is None else loss_sign(self.direction) * self.best_rate
+
+    @property
+    def stands_for_base(self) -> bool:
+        """Whether no validation has beaten the base model's, so that its best is step 0."""
+        return self.best is not None and self.best["step"] == 0
+
+    @property
+    def progress(self) -> float:
+        """What pruning goes by: the objective of its trained weights, even while the base leads."""
+        best = self.best_trained if self.stands_for_base else self.best
+        return math.inf if best is None else loss_sign(self.direction) * float(best[self.monitor])
 
     @property
     def error_rate(self) -> Literal["wer", "cer"]:

@@ -4,12 +4,11 @@ from eartune.scoring.edits import ScoredClip, score_clip, unnormalized_wer
 from eartune.scoring.normalizers import (
     NORMALIZER_NAMES,
     Normalizer,
-    for_language,
     make_normalizer,
     remove_tags,
 )
 from eartune.scoring.spelling_advice import spelling_advice
-from eartune.scoring.totals import Difference, Score, paired_difference, total_score
+from eartune.scoring.totals import Difference, Score, figures_of, paired_difference, total_score
 from eartune.scoring.writing import has_case_or_punctuation, lacks_spaces
 
 __all__ = [
@@ -18,7 +17,7 @@ __all__ = [
     "Normalizer",
     "Score",
     "ScoredClip",
-    "for_language",
+    "figures_of",
     "has_case_or_punctuation",
     "lacks_spaces",
     "make_normalizer",

@@ -30,9 +30,10 @@ class Metric:
     normalized: bool = True
 
     def __call__(self, clips: Sequence[ScoredClip], normalizer: Normalizer) -> float:
-        prepare = normalizer if self.normalized else str
-        references = [prepare(clip.reference) for clip in clips]
-        value = self.function(references, [prepare(clip.hypothesis) for clip in clips])
+        if not self.normalized:
+            normalizer = Normalizer("none", str, normalizer.drop_tags)
+        pairs = [clip.normalized(normalizer) for clip in clips]
+        value = self.function([said for said, _ in pairs], [heard for _, heard in pairs])
         try:
             number = float(value)
         except (TypeError, ValueError):

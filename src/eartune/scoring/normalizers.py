@@ -1,40 +1,46 @@
 """What is done to a reference and a hypothesis before they are compared."""
 
 import functools
-import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import regex
 
 from eartune.errors import EartuneError
-from eartune.scoring.casing import has_dotless_i, lower_case
+from eartune.scoring import spellings
 
 _TAG = regex.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s][^<>]{0,59}(?<!\s)>")
-_APOSTROPHES = regex.compile("[’‘ʼ´`]")
-# Joiners, soft hyphens and direction marks. The zero-width space does separate words.
-_INVISIBLE = regex.compile(r"[\p{Cf}\p{Variation_Selector}--\u200b]", regex.V1)
-_SEPARATOR = regex.compile(
-    r"[\p{P}\p{S}\p{Cc}\u200b--']|(?<![\p{L}\p{M}\p{N}])'|'(?![\p{L}\p{N}])", regex.V1
-)
-# Malayalam's final consonants have two encodings that look alike and that NFKC leaves apart.
-_CHILLU_OF = dict(zip("ണനരലളക", "ൺൻർൽൾൿ", strict=True))
-_JOINED_CHILLU = regex.compile("([ണനരലളക])\u0d4d\u200d")
-# The zero-width joiner and non-joiner change how a Persian or Indic word is written.
-_INVISIBLE_BUT_JOINERS = regex.compile(r"[\p{Cf}\p{Variation_Selector}--[\u200b-\u200d]]", regex.V1)
-_ARABIC_MARKS = regex.compile("[\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed]")
-_HEBREW_MARKS = regex.compile(r"[\u0591-\u05c7&&\p{Mn}]", regex.V1)
-_EASTERN_DIGITS = "٠١٢٣٤٥٦٧٨٩۰۱۲۳۴۵۶۷۸۹"
-_ARABIC_LETTERS = str.maketrans(f"أإآٱیک{_EASTERN_DIGITS}", f"اااايك{'0123456789' * 2}")
-_PERSIAN_LETTERS = str.maketrans(f"يىكةۀأإ{_EASTERN_DIGITS}", f"ییکههاا{'0123456789' * 2}")
+# GigaSpeech writes its punctuation as tags.
+_MARK_OF_TAG = {"comma": ",", "period": ".", "questionmark": "?", "exclamationpoint": "!"}
+_MARK_TAG = regex.compile(rf" ?<({'|'.join(_MARK_OF_TAG)})>", regex.IGNORECASE | regex.ASCII)
 
 
-class Normalizer(Protocol):
-    @property
-    def name(self) -> str: ...
+@dataclass(frozen=True)
+class Normalizer:
+    """A function from text to text, with the name that its scores carry."""
 
-    def __call__(self, text: str) -> str: ...
+    name: str
+    rewrite: Callable[[str], str]
+    drop_tags: bool = True
+
+    def __call__(self, text: str) -> str:
+        rewritten: object = self.rewrite(self.spoken_part(text))
+        if not isinstance(rewritten, str):
+            raise EartuneError(
+                f"The normaliser {self.name} returned {type(rewritten).__name__}; "
+                "it must take a string and return a string."
+            )
+        return " ".join(rewritten.split())
+
+    def spoken_part(self, text: str) -> str:
+        """The text as it is written, less the tags that this normaliser drops."""
+        return remove_tags(text) if self.drop_tags else text
+
+    def suited_to(self, language: str | None, reference: str = "") -> "Normalizer":
+        """The normaliser for one clip. Only the default one follows the language and the script."""
+        if self.name != "default":
+            return self
+        return replace(self, rewrite=spellings.folding_for(language, reference))
 
 
 def are_all_capitals(texts: Iterable[str]) -> bool:
@@ -45,52 +51,9 @@ def are_all_capitals(texts: Iterable[str]) -> bool:
 
 
 def remove_tags(text: str) -> str:
-    """Without annotations such as `[noise]` and `<unk>`."""
+    """Without annotations such as `[noise]` and `<unk>`. A tag such as `<COMMA>` becomes a mark."""
+    text = _MARK_TAG.sub(lambda match: _MARK_OF_TAG[match[1].lower()], text)
     return " ".join(_TAG.sub(" ", text).split())
-
-
-def fold_text(text: str) -> str:
-    """Fold case, punctuation and Unicode forms. Combining marks are parts of words, and stay."""
-    text = _JOINED_CHILLU.sub(lambda match: _CHILLU_OF[match[1]], text)
-    text = _APOSTROPHES.sub("'", _INVISIBLE.sub("", text))
-    # Folding leaves Turkish İ with a second dot, and can undo composition.
-    text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
-    return str(_SEPARATOR.sub(" ", unicodedata.normalize("NFC", text)))
-
-
-def plain_spelling(text: str) -> str:
-    """Without case and punctuation, but spelled as it was: ß, ς and joiners stay."""
-    text = _APOSTROPHES.sub("'", _INVISIBLE_BUT_JOINERS.sub("", text))
-    return " ".join(_SEPARATOR.sub(" ", unicodedata.normalize("NFC", lower_case(text))).split())
-
-
-def fold_chinese(text: str) -> str:
-    """Also write traditional characters as simplified ones."""
-    return _to_simplified()(fold_text(text))
-
-
-def fold_arabic(text: str) -> str:
-    """Also drop vowel marks and the hamza on an alef, and use one form of each letter and digit."""
-    return str(_ARABIC_MARKS.sub("", fold_text(text))).translate(_ARABIC_LETTERS)
-
-
-def fold_persian(text: str) -> str:
-    """Also drop vowel marks, and write the letters of an Arabic keyboard as Persian ones."""
-    return str(_ARABIC_MARKS.sub("", fold_text(text))).translate(_PERSIAN_LETTERS)
-
-
-def fold_hebrew(text: str) -> str:
-    """Also drop vowel points and cantillation marks."""
-    return str(_HEBREW_MARKS.sub("", fold_text(text)))
-
-
-@functools.cache
-def _to_simplified() -> Callable[[str], str]:
-    from opencc import OpenCC
-
-    # Taiwan's variants of some characters too, but not its other words for things.
-    convert: Callable[[str], str] = OpenCC("tw2s").convert
-    return convert
 
 
 def whisper_english(text: str) -> str:
@@ -106,66 +69,40 @@ def _english_rules() -> Callable[[str], str]:
 
 
 _BUILT_IN: dict[str, Callable[[str], str]] = {
-    "default": fold_text,
+    "default": spellings.folding_for(None),
     "english": whisper_english,
     "none": str,
-    "chinese": fold_chinese,
-    "arabic": fold_arabic,
-    "persian": fold_persian,
-    "hebrew": fold_hebrew,
+    "plain": spellings.fold_text,
+    "chinese": spellings.fold_chinese,
+    "arabic": spellings.fold_arabic,
+    "persian": spellings.fold_persian,
+    "hebrew": spellings.fold_hebrew,
 }
 NORMALIZER_NAMES = tuple(_BUILT_IN)
 
 
-@dataclass(frozen=True)
-class _NamedNormalizer:
-    name: str
-    rewrite: Callable[[str], str]
-    drop_tags: bool
-    dotless_i: bool = False
-
-    def __call__(self, text: str) -> str:
-        if self.dotless_i:
-            text = lower_case(text, "tr")
-        rewritten: object = self.rewrite(remove_tags(text) if self.drop_tags else text)
-        if not isinstance(rewritten, str):
-            raise EartuneError(
-                f"The normaliser {self.name} returned {type(rewritten).__name__}; "
-                "it must take a string and return a string."
-            )
-        return " ".join(rewritten.split())
-
-
 def make_normalizer(
-    spec: str | Callable[[str], str] = "default", drop_tags: bool = False
+    spec: str | Callable[[str], str] = "default", drop_tags: bool = True
 ) -> Normalizer:
     """A built-in normaliser by its name, or any function from text to text."""
     if callable(spec):
-        name, rewrite = _dotted_name(spec), spec
-    elif spec in NORMALIZER_NAMES:
-        name, rewrite = spec, _BUILT_IN[spec]
-    else:
+        return Normalizer(_dotted_name(spec), spec, drop_tags)
+    if spec not in NORMALIZER_NAMES:
         raise EartuneError(
             f"There is no normaliser {spec!r}. Set scoring.normalizer (--normalizer) to one of "
             f"{', '.join(NORMALIZER_NAMES)}, or to your own function: "
             "{_target_: package.function, _partial_: true} (--normalizer package.function)."
         )
-    return _NamedNormalizer(f"{name}+drop_tags" if drop_tags else name, rewrite, drop_tags)
+    return Normalizer(spec, _BUILT_IN[spec], drop_tags)
 
 
-def saved_normalizer(saved_name: object) -> Normalizer:
-    """The one that a saved score names. A file never names code to run, so for a user's own
-    function this is the default.
+def saved_normalizer(saved_name: object, drop_tags: bool = True) -> Normalizer:
+    """The one that a saved score names. For a user's own function this is the default, since a
+    file never names code to run.
     """
-    name, _, tags = str(saved_name).partition("+")
-    return make_normalizer(name if name in NORMALIZER_NAMES else "default", drop_tags=bool(tags))
-
-
-def for_language(normalizer: Normalizer, language: str | None) -> Normalizer:
-    """The normaliser for texts in one language. Only the default one's folding of case differs."""
-    if isinstance(normalizer, _NamedNormalizer) and normalizer.rewrite is fold_text:
-        return replace(normalizer, dotless_i=has_dotless_i(language))
-    return normalizer
+    return make_normalizer(
+        str(saved_name) if saved_name in NORMALIZER_NAMES else "default", drop_tags
+    )
 
 
 def _dotted_name(function: object) -> str:

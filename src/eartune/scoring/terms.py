@@ -33,8 +33,11 @@ def count_terms(
 ) -> dict[str, TermCounts]:
     """A term counts as whole words, after the normaliser. Those that it makes alike count once."""
 
+    language = next((clip.language for clip in clips if clip.language), None)
+    normalize = normalizer.suited_to(language, " ".join(terms))
+
     def words_of(text: str) -> tuple[str, ...]:
-        return tuple(word.strip() for word in split_words(normalizer(text)))
+        return tuple(word.strip() for word in split_words(normalize(text)))
 
     term_of = {words: term for term in reversed(terms) if (words := words_of(term))}
     lengths = set(map(len, term_of))

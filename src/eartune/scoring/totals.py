@@ -1,14 +1,16 @@
 """Rates over a whole set, with seeded bootstrap intervals."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from eartune.errors import EartuneError
-from eartune.scoring.edits import ScoredClip, error_rate
+from eartune.scoring.edits import ScoredClip, error_rate, unnormalized_wer
+from eartune.scoring.normalizers import Normalizer
+from eartune.scoring.writing import has_case_or_punctuation
 
 BOOTSTRAP_RESAMPLES = 2_000
 BOOTSTRAP_SEED = 0
@@ -28,9 +30,16 @@ class Score:
     insertions: int
     utterances: int
     normalizer: str
+    clips_with_errors: int = 0
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"wer_interval": list(self.wer_interval)}
+        """References with no words give no rates, but what was heard where nothing was said."""
+        figures = asdict(self) | {"wer_interval": list(self.wer_interval)}
+        clips = figures.pop("clips_with_errors")
+        if self.words:
+            return figures
+        heard = {"words_heard": self.insertions, "clips_with_words": clips}
+        return figures | dict.fromkeys(("wer", "cer", "wer_interval")) | heard
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,14 @@ class Difference:
     delta: float  # after minus before: below zero is better
     interval: tuple[float, float]
     significant: bool
+    # A clip on which decoding loops can have more errors than all the rest together.
+    loops_before: int = 0
+    loops_after: int = 0
+    without_loops: "Difference | None" = None  # on the other clips, if any looped
+
+    def to_json(self) -> dict[str, Any]:
+        others = self.without_loops and self.without_loops.to_json()
+        return asdict(self) | {"interval": list(self.interval), "without_loops": others}
 
 
 def total_score(clips: Sequence[ScoredClip], normalizer_name: str) -> Score:
@@ -55,7 +72,17 @@ def total_score(clips: Sequence[ScoredClip], normalizer_name: str) -> Score:
         insertions=sum(clip.insertions for clip in clips),
         utterances=len(clips),
         normalizer=normalizer_name,
+        clips_with_errors=sum(map(bool, errors)),
     )
+
+
+def figures_of(clips: Sequence[ScoredClip], normalizer: Normalizer) -> dict[str, Any]:
+    """A score as a run and `evaluate` store it: with the loops, and the WER of styled texts."""
+    figures = total_score(clips, normalizer.name).to_json()
+    figures["runaways"] = sum(clip.runaway for clip in clips)
+    if has_case_or_punctuation(normalizer.spoken_part(clip.reference) for clip in clips):
+        figures["unnormalized_wer"] = unnormalized_wer(clips, normalizer)
+    return figures
 
 
 def paired_difference(
@@ -69,6 +96,44 @@ def paired_difference(
             "A paired comparison needs the same clips, references and normaliser on both sides, "
             f"and these differ ({len(before)} clips and {len(after)})."
         )
+    pairs = zip(before, after, strict=True)
+    steady = [(old, new) for old, new in pairs if not (old.runaway or new.runaway)]
+    has_others = len(steady) < len(before) and any(old.words for old, _ in steady)
+    return replace(
+        _difference(before, after, rate),
+        loops_before=sum(clip.runaway for clip in before),
+        loops_after=sum(clip.runaway for clip in after),
+        without_loops=_difference([o for o, _ in steady], [n for _, n in steady], rate)
+        if has_others
+        else None,
+    )
+
+
+def describe_loops(change: Mapping[str, Any], rate: str) -> str | None:
+    """What to say beside a change, which is a `Difference` as JSON, if any clip looped."""
+    before, after, others = change["loops_before"], change["loops_after"], change["without_loops"]
+    if not (before or after):
+        return None
+    loops = f"Decoding looped on {before} clip{'s' * (before != 1)} before and {after} after"
+    if not others:
+        return f"{loops}, which leaves no other to compare."
+    low, high = (100 * bound for bound in others["interval"])
+    return (
+        f"{loops}. Without those, the change is {100 * others['delta']:+.1f} points of "
+        f"{rate.upper()} ({low:+.1f} to {high:+.1f})."
+    )
+
+
+def describe_words_heard(score: Mapping[str, Any]) -> str:
+    """What stands in place of the rates of a `Score`, as JSON, whose references have no words."""
+    return (
+        f"The references have no words, so there is no error rate. Words heard: "
+        f"{score['words_heard']:,}, in {score['clips_with_words']:,} of "
+        f"{score['utterances']:,} clips."
+    )
+
+
+def _difference(before: Sequence[ScoredClip], after: Sequence[ScoredClip], rate: str) -> Difference:
     (old_errors, lengths), (new_errors, _) = _counts(before, rate), _counts(after, rate)
     changes = [new - old for old, new in zip(old_errors, new_errors, strict=True)]
     low, high = _interval(changes, lengths, [clip.speaker for clip in before])

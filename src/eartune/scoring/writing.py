@@ -1,7 +1,9 @@
 """What kind of writing a corpus has, which decides the rates worth reporting."""
 
+import functools
 from collections.abc import Iterable
 
+import langcodes
 import regex
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
@@ -13,6 +15,20 @@ _SENTENCE_MARK = regex.compile(r"\p{Terminal_Punctuation}")
 # A Han character stands for several Latin letters, so mixed text tips over well before a half.
 MIN_UNSPACED_SHARE = 0.3
 MIN_STYLED_SHARE = 0.1  # of texts; a stray full stop does not make a corpus punctuated
+# Corpora name these in English as often as by a code, and a normaliser has to know them.
+_CODE_OF_NAME = {
+    **{"arabic": "ar", "persian": "fa", "farsi": "fa", "urdu": "ur", "pashto": "ps"},
+    **{"japanese": "ja", "korean": "ko", "yiddish": "yi", "turkish": "tr", "azerbaijani": "az"},
+}
+
+
+@functools.cache
+def main_language(language: str | None) -> str:
+    """The shortest code of a language: `fa` for `fa-IR`, `fas`, `pes` or `Persian`."""
+    name = (language or "").strip().lower()
+    if not langcodes.tag_is_valid(name):
+        return _CODE_OF_NAME.get(name, name)
+    return langcodes.Language.get(name).prefer_macrolanguage().language or name
 
 
 def lacks_spaces(texts: Iterable[str]) -> bool:

@@ -22,7 +22,7 @@ def run_grid(
     dry_run: bool,
 ) -> bool:
     """Returns whether every cell finished or was pruned."""
-    planner = Planner()
+    planner = Planner(sweep.path)
     cells = sweep.cell_maker.expand_grid([*preset.overrides(sweep, planner, arguments), *arguments])
     for cell in cells:
         refuse_ddp_in_one_process(sweep.config.hydra, cell.config)

@@ -13,7 +13,7 @@ from eartune.config import Composer, RunRequest, Training
 from eartune.errors import EartuneError
 from eartune.runs import FORMAT, RunFolder
 from eartune.runs.atomic import remove_folder, replacing_file, write_json
-from eartune.runs.settings import with_implied_settings
+from eartune.runs.migration import migrate_config
 from eartune.stored_format import check_format
 from eartune.sweeps.cells import Cell, digest
 from eartune.sweeps.sharing import trajectory_key, why_not_shared
@@ -106,10 +106,7 @@ def read_training(
 ) -> Training:
     """What the job that runs in `path` is to train: a shared training's cells, or its own run."""
     if cells := read_group(path):
-        runs = [
-            RunRequest(RunFolder(p), with_implied_settings(cell.config), cell.overrides)
-            for p, cell in cells
-        ]
+        runs = [RunRequest(RunFolder(p), cell.config, cell.overrides) for p, cell in cells]
         return Training(RunFolder(path), runs)
     request = composer.request(path, composed, overrides)
     return Training(request.folder, [request])
@@ -140,4 +137,8 @@ def read_group(path: Path) -> list[tuple[Path, Cell]]:
         return []
     stored = json.loads((path / CELLS_FILE).read_bytes())
     check_format(stored, path / CELLS_FILE)
-    return [(path.parents[1] / cell["name"], Cell(**cell)) for cell in stored["cells"]]
+    cells = [
+        Cell(cell["name"], cell["overrides"], migrate_config(cell["config"], stored["format"]))
+        for cell in stored["cells"]
+    ]
+    return [(path.parents[1] / cell.name, cell) for cell in cells]

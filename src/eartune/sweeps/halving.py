@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -106,11 +107,12 @@ class Halving:
 
 
 def _best_validation(run: RunFolder) -> Validation:
+    """That of its trained weights, which tells cells apart even before any beats the base model."""
     summary = run.read_summary()
-    if not (summary and summary.best):
-        return Validation(float("inf"), [])
-    clips = sorted(run.read_predictions("best_validation"), key=lambda clip: clip.id)
-    return Validation(summary.objective, clips)
+    if not summary or math.isinf(summary.progress):
+        return Validation(math.inf, [])
+    clips = run.read_predictions("best_trained" if summary.stands_for_base else "best_validation")
+    return Validation(summary.progress, sorted(clips, key=lambda clip: clip.id))
 
 
 def _record_rung(sweep: Sweep, cell: Cell, epochs: int) -> Validation | None:
@@ -130,5 +132,5 @@ def _read_rung(run: RunFolder, epochs: int) -> Validation | None:
     if not run.rung_path(epochs).exists():
         return None
     stored = read_stored_json(run.rung_path(epochs))
-    clips = [ScoredClip(**clip) for clip in stored["clips"]]
-    return Validation(stored["objective"] if clips else float("inf"), clips)
+    clips = list(map(ScoredClip.from_json, run.with_todays_counts(stored["clips"])))
+    return Validation(stored["objective"] if clips else math.inf, clips)

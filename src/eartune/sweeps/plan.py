@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rich.table import Table
@@ -15,6 +16,7 @@ from eartune.config import build, device_count
 from eartune.corpora import fingerprint
 from eartune.errors import EartuneError
 from eartune.recognizers.families import read_model_limits
+from eartune.runs.past import RecordedPast
 from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU
 from eartune.runs.settings import Config, callback_nodes
 from eartune.setting_checks import check_settings
@@ -41,7 +43,8 @@ class CorpusFacts:
 class Planner:
     """Works out what cells will do. Each distinct corpus and callback is built only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, sweep_path: Path) -> None:
+        self._sweep_path = sweep_path
         self._facts: dict[str, CorpusFacts] = {}
         self._callbacks: dict[str, Any] = {}
 
@@ -80,12 +83,14 @@ class Planner:
     def corpus_facts(self, config: Config) -> CorpusFacts:
         """From the manifests and the tokenizer; the model itself isn't loaded."""
         model, ranks = config["model"], device_count(config)
-        key = json.dumps([config["data"], model, ranks])
+        key = json.dumps([config["data"], model, config["adapter"].get("start_from"), ranks])
         if key not in self._facts:
             check_settings(config)
             data = build("data", config["data"])
-            corpora = data.read(read_model_limits(model["name"], model.get("revision")))
-            sets = [ClipSet("", corpus.train.utterances, {}) for corpus in corpora if corpus.train]
+            limits = read_model_limits(model["name"], model.get("revision"))
+            corpora = data.read(limits, RecordedPast.of_cell(self._sweep_path, config))
+            named = zip(data.sources, corpora, strict=True)
+            sets = [ClipSet(source.name, c.train.utterances, {}) for source, c in named if c.train]
             batches = len(data.training_mix(sets, model.get("bucket_seconds", 1), 0, ranks))
             fingerprints = {
                 role: [fingerprint(s.utterances) for c in corpora if (s := getattr(c, role))]

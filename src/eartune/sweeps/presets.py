@@ -8,18 +8,13 @@ import yaml
 
 from eartune.config import override_key
 from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.migration import EARLIER_GRIDS
 from eartune.stored_format import damaged
 from eartune.sweeps.cells import missing_callback
 from eartune.sweeps.plan import Planner
 from eartune.sweeps.sweep import Sweep
 
 DECAY = "callbacks.adaptive_schedule.decay"
-PATIENCE = "callbacks.early_stopping.patience"
-# What release 0.1's presets swept, which names the folders of the sweeps that they began.
-EARLIER_GRIDS = {
-    "patience_decay": {PATIENCE: "2,4,8", DECAY: "-0.002,-0.008,-0.025"},
-    "patience_plateau": {PATIENCE: "4,8", "scheduler.factor": "0.1,0.3,0.5"},
-}
 
 
 @dataclass(frozen=True)

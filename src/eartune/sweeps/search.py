@@ -63,7 +63,7 @@ class Search:
         self._space, self._fixed = read_search_space(
             settings.search_space or {}, [*preset, *arguments]
         )
-        self._sweep, self._settings, self._planner = sweep, settings, Planner()
+        self._sweep, self._settings, self._planner = sweep, settings, Planner(sweep.path)
         self._trials_wanted = settings.n_trials
         self._grid = {}
         if settings.sampler["_target_"].endswith(".GridSampler"):
@@ -184,7 +184,7 @@ class Search:
                 else:
                     assert rung
                     if trial in unreported:
-                        trial.report(summary.objective, rung)
+                        trial.report(summary.progress, rung)
                     if summary.epochs > rung or not trial.should_prune():
                         continue
                     sweep.prune(cell, f"Optuna's pruner ended it after epoch {rung}.")

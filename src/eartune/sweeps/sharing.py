@@ -13,8 +13,9 @@ from eartune.runs.roles import (
     Role,
     settings_of,
 )
-from eartune.runs.settings import IMPLIED_SETTINGS, Config, flatten
+from eartune.runs.settings import Config, flatten
 
+MODULE = "eartune.training.module.SpeechModule"
 EVENTS = "eartune.callbacks.TrainingEvents"
 PROGRESS = "eartune.callbacks.TerminalProgress"
 ANNEALED_VALUE = "eartune.callbacks.AnnealedValue"
@@ -28,7 +29,7 @@ UNSHARED_TRAINER_SETTINGS = ("max_time", "val_check_interval", "min_epochs", "mi
 
 
 def why_not_shared(config: Config) -> str | None:
-    if config["module"]["_target_"] != IMPLIED_SETTINGS["module"]["_target_"]:
+    if config["module"]["_target_"] != MODULE:
         return "the module may depend on validation"
     if config["scheduler"].get("_target_") not in (*BLIND_SCHEDULERS, PLATEAU):
         return "the scheduler may depend on validation"

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
@@ -20,6 +21,7 @@ from eartune.runs import RunFolder, Summary
 from eartune.runs.atomic import write_text
 from eartune.runs.command_line import path_override, short_path
 from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.privacy import without_api_key
 from eartune.sweeps.cells import Cell, CellMaker
 from eartune.sweeps.groups import Group, group_cells, release_cells, write_group
 from eartune.sweeps.jobs import pause_override
@@ -74,7 +76,8 @@ class Sweep:
 
     def train(self, cells: Sequence[Cell], pause_after_epochs: int | None = None) -> None:
         """Take the cells to their ends, or to the pause. Each wave runs the forks of the last."""
-        write_text(self.path / SWEEP_FILE, OmegaConf.to_yaml(self.config))
+        config = without_api_key(cast(dict[str, Any], OmegaConf.to_container(self.config)))
+        write_text(self.path / SWEEP_FILE, OmegaConf.to_yaml(config))
         while due := [cell for cell in cells if self._is_due(cell, pause_after_epochs)]:
             before = {cell.name: self.summary_of(cell) for cell in due}
             groups, queued = self.next_wave(due)
@@ -106,6 +109,9 @@ class Sweep:
             comparison = conclude([self.path / cell.name for cell in cells])
         except EartuneError as error:  # cells scored on different clips have no ranking
             log.info(str(error))
+            for cell in cells:
+                for warning in self.summary_of(cell).warnings:
+                    log.warning(f"{cell.name}: {warning}")
         else:
             print_comparison(comparison)
             if self._jobs_launched:

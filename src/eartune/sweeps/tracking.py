@@ -7,6 +7,7 @@ from eartune.config import RunRequest, build_partial
 from eartune.report.comparison import Comparison
 from eartune.report.table import tabulate
 from eartune.runs import RunFolder, Summary
+from eartune.runs.privacy import without_local_paths
 from eartune.runs.settings import Config
 from eartune.sweeps.cells import digest
 
@@ -49,9 +50,8 @@ def log_ranking(sweep_path: Path, config: Config, comparison: Comparison) -> Non
         )
         if run := logger.experiment:
             with logger.surviving():
-                logger.log_table("ranking", table.headings, table.rows)
+                logger.log_table("ranking", table.headings, without_local_paths(table.rows))
                 said = " ".join([verdict.sentence, *verdict.remarks])
-                run.summary.update(
-                    {"verdict": said, "winner": verdict.winner.name, "command": comparison.command}
-                )
+                found = {"verdict": said, "winner": verdict.winner.name}
+                run.summary.update(without_local_paths(found | {"command": comparison.command}))
                 run.finish()

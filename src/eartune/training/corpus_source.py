@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from eartune.batching.clip_set import ClipSet
-from eartune.corpora import Corpus, ModelLimits, ReadOptions, prepare_corpus
-from eartune.corpora.exclusion import without_excluded
+from eartune.corpora import Corpus, ModelLimits, ReadOptions
+from eartune.corpora.exclusion import read_excluded
 from eartune.corpora.labels import is_all_capitals
+from eartune.corpora.preparation import list_corpus
+from eartune.corpora.splitting import ListedCorpus
 from eartune.errors import EartuneError
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers import Recognizer
@@ -35,39 +37,53 @@ class CorpusSource:
     encoding: str | None = None
     tier: str | Sequence[str] | None = None
     exclude: str | None = None  # a file of ids
+    blank_is_silence: bool = False
+    skip_unusable: bool = False
+    section: str = "data"  # of the config, for messages
 
-    def read(self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int) -> Corpus:
-        """Only the splits that the run will use are returned."""
+    def listed(
+        self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int, trust_splits: bool
+    ) -> ListedCorpus:
+        """Its test split, and those of the others that the run will use."""
         if not isinstance(self.weight, int | float) or self.weight < 0:
             raise EartuneError(f"The weight of {self.name} is {self.weight}; give 0 or more.")
         trains, options = self.weight > 0, ReadOptions.of_settings(vars(self))
-        corpus = prepare_corpus(
+        corpus = list_corpus(
             *(None if p is None else str(p) for p in (self.root, self.train, self.val, self.test)),
-            options=options,
+            options=replace(options, blank_is_silence=self.blank_is_silence or trust_splits),
             limits=limits,
             max_bad_share=max_bad_share,
-            hold_out_seed=hold_out_seed if trains and self.validate else None,
         )
-        if self.exclude is not None:  # after the holding out, so that it moves no other clip
-            corpus = without_excluded(corpus, Path(str(self.exclude)), options.encoding)
+        excluded = {}
+        if self.exclude is not None:
+            path = Path(str(self.exclude))
+            excluded = read_excluded(corpus, path, options.encoding, from_every_split=trust_splits)
         if trains and corpus.train is None:
             raise EartuneError(
                 f"The corpus {self.name} has no training split. Name one with data.train."
             )
         # A corpus that is never trained on needs no split of its own to be validated on.
-        val = corpus.val or (None if trains else corpus.train)
-        if val and not corpus.val and any(clip.model_labelled for clip in val.utterances):
-            raise EartuneError(
-                f"{self.name} is model-labelled, so it only trains: give it a weight."
+        if not (trains or corpus.val) and corpus.train:
+            if any(clip.model_labelled for clip in corpus.train.utterances):
+                raise EartuneError(
+                    f"{self.name} is model-labelled, so it only trains: give it a weight."
+                )
+            corpus, excluded["val"] = (
+                replace(corpus, val=corpus.train),
+                excluded.get("train", set()),
             )
-        is_model_labelled = corpus.train and all(c.model_labelled for c in corpus.train.utterances)
-        if self.validate and val is None and not is_model_labelled:
+        if self.validate and not (trains or corpus.val):
             raise EartuneError(
                 f"The corpus {self.name} has only a test split, which must not steer training. "
                 "To validate on it all the same, name it as `val`."
             )
-        train = corpus.train if trains else None
-        return replace(corpus, train=train, val=val if self.validate else None)
+        corpus = replace(
+            corpus,
+            train=corpus.train if trains else None,
+            val=corpus.val if self.validate else None,
+        )
+        seed = hold_out_seed if trains and self.validate else None
+        return ListedCorpus(corpus, seed, excluded, self.skip_unusable)
 
     def label(
         self,
@@ -75,14 +91,16 @@ class CorpusSource:
         recognizer: Recognizer[Any],
         drop_tags: bool,
         detector: LanguageDetector,
+        trust_splits: bool = False,
     ) -> dict[str, ClipSet]:
         """The corpus's splits by role, with their languages settled."""
         splits = {role: getattr(corpus, role) for role in ("train", "val", "test")}
         first, forced = corpus.splits[0], ReadOptions.of_settings(vars(self)).language
         stated = {u.language for split in corpus.splits for u in split.utterances}
+        setting = f"{self.section}.language"
         languages = {
             language: recognizer.resolve_language(
-                forced or language or detector.language_of(self.name, first, recognizer)
+                forced or language or detector.language_of(self.name, first, recognizer, setting)
             )
             for language in stated
         }
@@ -102,6 +120,7 @@ class CorpusSource:
                 drop_tags,
                 lower_case=lower_case,
                 written_in=translates_into(recognizer),
+                is_scored=role != "train" and not trust_splits,
             )
             for role, split in splits.items()
             if split is not None

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,15 @@ from eartune.corpora import (
 )
 from eartune.corpora.exclusion import exclusion_warning
 from eartune.corpora.labels import CLIPS_SHOWN
+from eartune.corpora.manifest_rows import is_aligned
 from eartune.corpora.overview import describe_reading
+from eartune.corpora.shared_audio import AudioIndex
+from eartune.corpora.splitting import Past, describe_overlap, settle_splits
 from eartune.errors import EartuneError
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers import Recognizer
+from eartune.runs.training_clips import TrainingClips
+from eartune.scoring import remove_tags
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.loops import position
 
@@ -51,16 +57,17 @@ class SpeechDataModule(LightningDataModule):
         batch_size: int = 8,
         batch_seconds: float | None = None,
         eval_batch_size: int = 16,
-        num_workers: int | str = 0,
+        num_workers: int | str = "auto",
         speeds: Sequence[float] = (1.0,),
         timed_share: float = 0.0,
         joined_share: float = 0.0,
-        silence_share: float = 0.0,
-        drop_tags: bool = False,
+        silence_share: float = 0.1,
+        drop_tags: bool = True,
         max_bad_share: float = 0.1,
         hold_out_seed: int = 0,
         seed: int = 0,
-        cache_megabytes: float = 0,
+        cache_megabytes: float = 256,
+        trust_splits: bool = False,
         **main_corpus: Any,
     ) -> None:
         super().__init__()
@@ -93,29 +100,41 @@ class SpeechDataModule(LightningDataModule):
         self.drop_tags = drop_tags
         self.max_bad_share = max_bad_share
         self.hold_out_seed = hold_out_seed
+        self.trust_splits = trust_splits
         self.seed = seed
         self.train_sets: list[ClipSet] = []
         self.val_sets: list[ClipSet] = []
         self.guard_set: ClipSet | None = None  # ForgettingGuard's, validated last
         self.problems: list[Problem] = []
         self.excluded: Counter[str] = Counter()  # by split, over all corpora
+        self.overlapping = 0  # training clips that were dropped, as they share held-out audio
+        self.inherited = TrainingClips()  # those of the model that the run starts from
         self.detector = LanguageDetector()
         self.samples_validation = True  # else limit_val_batches takes the longest clips
 
-    def read(self, limits: ModelLimits) -> list[Corpus]:
-        return [s.read(limits, self.max_bad_share, self.hold_out_seed) for s in self.sources]
+    def read(self, limits: ModelLimits, past: Past | None = None) -> list[Corpus]:
+        """Each source's splits, as the run will use them."""
+        settings = limits, self.max_bad_share, self.hold_out_seed, self.trust_splits
+        listed = [source.listed(*settings) for source in self.sources]
+        return settle_splits(listed, past, self.trust_splits)
 
-    def load(self, recognizer: Recognizer[Any]) -> None:
+    def load(self, recognizer: Recognizer[Any], past: Past | None = None) -> None:
         """Read and check the manifests. No audio is kept."""
         self._limits = recognizer.limits
         if not recognizer.learns_timestamps:
             self.timing = TimingShares(silence=self.timing.silence)
         self._bucket_seconds = recognizer.bucket_seconds
         labelled = []
-        for source, corpus in zip(self.sources, self.read(recognizer.limits), strict=True):
+        for source, corpus in zip(self.sources, self.read(recognizer.limits, past), strict=True):
+            self.overlapping += corpus.overlapping
             self.excluded.update(corpus.excluded)
             self.problems += [problem for split in corpus.splits for problem in split.problems]
-            labelled.append(source.label(corpus, recognizer, self.drop_tags, self.detector))
+            if not corpus.splits:
+                log.info(f"{source.name} has only clips that are held out, so it is not used.")
+                continue
+            labelled.append(
+                source.label(corpus, recognizer, self.drop_tags, self.detector, self.trust_splits)
+            )
             clips = next(iter(labelled[-1].values()))
             shown = spread_evenly(clips.utterances, CLIPS_SHOWN) if corpus.train else []
             reading = describe_reading(corpus, [(clip, clips.label(clip)) for clip in shown])
@@ -129,11 +148,52 @@ class SpeechDataModule(LightningDataModule):
                 f"{self.monitored_name} is model-labelled, so it has no clips to validate on. Set "
                 "data.val, or mix it into another corpus with +data.extra.NAME.root."
             )
-        if warning := exclusion_warning(self.excluded):
-            log.warning(warning)
         self.final_split = "test" if "test" in labelled[0] else "val"
         self.final_set = labelled[0].get("test", self.val_sets[0])
+        for role, clips in (("val", self.monitored_set), (self.final_split, self.final_set)):
+            if not any(remove_tags(clip.text) for clip in clips.utterances):
+                raise EartuneError(
+                    f"The {role} clips of {clips.name} have no words in their transcripts, so they "
+                    f"give no error rate. Set data.{role} to clips of speech."
+                )
+        for warning in self.warnings:
+            log.warning(warning)
         recognizer.meet_labels(s.label(clip) for s in self.train_sets for clip in s.utterances)
+
+    @cached_property
+    def training_clips(self) -> TrainingClips:
+        """All that the run's model will have trained on, here or before."""
+        own = (clip for clips in self.train_sets for clip in clips.utterances)
+        return self.inherited | TrainingClips.of(own)
+
+    @cached_property
+    def reasons_for_doubt(self) -> list[str]:
+        """Why the final score is no fair test, even if it is on a test split."""
+        reasons = []
+        if self.trust_splits:
+            held_out = [c for clips in (*self.val_sets, self.final_set) for c in clips.utterances]
+            index, trained = (
+                AudioIndex(held_out),
+                (c for s in self.train_sets for c in s.utterances),
+            )
+            if any(map(index.twin_of, trained)) or any(c in self.inherited for c in held_out):
+                reasons.append(
+                    "With data.trust_splits, the model trained on audio that it is scored on, so "
+                    "its scores are too good."
+                )
+        if any(map(is_aligned, self.final_set.utterances)):
+            reasons.append(
+                f"The {self.final_split} clips are those that `eartune align` could match, so "
+                "they are easier than the rest of their recordings."
+            )
+        return reasons
+
+    @property
+    def warnings(self) -> list[str]:
+        """What whoever reads the run's scores has to know of its clips."""
+        overlap = describe_overlap(self.overlapping) if self.overlapping else None
+        found = [exclusion_warning(self.excluded), overlap, *self.reasons_for_doubt]
+        return [warning for warning in found if warning]
 
     @property
     def monitored_set(self) -> ClipSet:
@@ -180,7 +240,8 @@ class SpeechDataModule(LightningDataModule):
             LengthBuckets(clips.durations_seconds, bucket_seconds, self.batch_size, ranks)
             for clips in train_sets
         ]
-        weights = [source.weight for source in self.sources if source.weight > 0]
+        weight_of = {source.name: source.weight for source in self.sources}
+        weights = [weight_of[clips.name] for clips in train_sets]
         return TrainingMix(corpora, weights, self.seed, self.speeds, rank, self.timing)
 
     def train_dataloader(self) -> DataLoader[AudioBatch]:
@@ -234,10 +295,10 @@ class SpeechDataModule(LightningDataModule):
 
 
 def _source(name: str, options: Any, config_key: str) -> CorpusSource:
-    known = [field.name for field in fields(CorpusSource) if field.name != "name"]
+    known = [field.name for field in fields(CorpusSource) if field.name not in ("name", "section")]
     if not isinstance(options, Mapping):
         raise EartuneError(f"{config_key}={options} must be a mapping: set {config_key}.root.")
     for key in options:
         if key not in known:
             raise EartuneError(f"{config_key}.{key} is no setting. A corpus takes {known}.")
-    return CorpusSource(name, **options)
+    return CorpusSource(name, **options, section=config_key)

@@ -82,7 +82,7 @@ class SpeechModule(LightningModule):
         monitor: str = "val/wer",
         monitored_set: str | None = None,
         label_smoothing: float = 0.0,
-        spec_augment: float = 0.0,
+        spec_augment: float = 1.0,
         seed: int = 0,
         bf16_steps: bool = False,
         metrics: Sequence[Metric] = (),

@@ -33,7 +33,7 @@ def make_scheduler(
 class WarmupConstant(LambdaLR):
     """The rate is a function of the step and today's settings; only the step is restored."""
 
-    def __init__(self, optimizer: Optimizer, warmup_steps: int = 20) -> None:
+    def __init__(self, optimizer: Optimizer, warmup_steps: int = 5) -> None:
         self.warmup_steps = warmup_steps
         super().__init__(optimizer, self.factor)
 
@@ -50,7 +50,7 @@ class WarmupConstant(LambdaLR):
 
 
 class WarmupCosine(WarmupConstant):
-    def __init__(self, optimizer: Optimizer, total_steps: float, warmup_steps: int = 20) -> None:
+    def __init__(self, optimizer: Optimizer, total_steps: float, warmup_steps: int = 5) -> None:
         if math.isinf(total_steps):
             log.info("With no max_epochs or max_steps to aim at, the learning rate stays constant.")
         self.total_steps = max(total_steps, 1)
@@ -77,6 +77,11 @@ class WarmupCosine(WarmupConstant):
 
 class Plateau(ReduceLROnPlateau):
     """Restores its progress but not its settings, so that a new patience takes effect."""
+
+    def __init__(
+        self, optimizer: Optimizer, factor: float = 0.5, patience: int = 0, **options: Any
+    ) -> None:
+        super().__init__(optimizer, factor=factor, patience=patience, **options)
 
     def state_dict(self) -> dict[str, Any]:
         progress = ("best", "num_bad_epochs", "cooldown_counter", "last_epoch")

@@ -1,6 +1,7 @@
 """A W&B logger that never costs a run."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,20 +18,41 @@ WANDB_MODES = ("offline", "online", "disabled")
 # Together they stay inside the two minutes that Slurm's launcher leaves for saving.
 TIME_LIMITS = {"init_timeout": 20, "finish_timeout": 30, "finish_timeout_raises": True}
 WHOLE_MODEL_UPLOAD_SECONDS = 600
+# Left to itself, W&B records the host, the command line, the git remote and the installed packages.
+PRIVACY = {
+    "host": "eartune",
+    "console": "off",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 class WandbRunLogger(WandbLogger):
     """Lightning's logger, which goes on offline if W&B can't be reached, and waits only so long.
 
+    It gets figures and settings, and nothing of the corpus unless that is asked for.
+
     Args:
         mode: `offline`, `online` or `disabled`.
-        upload_whole_model: Whether `adapter=full` uploads its model, as other runs do an adapter.
+        upload_whole_model: Whether an online run with `adapter=full` uploads its model.
+        upload_adapter: Whether any other online run uploads its adapter.
+        upload_transcripts: Whether it gets a table of some test clips' ids and transcripts.
         options: What Lightning's logger and `wandb.init` take.
     """
 
     def __init__(
-        self, mode: str = "offline", upload_whole_model: bool = False, **options: Any
+        self,
+        mode: str = "offline",
+        upload_whole_model: bool = False,
+        upload_adapter: bool = False,
+        upload_transcripts: bool = False,
+        **options: Any,
     ) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # which its helper process reads
         import wandb  # slow, so not for runs with other loggers
 
         if mode not in WANDB_MODES:
@@ -41,10 +63,11 @@ class WandbRunLogger(WandbLogger):
             raise EartuneError(
                 f"logger.wandb.project: {error}. A team's name goes in logger.wandb.entity."
             ) from None
-        settings = {**TIME_LIMITS, **dict(options.pop("settings", None) or {})}
+        settings = {**TIME_LIMITS, **PRIVACY, **dict(options.pop("settings", None) or {})}
         super().__init__(mode=mode, settings=settings, **options)
         del self._wandb_init["anonymous"]  # it makes wandb warn
         self.upload_whole_model = upload_whole_model
+        self.upload_adapter, self.upload_transcripts = upload_adapter, upload_transcripts
         self.is_lost = False
         self.met_an_outage = False
         self.siblings: Sequence[WandbRunLogger] = ()  # of one training, which waits out one outage
@@ -73,7 +96,8 @@ class WandbRunLogger(WandbLogger):
 
     def upload_model(self, folder: Path, *, is_whole: bool) -> None:
         run = self.experiment
-        if run.offline or run.disabled or (is_whole and not self.upload_whole_model):
+        is_wanted = self.upload_whole_model if is_whole else self.upload_adapter
+        if run.offline or run.disabled or not is_wanted:
             return
         artifact = run.log_artifact(str(folder), name=f"adapter-{run.id}", type="model")
         if is_whole:
@@ -104,7 +128,7 @@ class WandbRunLogger(WandbLogger):
             if any(sibling.met_an_outage for sibling in self.siblings):
                 raise ConnectionError("it has just failed another cell")
             # Left to `init`, a missing key would stop the run at a prompt.
-            if "api_key" not in settings and not wandb.login(
+            if not os.environ.get("WANDB_API_KEY") and not wandb.login(
                 host=settings.get("base_url"), prompt=False, verify=False
             ):
                 raise PermissionError("there is no key: run `wandb login`")

@@ -1,6 +1,7 @@
 """What an export format has to say and do."""
 
 import importlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from eartune.recognizers import BaseRecognizer, WhisperRecognizer
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.protocol import Waveform
 
+MAX_PROMPT_TOKENS = 4  # the start, the language, the task, and no timestamps
+
 
 class ExportFormat(ABC):
     name: str  # for --format
@@ -22,6 +25,7 @@ class ExportFormat(ABC):
     quantizations: Sequence[str]
     extra_modules: Sequence[str] = ()  # that the extra of its name installs
     computes_alike = False  # whether the tool's transcripts should be the very same as eartune's
+    max_tokens = sys.maxsize  # that the tool can be made to write for one clip
 
     def check_installed(self) -> None:
         try:
@@ -50,12 +54,13 @@ class ExportFormat(ABC):
         clips: Sequence[Waveform],
         language: str,
         recognizer: BaseRecognizer[Any],
+        origin: Origin,
     ) -> list[str]:
         """The tool's greedy transcripts, from the export of `recognizer` in `folder`."""
 
     @abstractmethod
-    def usage(self, folder_name: str, language: str | None, task: str) -> str:
-        """A Markdown code block that runs the export."""
+    def usage(self, folder_name: str, recognizer: BaseRecognizer[Any]) -> str:
+        """A Markdown code block that runs the export, so that it writes all that it was taught."""
 
 
 class WhisperFormat(ExportFormat):
@@ -65,7 +70,7 @@ class WhisperFormat(ExportFormat):
 
     @abstractmethod
     def listener(
-        self, folder: Path, beams: int, device: torch.device, task: str
+        self, folder: Path, beams: int, device: torch.device, origin: Origin
     ) -> BaseListener[Any]:
         """The export in `folder`, run by its tool."""
 
@@ -75,8 +80,9 @@ class WhisperFormat(ExportFormat):
         clips: Sequence[Waveform],
         language: str,
         recognizer: BaseRecognizer[Any],
+        origin: Origin,
     ) -> list[str]:
-        listener = self.listener(folder, 1, torch.device("cpu"), recognizer.task)
+        listener = self.listener(folder, 1, torch.device("cpu"), origin)
         transcripts = listener.transcribe(listener.encode(clips, [language] * len(clips)))
         return [transcript.text for transcript in transcripts]
 

@@ -14,18 +14,23 @@ import torch
 from eartune.adapters import Origin
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
-from eartune.inference.formats.base import WhisperFormat
+from eartune.inference.formats.base import MAX_PROMPT_TOKENS, WhisperFormat
 from eartune.inference.formats.tool_listener import ToolListener
 from eartune.recognizers import BaseRecognizer, Segment, Word, WordedSegment
-from eartune.recognizers.protocol import Waveform
+from eartune.recognizers.protocol import Taught, Waveform
 
 log = logging.getLogger(__name__)
 
 PLAIN_DECODING = {"without_timestamps": True, "temperature": 0.0}
+# CTranslate2 writes at most half of `max_length` tokens, which stops it at 224 of Whisper's 448.
+USUAL_MAX_LENGTH = 448
+FULL_MAX_LENGTH = 2 * (USUAL_MAX_LENGTH - MAX_PROMPT_TOKENS)
+
 USAGE = """```python
 from faster_whisper import WhisperModel
 
-segments, _ = WhisperModel({folder!r}).transcribe("clip.wav"{task})
+model = WhisperModel({folder!r}){length}
+segments, _ = model.transcribe("clip.wav"{options})
 print("".join(segment.text for segment in segments))
 ```"""
 
@@ -60,31 +65,50 @@ class Ct2Format(WhisperFormat):
             config["lang_ids"] = [whisper.tokens.languages[code] for code in origin.languages]
             (folder / "config.json").write_text(json.dumps(config, indent=2))
 
-    def listener(self, folder: Path, beams: int, device: torch.device, task: str) -> "Ct2Listener":
-        return Ct2Listener(folder, beams, device, task)
+    def listener(
+        self, folder: Path, beams: int, device: torch.device, origin: Origin
+    ) -> "Ct2Listener":
+        return Ct2Listener(folder, beams, device, origin)
 
-    def usage(self, folder_name: str, language: str | None, task: str) -> str:
-        return USAGE.format(folder=folder_name, task="" if task == "transcribe" else f", {task=}")
+    def usage(self, folder_name: str, recognizer: BaseRecognizer[Any]) -> str:
+        taught, length = recognizer.taught, ""
+        options: dict[str, Any] = {} if recognizer.task == "transcribe" else {"task": "translate"}
+        if _has_long_labels(taught):
+            length = f"\nmodel.max_length = {FULL_MAX_LENGTH}  # or it stops after 224 tokens"
+            options["condition_on_previous_text"] = False
+        if taught.allowed_tokens != ():  # faster-whisper would ban by a list of its own
+            options["suppress_tokens"] = self.plain_whisper(recognizer).tokens.never_decoded
+        arguments = "".join(f", {name}={value!r}" for name, value in options.items())
+        return USAGE.format(folder=folder_name, length=length, options=arguments)
 
 
 class Ct2Listener(ToolListener):
     _hot_words: str | None = None
 
-    def __init__(
-        self, folder: Path, beams: int, device: torch.device, task: str = "transcribe"
-    ) -> None:
-        self.name, self.beams, self.task = str(folder), beams, task
+    def __init__(self, folder: Path, beams: int, device: torch.device, origin: Origin) -> None:
+        self.name, self.beams, self._taught = str(folder), beams, origin.taught
+        self.task = origin.model_options.get("task", "transcribe")
         try:
             self._model = _open_on_gpu(folder, device) or _open(folder, "cpu")
         except (RuntimeError, ValueError) as error:
             raise EartuneError(f"faster-whisper can't load {folder} ({error}).") from error
+        config = json.loads((folder / "config.json").read_bytes())
+        end = self._model.hf_tokenizer.token_to_id("<|endoftext|>")
+
+        def is_banned(token_id: int) -> bool:
+            return token_id >= end or not self._taught.allows(token_id)
+
+        self._bans = {
+            "suppress_tokens": list(filter(is_banned, config.get("suppress_ids") or ())),
+            "suppress_blank": all(map(is_banned, config.get("suppress_ids_begin") or ())),
+        }
 
     @property
     def languages(self) -> Sequence[str]:
         return list(self._model.supported_languages)
 
-    def guess_language(self, waveform: Waveform) -> str:
-        return str(self._model.detect_language(waveform)[0])
+    def guess_language(self, waveform: Waveform) -> dict[str, float]:
+        return dict(self._model.detect_language(waveform)[2])
 
     def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
         found = self._decode(waveform, language, **(PLAIN_DECODING if plainly else {}))
@@ -116,8 +140,18 @@ class Ct2Listener(ToolListener):
 
     def _decode(self, waveform: Waveform, language: str, **options: Any) -> list[Any]:
         options |= {"beam_size": self.beams, "hotwords": self._hot_words, "task": self.task}
+        # Hot words and earlier text take the positions that a long transcript needs.
+        wants_room = options.get("without_timestamps") or _has_long_labels(self._taught)
+        has_room = wants_room and not self._hot_words
+        self._model.max_length = FULL_MAX_LENGTH if has_room else USUAL_MAX_LENGTH
+        options |= {"condition_on_previous_text": not has_room, **self._bans}
         found, _ = self._model.transcribe(waveform, language, **options)
         return [segment for segment in found if segment.text.strip()]
+
+
+def _has_long_labels(taught: Taught) -> bool:
+    """Two timestamps and the end token come on top."""
+    return taught.longest_label_tokens + 3 > USUAL_MAX_LENGTH // 2
 
 
 def _open(folder: Path, device_type: str, index: int = 0) -> Any:

@@ -19,6 +19,7 @@ from eartune.recognizers import BaseRecognizer, Segment
 from eartune.recognizers.protocol import Waveform
 
 MIN_SAMPLES = int(1.1 * SAMPLE_RATE_HZ)  # some versions skip anything under a second
+BARE_SPACE_TOKEN = 220  # in each of the vocabularies that whisper.cpp takes
 TICKS_PER_SECOND = 100
 TEMPERATURE_STEP = 0.2  # Whisper's own: a window that loops or is unsure is sampled again, hotter
 
@@ -28,6 +29,7 @@ class GgmlFormat(WhisperFormat):
     quantizations = tuple(FILE_TYPES)
     extra_modules = ("gguf", "pywhispercpp.model")
     weights_file = "ggml-model.bin"
+    max_tokens = 220
 
     def write(
         self,
@@ -40,20 +42,24 @@ class GgmlFormat(WhisperFormat):
         check_shape(whisper)
         write_ggml_file(whisper, folder / self.weights_file, quantization or "float16")
 
-    def listener(self, folder: Path, beams: int, device: torch.device, task: str) -> "GgmlListener":
-        return GgmlListener(folder / self.weights_file, beams, device, task)
+    def listener(
+        self, folder: Path, beams: int, device: torch.device, origin: Origin
+    ) -> "GgmlListener":
+        return GgmlListener(folder / self.weights_file, beams, device, origin)
 
-    def usage(self, folder_name: str, language: str | None, task: str) -> str:
+    def usage(self, folder_name: str, recognizer: BaseRecognizer[Any]) -> str:
+        language, task = recognizer.language, recognizer.task
         words = ["whisper-cli", "--model", f"{folder_name}/{self.weights_file}"]
         words += ["--language", language or "auto", *["--translate"] * (task == "translate")]
         return f"```bash\n{shlex.join(words)} clip.wav\n```"
 
 
 class GgmlListener(ToolListener):
-    def __init__(self, path: Path, beams: int, device: torch.device, task: str) -> None:
+    def __init__(self, path: Path, beams: int, device: torch.device, origin: Origin) -> None:
         from pywhispercpp.model import Model
 
-        self.name, self.beams, self.task = str(path.parent), beams, task
+        self.name, self.beams = str(path.parent), beams
+        self.task = origin.model_options.get("task", "transcribe")
         with _collecting_messages() as messages:
             self._model = Model(
                 str(path),
@@ -61,7 +67,8 @@ class GgmlListener(ToolListener):
                 context_params={"use_gpu": device.type != "cpu"},
                 n_threads=torch.get_num_threads(),
                 beam_search={"beam_size": beams, "patience": -1.0},
-                translate=task == "translate",
+                translate=self.task == "translate",
+                suppress_blank=not origin.taught.allows(BARE_SPACE_TOKEN),
                 print_progress=False,
             )
         # Only its log tells of a failure, after which any call would crash the process.
@@ -75,9 +82,9 @@ class GgmlListener(ToolListener):
         is_multilingual = whisper_is_multilingual(vars(self._model)["_ctx"])
         return list(self._model.available_languages()) if is_multilingual else ["en"]
 
-    def guess_language(self, waveform: Waveform) -> str:
-        (language, _), _ = self._model.auto_detect_language(_long_enough(waveform))
-        return str(language)
+    def guess_language(self, waveform: Waveform) -> dict[str, float]:
+        _, chances = self._model.auto_detect_language(_long_enough(waveform))
+        return {str(code): float(chance) for code, chance in chances.items()}
 
     def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
         found = self._model.transcribe(

@@ -10,15 +10,16 @@ import transformers
 
 from eartune.adapters import Origin
 from eartune.audio import SAMPLE_RATE_HZ
-from eartune.inference.formats.base import ExportFormat
+from eartune.inference.formats.base import MAX_PROMPT_TOKENS, ExportFormat
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.protocol import Waveform
 
+PIPELINE_MAX_TOKENS = 256  # unless it is told otherwise
 USAGE = """```python
 from transformers import pipeline
 
 recognize = pipeline("automatic-speech-recognition", {folder!r})
-print(recognize("clip.wav")["text"])  # needs ffmpeg, to open the file
+print(recognize("clip.wav"{options})["text"])  # needs ffmpeg, to open the file
 ```"""
 
 
@@ -43,6 +44,7 @@ class HfFormat(ExportFormat):
         clips: Sequence[Waveform],
         language: str,
         recognizer: BaseRecognizer[Any],
+        origin: Origin,
     ) -> list[str]:
         pipeline: Any = transformers.pipeline(
             "automatic-speech-recognition",
@@ -57,5 +59,8 @@ class HfFormat(ExportFormat):
         control_tokens = "|".join(map(re.escape, pipeline.tokenizer.all_special_tokens))
         return [re.sub(control_tokens, "", text).strip() for text in texts]
 
-    def usage(self, folder_name: str, language: str | None, task: str) -> str:
-        return USAGE.format(folder=folder_name)
+    def usage(self, folder_name: str, recognizer: BaseRecognizer[Any]) -> str:
+        options = ""
+        if recognizer.taught.longest_label_tokens >= PIPELINE_MAX_TOKENS:
+            options = f", max_new_tokens={recognizer.limits.max_tokens - MAX_PROMPT_TOKENS}"
+        return USAGE.format(folder=folder_name, options=options)

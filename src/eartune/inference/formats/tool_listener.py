@@ -4,9 +4,10 @@ import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from eartune.audio import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.recognizers.base import BaseListener
+from eartune.recognizers.base import BaseListener, cap_characters
 from eartune.recognizers.protocol import FeatureAugmentation, Segment, Transcript, Waveform
 from eartune.recognizers.whisper.tokens import language_code
 
@@ -29,8 +30,8 @@ class ToolListener(BaseListener[list[Request]]):
         """`plainly` is without timestamps or sampling, as the other models are scored."""
 
     @abstractmethod
-    def guess_language(self, waveform: Waveform) -> str:
-        """The likeliest of several."""
+    def guess_language(self, waveform: Waveform) -> dict[str, float]:
+        """How likely each of several is."""
 
     def resolve_language(self, language: str) -> str:
         if (code := language_code(language)) not in self.languages:
@@ -38,11 +39,10 @@ class ToolListener(BaseListener[list[Request]]):
             raise EartuneError(f"{self.name} has no language {language!r}. It has: {choices}.")
         return code
 
-    def detect_language(self, waveforms: Sequence[Waveform]) -> str:
+    def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
         if len(self.languages) == 1:
-            return self.languages[0]
-        guesses = list(map(self.guess_language, waveforms))
-        return max(guesses, key=guesses.count)
+            return [{self.languages[0]: 1.0} for _ in waveforms]
+        return list(map(self.guess_language, waveforms))
 
     def encode(
         self,
@@ -55,8 +55,12 @@ class ToolListener(BaseListener[list[Request]]):
         return list(zip(waveforms, languages, strict=True))
 
     def transcribe(self, encoded: list[Request]) -> list[Transcript]:
-        found = (self.decode(waveform, language, plainly=True) for waveform, language in encoded)
-        return [Transcript(" ".join(s.text for s in segments), runaway=False) for segments in found]
+        transcripts = []
+        for waveform, language in encoded:
+            text = " ".join(each.text for each in self.decode(waveform, language, plainly=True))
+            cap = int(cap_characters(len(waveform) / SAMPLE_RATE_HZ))
+            transcripts.append(Transcript(text[: cap + 1], runaway=len(text) > cap))
+        return transcripts
 
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         return self.decode(passage, language, plainly=False)

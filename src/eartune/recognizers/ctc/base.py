@@ -43,6 +43,7 @@ MIN_SAMPLES = SAMPLE_RATE_HZ // 10  # the convolutions fail on much less
 MAX_PASS_SECONDS = 120.0  # of padded audio, to bound the memory of decoding
 SEGMENT_PAUSE_SECONDS = 0.4
 MAX_SEGMENT_SECONDS = 7.0
+LETTERS_SHOWN = 20
 
 
 class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
@@ -56,6 +57,8 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         vocabulary: The `checkpoint`'s, one made from the `corpus`, or `auto`: its own, if any.
         bucket_seconds: A training batch has clips whose lengths round up to one multiple of this.
         gradient_checkpointing: Whether to compute activations again rather than keep them.
+        add_letters: Whether the head gains the corpus's letters that the checkpoint lacks. If not,
+            they are cut from the labels.
     """
 
     head_name: ClassVar[str] = "lm_head"
@@ -77,12 +80,14 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         vocabulary: str = "auto",
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
+        add_letters: bool = True,
     ) -> None:
         if vocabulary not in VOCABULARIES:
             raise EartuneError(
                 f"model.vocabulary={vocabulary} is not one of {', '.join(VOCABULARIES)}."
             )
         super().__init__(name, revision, bucket_seconds, gradient_checkpointing)
+        self._adds_letters = add_letters
         file_name = self.vocabulary_class.file_name
         self.has_vocabulary = vocabulary != "corpus" and (self._folder / file_name).exists()
         if self.has_vocabulary:
@@ -142,9 +147,12 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
 
     def meet_labels(self, texts: Iterable[str]) -> None:
         if self.has_vocabulary:
-            self.vocabulary.check_spells(texts, self.name)
             if not self.has_head:
                 log.info(f"{self.name} has a vocabulary but no head, so a new one is trained.")
+            if self._adds_letters and (letters := self.vocabulary.lacking_letters(texts)):
+                self._replace_head(self.vocabulary.extended(letters, self.model.config.vocab_size))
+                shown = " ".join(letters[:LETTERS_SHOWN]) + " ..." * (len(letters) > LETTERS_SHOWN)
+                log.info(f"The head gains the letters that {self.name} lacks: {shown}")
         else:
             self._replace_head(self.vocabulary_class.of_texts(texts))
             log.info(
@@ -290,13 +298,19 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
             )
 
     def _replace_head(self, vocabulary: CtcVocabulary) -> None:
-        self.vocabulary, self.has_vocabulary = vocabulary, True
-        self.new_modules = (self.head_name,)
-        width = getattr(self.model, self.head_name).weight.shape[1]
-        head = self.make_head(width, vocabulary.size)
-        for parameter in head.parameters():
+        """A vocabulary that only adds letters keeps what the head knows. Any other starts blank."""
+        old = getattr(self.model, self.head_name)
+        head = self.make_head(old.weight.shape[1], vocabulary.size)
+        grows = self.has_vocabulary and self.has_head and vocabulary.extends(self.vocabulary)
+        for name, parameter in head.named_parameters():
             nn.init.zeros_(parameter)  # the same in every process, whatever its random state
+            if grows:
+                # The mean of the rows is never the likeliest, so it writes just what it did.
+                known = getattr(old, name).data
+                parameter.data[: len(known)], parameter.data[len(known) :] = known, known.mean(0)
         setattr(self.model, self.head_name, head)
+        self.vocabulary, self.has_vocabulary = vocabulary, True
+        self.new_modules, self.has_blank_head = (self.head_name,), not grows
         self.model.config.update({"vocab_size": vocabulary.size, "pad_token_id": vocabulary.blank})
 
 

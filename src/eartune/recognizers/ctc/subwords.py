@@ -1,13 +1,14 @@
 """A CTC vocabulary whose tokens are pieces of words, as SentencePiece makes them."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from eartune.recognizers.ctc.vocabulary import BLANK, UNKNOWN, CtcVocabulary
-from eartune.scoring.normalizers import plain_spelling
+from eartune.scoring.spellings import plain_spelling
 
 WORD_START = "▁"
 NEW_VOCABULARY_TOKENS = 256  # few enough for some hours of speech to teach each one
@@ -32,6 +33,19 @@ class SubwordVocabulary(CtcVocabulary):
         )
         pieces.train_from_iterator(map(plain_spelling, texts), trainer)
         return cls(cls.tokenizer_class(tokenizer_object=pieces, pad_token=BLANK, unk_token=UNKNOWN))
+
+    def lacking_letters(self, texts: Iterable[str]) -> list[str]:
+        normalizer = self.tokenizer.backend_tokenizer.normalizer  # which may respell a letter
+        words = {word for text in texts for word in plain_spelling(text).split()}
+        spellings = {*words, *(map(normalizer.normalize_str, words) if normalizer else ())}
+        return sorted({letter for word in spellings for letter in word} - self._ids.keys())
+
+    def extended(self, letters: Sequence[str], first_id: int) -> Self:
+        stored = json.loads(self.tokenizer.backend_tokenizer.to_str())
+        stored["model"]["vocab"] = self._ids_with(letters, first_id)
+        pieces = Tokenizer.from_str(json.dumps(stored))
+        named = {role: getattr(self.tokenizer, role) for role in ("pad_token", "unk_token")}
+        return type(self)(self.tokenizer_class(tokenizer_object=pieces, **named))
 
     def _read_texts(self) -> dict[int, str]:
         control_ids = set(self.tokenizer.all_special_ids)

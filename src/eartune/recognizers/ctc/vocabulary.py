@@ -1,10 +1,8 @@
 """A CTC model's characters: from text to labels, and from frames to words."""
 
 import json
-import logging
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,13 +10,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 from transformers import Wav2Vec2CTCTokenizer
 
 from eartune.errors import EartuneError
-from eartune.scoring.normalizers import fold_text, plain_spelling
+from eartune.scoring.spellings import fold_text, plain_spelling
 from eartune.scoring.writing import begins_unspaced_word
 
-log = logging.getLogger(__name__)
-
 BLANK, UNKNOWN, SPACE = "<pad>", "<unk>", "|"
-MAX_UNSPELLABLE_SHARE = 0.05  # of a corpus's characters; more means another script
 
 
 class SpelledWord(NamedTuple):
@@ -35,7 +30,8 @@ class CtcVocabulary:
     """The tokens that a CTC model writes, each of which is one character.
 
     Labels lose their case and punctuation, which a model of sounds can't hear, but not their
-    spelling. Only a word that the vocabulary can't write is folded, as ß is to ss.
+    spelling. A vocabulary that was not `extended` for them folds a word that it can't write, as ß
+    is to ss, and then leaves out the letters that it still lacks.
     """
 
     file_name: ClassVar[str] = "vocab.json"
@@ -47,7 +43,8 @@ class CtcVocabulary:
         self.size: int = max(tokenizer.get_vocab().values()) + 1
         self._texts = self._read_texts()
         self._ids = {text: token_id for token_id, text in self._texts.items()}
-        self._upper_case = "".join(self._ids).isupper()
+        letters = "".join(self._ids)
+        self._upper_case = sum(map(str.isupper, letters)) > sum(map(str.islower, letters))
         self.highest_written_id = max(self.blank, *self._texts)
 
     @classmethod
@@ -64,34 +61,22 @@ class CtcVocabulary:
     def of_texts(cls, texts: Iterable[str]) -> Self:
         letters = {character for text in texts for character in plain_spelling(text)} - {" "}
         tokens = [BLANK, UNKNOWN, SPACE, *sorted(letters)]
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, cls.file_name)
-            path.write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
-            return cls(Wav2Vec2CTCTokenizer(str(path), bos_token=None, eos_token=None))
+        return cls._of_ids({token: index for index, token in enumerate(tokens)})
 
-    def check_spells(self, texts: Iterable[str], model_name: str) -> None:
-        counts: Counter[str] = Counter()
-        respelled = {}
-        for word, count in Counter(
-            w for text in texts for w in plain_spelling(text).split()
-        ).items():
-            spelling = self._spelling_of_word(word)
-            counts.update({c: count * n for c, n in Counter(f"{spelling} ").items()})
-            if spelling.lower() != word and self._can_write(spelling):
-                respelled[word] = spelling.lower()
-        advice = "model.vocabulary=corpus makes a vocabulary that has them."
-        if respelled:
-            examples = ", ".join(f"{old} as {new}" for old, new in list(respelled.items())[:3])
-            log.warning(f"{model_name} lacks some letters, and will learn {examples}; {advice}")
-        missing = Counter({c: count for c, count in counts.items() if c not in self._ids})
-        if not missing:
-            return
-        share = missing.total() / counts.total()
-        examples = " ".join(character.lower() for character, _ in missing.most_common(10))
-        finding = f"{model_name} can't spell {share:.1%} of the corpus's characters ({examples})."
-        if share > MAX_UNSPELLABLE_SHARE:
-            raise EartuneError(f"{finding} {advice}")
-        log.warning(f"{finding} They are left out of the labels; {advice}")
+    def lacking_letters(self, texts: Iterable[str]) -> list[str]:
+        letters = {letter for text in texts for letter in plain_spelling(text)}
+        return sorted(set(self._cased("".join(letters))) - self._ids.keys())
+
+    def extended(self, letters: Sequence[str], first_id: int) -> Self:
+        """With these letters from `first_id` on, where the head's rows end."""
+        tokenizer = self.tokenizer
+        roles = ("pad_token", "unk_token", "word_delimiter_token", "bos_token", "eos_token")
+        ids = self._ids_with(letters, first_id)
+        named = {role: str(getattr(tokenizer, role)) for role in roles}
+        return self._of_ids(ids, **{role: token for role, token in named.items() if token in ids})
+
+    def extends(self, other: "CtcVocabulary") -> bool:
+        return self.blank == other.blank and other._texts.items() < self._texts.items()
 
     def targets(self, text: str) -> list[int]:
         known = "".join(character for character in self._spelling(text) if character in self._ids)
@@ -116,6 +101,19 @@ class CtcVocabulary:
                 words.append(last._replace(text=last.text + text, frames=last.frames + frames))
         return words
 
+    @classmethod
+    def _of_ids(cls, ids: Mapping[str, int], **special_tokens: str) -> Self:
+        named = {"bos_token": None, "eos_token": None, **special_tokens}
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, cls.file_name)
+            path.write_text(json.dumps(ids))
+            return cls(Wav2Vec2CTCTokenizer(str(path), **named))
+
+    def _ids_with(self, letters: Sequence[str], first_id: int) -> dict[str, int]:
+        """A tokenizer may list control tokens that the head has no row for, which make way."""
+        kept = {token: i for token, i in self.tokenizer.get_vocab().items() if i < first_id}
+        return kept | {letter: index for index, letter in enumerate(letters, first_id)}
+
     def _read_texts(self) -> dict[int, str]:
         """What each token writes. One of several characters, such as <s>, writes nothing."""
         texts = {i: token for token, i in self.tokenizer.get_vocab().items() if len(token) == 1}
@@ -128,10 +126,15 @@ class CtcVocabulary:
         return " ".join(map(self._spelling_of_word, plain_spelling(text).split()))
 
     def _spelling_of_word(self, word: str) -> str:
-        spelling = word.upper() if self._upper_case else word
-        if self._can_write(spelling):
+        if self._can_write(spelling := self._cased(word)):
             return spelling
         return fold_text(word).upper() if self._upper_case else fold_text(word)
+
+    def _cased(self, letters: str) -> str:
+        """A letter stays small if its capital reads back as another, as those of ß and ı do."""
+        if not self._upper_case:
+            return letters
+        return "".join(c.upper() if c.upper().lower() == c else c for c in letters)
 
     def _can_write(self, spelling: str) -> bool:
         return all(character in self._ids for character in spelling)

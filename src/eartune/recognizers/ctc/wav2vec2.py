@@ -1,11 +1,10 @@
 """wav2vec2 and its relatives, which read raw samples: one character or a blank for each 20 ms."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,15 +12,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from eartune.audio import SAMPLE_RATE_HZ
+from eartune.errors import EartuneError
 from eartune.gpu import upload
 from eartune.recognizers.ctc import mms
 from eartune.recognizers.ctc.base import MIN_SAMPLES, BaseCtcRecognizer
 from eartune.recognizers.ctc.vocabulary import CtcVocabulary
 from eartune.recognizers.families import FAMILIES
-from eartune.recognizers.model_files import ModelFiles
+from eartune.recognizers.model_files import ModelFiles, fetch_model
 from eartune.recognizers.protocol import FeatureAugmentation, Waveform
-
-log = logging.getLogger(__name__)
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj")
 FEED_FORWARD = ("intermediate_dense", "output_dense")
@@ -36,6 +34,7 @@ class CtcRecognizer(BaseCtcRecognizer):
 
     family = FAMILIES["wav2vec2"]
     stored_options = ("target_lang",)
+    _languages: Sequence[str] = ()  # of an MMS checkpoint, unless `target_lang` has settled it
 
     def __init__(
         self,
@@ -45,14 +44,45 @@ class CtcRecognizer(BaseCtcRecognizer):
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
         target_lang: str | None = None,
+        add_letters: bool = True,
     ) -> None:
         self.target_lang = None if target_lang is None else str(target_lang)
-        super().__init__(name, revision, vocabulary, bucket_seconds, gradient_checkpointing)
+        super().__init__(
+            name, revision, vocabulary, bucket_seconds, gradient_checkpointing, add_letters
+        )
         # WavLM's attention reads its projections' weights directly, past any adapter.
         is_wavlm = self.model.config.model_type == "wavlm"
         self.projections = FEED_FORWARD if is_wavlm else (*ATTENTION, *FEED_FORWARD)
         self._frame_samples: int = self.model.config.inputs_to_logits_ratio
         self.model.freeze_feature_encoder()
+
+    @classmethod
+    def open(
+        cls, name: str, revision: str | None, window: str, language: str | None, **options: Any
+    ) -> Self:
+        languages = mms.languages_of(fetch_model(name, revision).folder)
+        if not (language and languages) or "target_lang" in options:
+            return cls(name, revision, **options)
+        recognizer = cls(name, revision, target_lang=mms.code_among(languages, language))
+        recognizer._languages = languages
+        return recognizer
+
+    def resolve_language(self, language: str) -> str:
+        is_stated = self._languages and language != "und"
+        if is_stated and mms.code_among(self._languages, language) != self._heard_as:
+            raise self._needs_a_language(f"it would hear {language} as {self._heard_as}")
+        return language
+
+    def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
+        if self._languages and not self.target_lang:
+            raise self._needs_a_language("it can't tell which is spoken")
+        return []
+
+    def _needs_a_language(self, finding: str) -> EartuneError:
+        return EartuneError(
+            f"{self.name} takes one of its {len(self._languages)} languages at a time, and "
+            f"{finding}. Name it with model.target_lang (--language)."
+        )
 
     def load(self, files: ModelFiles) -> tuple[Any, Any]:
         model, extractor = super().load(files)
@@ -63,13 +93,10 @@ class CtcRecognizer(BaseCtcRecognizer):
     def read_vocabulary(self, folder: Path) -> CtcVocabulary:
         if not (languages := mms.languages_of(folder)):
             return CtcVocabulary.load(folder)
-        if self.target_lang:
-            return CtcVocabulary.load(folder, target_lang=self.target_lang)
-        vocabulary = CtcVocabulary.load(folder)
-        log.warning(
-            f"{self.name} has {len(languages)} languages, and will hear all speech as "
-            f"{vocabulary.tokenizer.target_lang}. In training, model.target_lang picks another."
-        )
+        chosen = {"target_lang": self.target_lang} if self.target_lang else {}
+        vocabulary = CtcVocabulary.load(folder, **chosen)
+        self._heard_as = vocabulary.tokenizer.target_lang
+        self._languages = () if chosen else languages
         return vocabulary
 
     @property

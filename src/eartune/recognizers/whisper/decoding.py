@@ -23,6 +23,8 @@ LONG_FORM_FALLBACK = {
     "logprob_threshold": -1.0,
     "no_speech_threshold": 0.6,
 }
+# The untuned whisper-tiny and whisper-base were not seen to give a bare space even 0.4.
+SURE_OF_A_BARE_SPACE = 0.9
 
 
 def decode_greedily(
@@ -60,7 +62,7 @@ def decode_greedily(
         if tokens.term_bias:
             tokens.term_bias.applied([decoded[row] for row in live_rows], logits)
         if position == 0:
-            logits[:, tokens.never_first] = -torch.inf
+            _ban_first_tokens(logits, tokens)
             if padding:  # once, into the cache, rather than at each token
                 cached = cache.cross_attention_cache.layers
                 for index, layer in enumerate(cached, start=-len(cached)):
@@ -141,6 +143,16 @@ def decode_long_form(
         for found in output["segments"][0]
         if (text := tokens.text(found["tokens"].tolist()))
     ]
+
+
+def _ban_first_tokens(logits: Tensor, tokens: WhisperTokens) -> None:
+    """In place. Another tool may have taught a model to begin with a bare space, which it is then
+    sure of; to ban that would make it write something else before its text.
+    """
+    space = logits[:, tokens.bare_space].clone()
+    is_sure = logits.float().softmax(dim=-1)[:, tokens.bare_space] > SURE_OF_A_BARE_SPACE
+    logits[:, tokens.never_first] = -torch.inf
+    logits[:, tokens.bare_space] = space.where(is_sure, logits[:, tokens.bare_space])
 
 
 def _processors(tokens: WhisperTokens) -> LogitsProcessorList:

@@ -7,7 +7,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from eartune.errors import EartuneError
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
-from eartune.recognizers.whisper.tokens import ADD_TOKENIZER
+from eartune.recognizers.whisper.tokens import ADD_TOKENIZER, language_code
 from eartune.recognizers.whisper.words import upper_half_heads
 
 
@@ -21,6 +21,22 @@ def load_whisper(files: ModelFiles) -> tuple[Any, Any]:
     model, _ = load_pretrained(WhisperForConditionalGeneration, files)
     _drop_absent_alignment_heads(model)
     return model, WhisperProcessor.from_pretrained(files.folder)
+
+
+def stored_prompt(generation_config: Any) -> tuple[str | None, str | None]:
+    """The language and the task that a checkpoint names, in either of transformers' two ways."""
+    forced = [
+        token_id for _, token_id in getattr(generation_config, "forced_decoder_ids", ()) or ()
+    ]
+
+    def stored(key: str, ids_key: str) -> str | None:
+        ids = getattr(generation_config, ids_key, None) or {}
+        named = getattr(generation_config, key, None)
+        found = named or next((name for name in ids if ids[name] in forced), None)
+        return found.strip("<|>") if isinstance(found, str) else None
+
+    language = stored("language", "lang_to_id")
+    return language and language_code(language), stored("task", "task_to_id")
 
 
 def _drop_absent_alignment_heads(model: Any) -> None:

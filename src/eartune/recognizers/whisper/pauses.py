@@ -103,7 +103,8 @@ def _cut_window(
         first = 0
         for part in cuts:
             if with_words:
-                last = first + len(tokens.spoken(part.text)) if part is not cuts[-1] else len(ids)
+                tokenize = tokens.continuing if first else tokens.spoken
+                last = first + len(tokenize(part.text)) if part is not cuts[-1] else len(ids)
                 span = part.start, part.end
                 words = place_words(
                     tokens, ids[first:last], own.rows(first, last), span, start, pauses

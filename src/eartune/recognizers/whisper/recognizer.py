@@ -1,7 +1,7 @@
 """Whisper as a recogniser: encoding at each window, the loss, and decoding."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, cast
@@ -22,6 +22,7 @@ from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
     Segment,
+    Taught,
     TokenLoss,
     Transcript,
     Waveform,
@@ -39,7 +40,7 @@ from eartune.recognizers.whisper.encoder import (
     log_mel,
     run_encoder,
 )
-from eartune.recognizers.whisper.loading import load_whisper
+from eartune.recognizers.whisper.loading import load_whisper, stored_prompt
 from eartune.recognizers.whisper.padding import PROBE_SHARE, Padding, PaddingStore, probe
 from eartune.recognizers.whisper.passes import WhisperPasses, run_decoder
 from eartune.recognizers.whisper.pauses import cut_passage
@@ -49,6 +50,7 @@ from eartune.recognizers.whisper.words import place_words, weigh_tokens
 
 WINDOWS = ("cached", "fitted", "full")
 TASKS = ("transcribe", "translate")
+LEADING_SPACES = ("auto", "always")
 FITTED_TAIL_SECONDS = 0.5
 WINDOWS_PER_PASSAGE = 10
 # More audio at once takes memory and saves no time.
@@ -81,6 +83,9 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         bucket_seconds: A window's length is rounded up to a multiple of this.
         gradient_checkpointing: Whether to compute activations again rather than keep them.
         task: `transcribe`, or `translate` for labels that are English translations of the speech.
+            None is the checkpoint's own.
+        leading_space: `auto` begins a label with a space unless that is a token of its own, which
+            stock decoding bans there. `always` begins every label with one.
     """
 
     family = FAMILIES["whisper_tiny"]
@@ -93,17 +98,21 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         self,
         name: str,
         revision: str | None = None,
-        window: str = "fitted",
-        tail_seconds: float | None = FITTED_TAIL_SECONDS,
+        window: str = "cached",
+        tail_seconds: float | None = None,
         bucket_seconds: float = 0.5,
         gradient_checkpointing: bool = False,
-        task: str = "transcribe",
+        task: str | None = None,
+        leading_space: str = "auto",
     ) -> None:
-        if window not in WINDOWS:
-            raise EartuneError(f"model.window={window} is not one of {', '.join(WINDOWS)}.")
-        if task not in TASKS:
-            raise EartuneError(f"model.task={task} is not one of {', '.join(TASKS)}.")
-        self.task = task
+        for key, value, choices in (
+            ("window", window, WINDOWS),
+            ("task", task or TASKS[0], TASKS),
+            ("leading_space", leading_space, LEADING_SPACES),
+        ):
+            if value not in choices:
+                raise EartuneError(f"model.{key}={value} is not one of {', '.join(choices)}.")
+        self._asked_task, self._leading_space = task, leading_space
         super().__init__(name, revision, bucket_seconds, gradient_checkpointing)
         install_attention(self.model)
         cast_norm_outputs_once(self.model)
@@ -118,15 +127,24 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         self.passage_seconds = WINDOWS_PER_PASSAGE * self.limits.max_seconds
 
     @classmethod
-    def open(cls, name: str, revision: str | None, window: str, **options: Any) -> Self:
-        return cls(name, revision, window, tail_seconds=None, **options)
+    def open(
+        cls, name: str, revision: str | None, window: str, language: str | None, **options: Any
+    ) -> Self:
+        return cls(name, revision, window, **options)
 
     def load(self, files: ModelFiles) -> tuple[Any, Any]:
         model, processor = load_whisper(files)
         self._extractor = processor.feature_extractor
+        own_language, own_task = stored_prompt(model.generation_config)
+        self.task = self._asked_task or own_task or TASKS[0]
         self.tokens = WhisperTokens(
-            processor.tokenizer, model.generation_config, self.name, self.task
+            processor.tokenizer,
+            model.generation_config,
+            self.name,
+            self.task,
+            keeps_bare_space=self._leading_space == "always",
         )
+        self.language = own_language if own_language in self.tokens.languages else None
         if max(self.tokens.added_words, default=0) >= model.config.vocab_size:
             raise EartuneError(
                 f"model.name={self.name} has words in its tokenizer that its weights lack. Call "
@@ -142,10 +160,18 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
     def resolve_language(self, language: str) -> str:
         return self.tokens.resolve_language(language)
 
+    def meet_labels(self, texts: Iterable[str]) -> None:
+        self._taught_before = self.taught
+        self.recall(self.tokens.taught_by(texts, self.taught))
+
+    def recall(self, taught: Taught) -> None:
+        self.taught = taught
+        self.tokens.allow(taught)
+
     @torch.no_grad()
-    def detect_language(self, waveforms: Sequence[Waveform]) -> str:
+    def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
         if not self.tokens.languages:
-            return "en"
+            return [{"en": 1.0} for _ in waveforms]
         codes, token_ids = zip(*self.tokens.languages.items(), strict=True)
         starts = torch.full((len(waveforms), 1), self.tokens.start, device=self.model.device)
         with self.precision():
@@ -154,7 +180,8 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
             logits = self.model.proj_out(
                 run_decoder(self.model.model.decoder, starts, states)[:, 0]
             )
-        return str(codes[int(logits[:, list(token_ids)].softmax(dim=-1).sum(dim=0).argmax())])
+        chances = logits[:, list(token_ids)].float().softmax(dim=-1).tolist()
+        return [dict(zip(codes, row, strict=True)) for row in chances]
 
     @torch.no_grad()
     def record_padding(self) -> PaddingStore:

@@ -1,17 +1,19 @@
 """Whisper's prompts, languages and label tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from eartune.errors import EartuneError
-from eartune.recognizers.protocol import Label
+from eartune.recognizers.protocol import Label, Taught
 from eartune.recognizers.term_bias import TermBias, written_forms
 from eartune.scoring.writing import begins_unspaced_word
 
 SECONDS_PER_TIMESTAMP = 0.02
+LABELS_AT_A_TIME = 10_000
 ADD_TOKENIZER = 'WhisperProcessor.from_pretrained("openai/whisper-small").save_pretrained(FOLDER)'
 
 
@@ -25,13 +27,21 @@ class WhisperTokens:
     """One prompt serves training and decoding, so the two can't drift apart."""
 
     def __init__(
-        self, tokenizer: Any, generation_config: Any, model_name: str, task: str = "transcribe"
+        self,
+        tokenizer: Any,
+        generation_config: Any,
+        model_name: str,
+        task: str = "transcribe",
+        keeps_bare_space: bool = False,
     ) -> None:
         self.tokenizer, self.task = tokenizer, task
+        self._settings, self._keeps_bare_space = generation_config, keeps_bare_space
+        (self.bare_space,) = tokenizer.encode(" ", add_special_tokens=False)
         self.start: int = generation_config.decoder_start_token_id
         self.end: int = tokenizer.eos_token_id
         self.never_decoded: list[int] = list(generation_config.suppress_tokens or [])
         self.never_first: list[int] = list(generation_config.begin_suppress_tokens or [])
+        self._own_bans = self.never_decoded, self.never_first
         self.term_bias: TermBias | None = None
         self._model_name = model_name
         self._no_timestamps: int = tokenizer.convert_tokens_to_ids("<|notimestamps|>")
@@ -84,6 +94,28 @@ class WhisperTokens:
             )
         return code
 
+    def taught_by(self, texts: Iterable[str], earlier: Taught) -> Taught:
+        """What a model that has been taught `earlier` is taught by these labels too."""
+        never_decoded, never_first = map(set, self._own_bans)
+        needed, longest, remaining = set[int](), earlier.longest_label_tokens, iter(texts)
+        while batch := list(islice(remaining, LABELS_AT_A_TIME)):
+            for token_ids in map(self._as_opening, self._spaced(batch)):
+                needed |= never_decoded.intersection(token_ids)
+                needed |= never_first.intersection(token_ids[:1])
+                longest = max(longest, len(token_ids))
+        if earlier.allowed_tokens is None:
+            return Taught(None, longest)
+        return Taught(tuple(sorted(needed.union(earlier.allowed_tokens))), longest)
+
+    def allow(self, taught: Taught) -> None:
+        """Lift the bans on what was taught, in the config that `generate` and exports read too."""
+        self.never_decoded, self.never_first = (
+            [each for each in banned if each >= self.end or not taught.allows(each)]
+            for banned in self._own_bans
+        )
+        self._settings.suppress_tokens = self.never_decoded or None
+        self._settings.begin_suppress_tokens = self.never_first or None
+
     def prompt(self, language: str) -> list[int]:
         if not self.languages:
             return [self.start, self._no_timestamps]
@@ -94,7 +126,7 @@ class WhisperTokens:
         return prompt[:-1]
 
     def targets(self, label: Label) -> list[int]:
-        """What follows the prompt: the text, with Whisper's leading space, and one end token."""
+        """What follows the prompt: the text, and one end token."""
         if isinstance(label, str):
             return [*self.spoken(label), self.end]
         segments = (
@@ -104,22 +136,27 @@ class WhisperTokens:
         return [*(token_id for segment in segments for token_id in segment), self.end]
 
     def count(self, label: Label) -> int:
-        return (3 if self.languages else 1) + isinstance(label, str) + len(self.targets(label))
+        """With the prompt and each leading space, as `families.whisper_limits` counts them."""
+        texts = [label] if isinstance(label, str) else [part.text for part in label]
+        timing = 1 if isinstance(label, str) else 2 * len(label)
+        words = sum(len(self.continuing(text)) for text in texts)
+        return (3 if self.languages else 1) + timing + words + 1
 
     def text(self, token_ids: Sequence[int]) -> str:
         decode = self.tokenizer.backend_tokenizer.decode
         return str(decode(self._words_among(token_ids), skip_special_tokens=False)).strip()
 
     def spoken(self, text: str) -> list[int]:
-        words = f" {text.strip()}" if text.strip() else ""
-        token_ids = self.tokenizer.encode(
-            words, add_special_tokens=False, split_special_tokens=True
-        )
-        return self._words_among(token_ids)  # `<|1.00|>` is no word
+        """The tokens of a text that opens a transcript or a segment."""
+        return self._as_opening(self.continuing(text))
+
+    def continuing(self, text: str) -> list[int]:
+        """The tokens of a text that follows another word."""
+        return self._spaced([text])[0]
 
     def favour(self, terms: Sequence[str]) -> None:
         forms = written_forms(terms)
-        spaced = [self.spoken(form) for form in forms]
+        spaced = [self.continuing(form) for form in forms]
         unspaced = [
             self.tokenizer.encode(form, add_special_tokens=False)
             for form in forms
@@ -129,7 +166,7 @@ class WhisperTokens:
 
     def word_starts(self, token_ids: Sequence[int]) -> list[int]:
         decode = self.tokenizer.backend_tokenizer.decode
-        return [i for i, token_id in enumerate(token_ids) if decode([token_id]).startswith(" ")]
+        return [i for i, each in enumerate(token_ids) if not i or decode([each]).startswith(" ")]
 
     def word_edges(self, token_ids: Sequence[int]) -> list[int]:
         """Where words begin; in a script without spaces, wherever a whole character does."""
@@ -141,6 +178,16 @@ class WhisperTokens:
             if is_whole and (after.startswith(" ") or begins_unspaced_word(after)):
                 edges.append(index)
         return edges
+
+    def _spaced(self, texts: Sequence[str]) -> list[list[int]]:
+        spaced = [f" {text.strip()}" if text.strip() else "" for text in texts]
+        encoded = self.tokenizer(spaced, add_special_tokens=False, split_special_tokens=True)
+        return list(map(self._words_among, encoded["input_ids"]))  # `<|1.00|>` is no word
+
+    def _as_opening(self, token_ids: list[int]) -> list[int]:
+        """In many scripts the leading space is a token of its own, which no tool writes first."""
+        is_bare = token_ids[:1] == [self.bare_space]
+        return token_ids[1:] if is_bare and not self._keeps_bare_space else token_ids
 
     def _words_among(self, token_ids: Sequence[int]) -> list[int]:
         return [each for each in token_ids if each < self.end or each in self.added_words]

@@ -1,0 +1,33 @@
+"""A few clips whose labels a model learns by heart, to see whether it can write them back."""
+
+from eartune.audio import load_audio
+from tests.support import tiny
+
+# In several scripts, with marks that the tiny Whisper's decoding bans and letters that no tiny
+# CTC model has. All but the last begin with a bare space in the tiny tokenizer.
+SHORT_LABELS = ["ฉันกิน", "我们#好", "Straße 12", "a wa#ki"]
+SOUNDS = ["a b a b a b", "c d c d c d", "e f e f e f", "f a f a f a", "b e b e b e"]
+
+
+def write_corpus(folder, labels, seconds_per_word=0.3):
+    folder.mkdir()
+    clips = []
+    for index, label in enumerate(labels):
+        tiny.write_audio(folder / f"{index}.wav", tiny.tones(SOUNDS[index], seconds_per_word))
+        clips.append({"audio_filepath": f"{index}.wav", "text": label, "language": "en"})
+    tiny.write_manifest(folder / "train.jsonl", clips)
+    return folder
+
+
+def audio_of(corpus):
+    return [load_audio(path) for path in sorted(corpus.glob("*.wav"))]
+
+
+def settings(corpus):
+    """To train, validate and test on the same clips, with nothing random in the way."""
+    return [
+        *(f"data.{split}={corpus / 'train.jsonl'}" for split in ("val", "test")),
+        *("data.trust_splits=true", "data.joined_share=0", "data.silence_share=0"),
+        *("objective.spec_augment=0", "averaging=none", "adapter.rank=16", "scoring.monitor=cer"),
+        *("callbacks=minimal", "trainer.max_epochs=-1", "trainer.check_val_every_n_epoch=1000"),
+    ]
