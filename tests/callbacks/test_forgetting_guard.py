@@ -58,7 +58,8 @@ def test_the_base_model_is_scored_even_if_the_first_epoch_is_not_validated(train
 def test_best_is_the_best_of_those_within_the_limit(train, guarded):
     run = train(*guarded)
     rates, rises = validations(run), validations(run, FORGETTING)
-    allowed = [step for step in rates if rises[step] <= 0.3]
+    rates[0], rises[0] = run.read_summary().baseline_validation["wer"], 0
+    allowed = [step for step in sorted(rates) if rises[step] <= 0.3]
     assert run.read_summary().best["step"] == min(allowed, key=rates.get)
     assert min(rates, key=rates.get) not in allowed
 

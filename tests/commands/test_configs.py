@@ -1,12 +1,15 @@
 """Every config file composes, and makes the objects that it names."""
 
+import inspect
+import pkgutil
+
 import pytest
 from hydra import compose, initialize_config_dir
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
 from eartune.commands.train import CONFIG_FOLDER
-from eartune.config import RunRequest, Training, resolved
+from eartune.config import RunRequest, Training, compose_training, resolved
 from eartune.fit.build import build_trajectory
 from eartune.fit.devices import build_trainer
 from eartune.fit.interruption import SignalWatch
@@ -61,3 +64,22 @@ def test_each_option_composes_and_instantiates(
     run = RunParts(request, trajectory, Training(request.folder, [request]), SignalWatch())
     assert len(run.loggers) == len(config.get("logger", {}))
     assert len(run.callbacks) >= max(len(config.get("callbacks", {})), 1)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *(f"model={name}" for name in ("whisper_tiny", "wav2vec2", "parakeet_ctc", "moonshine")),
+        *("scheduler=cosine", "scheduler=plateau"),
+    ],
+)
+def test_a_class_has_the_defaults_of_its_config(option, tmp_path):
+    config = compose_training([option, "data=corpus"], tmp_path).config
+    nodes = [config[key] for key in ("model", "adapter", "scheduler", "averaging", "data")]
+    nodes += [config["module"] | config["objective"], *config["callbacks"].values()]
+    for node in nodes:
+        parameters = inspect.signature(pkgutil.resolve_name(node["_target_"])).parameters
+        for key in node.keys() & parameters.keys() - {"name", "monitor"}:
+            default = parameters[key].default
+            default = list(default) if isinstance(default, tuple) else default
+            assert default == node[key] or (default, node[key]) == (None, {}), (node, key)

@@ -9,6 +9,7 @@ import pytest
 from eartune.audio import AudioError
 from eartune.corpora import (
     ModelLimits,
+    ReadOptions,
     audio_checks,
     cache,
     check_corpus,

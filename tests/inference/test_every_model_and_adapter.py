@@ -68,7 +68,7 @@ def test_every_model_and_every_adapter(model, adapter, check_round_trip, tmp_pat
 def test_every_ctc_relative(model_type, check_round_trip, tmp_path):
     model = tiny.write_ctc_model(tmp_path / "model", model_type=model_type)
     run = check_round_trip(model, "model=wav2vec2", "model.gradient_checkpointing=true")
-    weights = load_file(run.adapters_path / "best" / "adapter_model.safetensors")
+    weights = load_file(trained_adapter(run)[0] / "adapter_model.safetensors")
     assert all(weight.any() for weight in weights.values())  # no adapter is bypassed
 
 

@@ -18,6 +18,7 @@ from eartune.recognizers import CtcRecognizer
 from eartune.recognizers.ctc.parakeet import ParakeetRecognizer
 from eartune.recognizers.ctc.subwords import SubwordVocabulary
 from eartune.recognizers.ctc.w2v_bert import W2vBertRecognizer
+from eartune.scoring.spellings import plain_spelling
 from tests.support import tiny, tiny_families
 from tests.support.conformance import CLIPS, Conformance, encode, loss_of
 from tests.support.runs import validations
@@ -25,11 +26,14 @@ from tests.support.runs import validations
 
 class CtcConformance(Conformance):
     language = None
+    as_taught = staticmethod(plain_spelling)
+    learning_by_heart = ("optimizer.lr=0.01", "trainer.max_steps=200")
 
     def stock(self, folder, audio):
-        chosen = {"target_lang": self.language} if self.language else {}
+        has_languages = (folder / f"adapter.{self.language}.safetensors").exists()  # no export has
+        chosen = {"target_lang": self.language} if has_languages else {}
         model = transformers.AutoModelForCTC.from_pretrained(folder, ctc_loss_reduction="sum")
-        if self.language:
+        if has_languages:
             model.load_adapter(self.language)
         extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
         inputs = extractor(audio, sampling_rate=16_000, return_tensors="pt")
@@ -147,14 +151,15 @@ def test_a_label_that_outruns_its_frames_is_reported_once(tmp_path, caplog):
     assert caplog.text.count("more tokens than its clip has frames") == 1
 
 
-def test_mms_names_what_is_wrong_with_a_language(tmp_path, tiny_ctc_model, caplog):
+def test_mms_names_what_is_wrong_with_a_language(tmp_path, tiny_ctc_model):
     folder = str(tiny_families.write_mms(tmp_path))
     with pytest.raises(EartuneError, match=r"target_lang=de .* is not one of the 2 .* such as deu"):
         CtcRecognizer(folder, target_lang="de")
     with pytest.raises(EartuneError, match="no languages to choose from"):
         CtcRecognizer(str(tiny_ctc_model), target_lang="deu")
     assert CtcRecognizer(folder).vocabulary.targets("f") == [5]
-    assert "will hear all speech as eng" in caplog.text
+    with pytest.raises(EartuneError, match=r"would hear de as eng.* model.target_lang"):
+        CtcRecognizer(folder).resolve_language("de")
     (tmp_path / "adapter.deu.safetensors").write_text("cut short")
     with pytest.raises(EartuneError, match=r"adapter\.deu\.safetensors"):
         CtcRecognizer(folder, target_lang="deu")

@@ -1,19 +1,24 @@
 """A few clips whose labels a model learns by heart, to see whether it can write them back."""
 
+import numpy as np
+
 from eartune.audio import load_audio
 from tests.support import tiny
 
 # In several scripts, with marks that the tiny Whisper's decoding bans and letters that no tiny
 # CTC model has. All but the last begin with a bare space in the tiny tokenizer.
 SHORT_LABELS = ["ฉันกิน", "我们#好", "Straße 12", "a wa#ki"]
-SOUNDS = ["a b a b a b", "c d c d c d", "e f e f e f", "f a f a f a", "b e b e b e"]
 
 
-def write_corpus(folder, labels, seconds_per_word=0.3):
+def write_corpus(folder, labels, seconds_per_character=0.3):
+    """Each character sounds as a pitch of its own."""
     folder.mkdir()
-    clips = []
+    characters, clips = sorted(set("".join(labels))), []
+    pitches_hz = dict(zip(characters, np.geomspace(250, 5_000, len(characters)), strict=True))
+    times = np.arange(int(16_000 * seconds_per_character)) / 16_000
     for index, label in enumerate(labels):
-        tiny.write_audio(folder / f"{index}.wav", tiny.tones(SOUNDS[index], seconds_per_word))
+        tones = (0.3 * np.sin(2 * np.pi * pitches_hz[each] * times) for each in label)
+        tiny.write_audio(folder / f"{index}.wav", *tones)
         clips.append({"audio_filepath": f"{index}.wav", "text": label, "language": "en"})
     tiny.write_manifest(folder / "train.jsonl", clips)
     return folder

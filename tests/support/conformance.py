@@ -119,7 +119,8 @@ class Conformance:
         def heard(texts):
             return [text.strip() if self.as_taught is str else text.lower() for text in texts]
 
-        assert heard(clip.hypothesis for clip in run.read_predictions("final")) == expected
+        final = heard(clip.hypothesis for clip in run.read_predictions("final"))
+        assert final == expected, final
         for model in (run.path, tmp_path / "out"):
             again = eartune.evaluate(model, corpus, split="train").predictions
             assert heard(clip.hypothesis for clip in again) == expected

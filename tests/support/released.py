@@ -1,4 +1,4 @@
-"""What release 0.1 (commit bdbd5ad) offered and stored. Its files must never be made again."""
+"""What the releases of format 1 offered and stored. Their files must never be made again."""
 
 import json
 import shutil
@@ -8,10 +8,12 @@ from eartune.runs import RunFolder
 from tests.support import tiny
 from tests.support.runs import PROJECT
 
-FOLDER = PROJECT / "tests" / "fixtures" / "release-0.1"
+FOLDER = PROJECT / "tests" / "fixtures" / "release-0.1"  # commit bdbd5ad
+LATER_FOLDER = PROJECT / "tests" / "fixtures" / "release-8d7d09a"
 INTERFACE = json.loads((FOLDER / "interface.json").read_text())
 # By folder: the command that started it, and each cell's step losses when left to finish.
 RUNS = json.loads((FOLDER / "runs.json").read_text())
+LATER_RUNS = json.loads((LATER_FOLDER / "runs.json").read_text())
 # The defaults that have changed since.
 DEFAULTS = [
     "model.window=fitted",
@@ -24,14 +26,15 @@ DEFAULTS = [
 LOSS_TOLERANCE = 1e-3  # relative: another processor or torch rounds differently
 
 
-def copy_of(name):
+def copy_of(name, folder=FOLDER):
     """The stored folder, copied into the working folder."""
-    return Path(shutil.copytree(FOLDER / name, name))
+    return Path(shutil.copytree(folder / name, name))
 
 
-def arguments(name):
-    command = RUNS[name]["command"]
-    return [*command, f"hydra.{'sweep' if '-m' in command else 'run'}.dir={name}"]
+def arguments(name, runs=RUNS):
+    command = runs[name]["command"]
+    is_sweep = "-m" in command or "sweep=optuna" in command
+    return [*command, f"hydra.{'sweep' if is_sweep else 'run'}.dir={name}"]
 
 
 def step_losses(path):

@@ -134,7 +134,7 @@ class ForgettingGuard(LoopCallback):
             "final": after,
             "delta": after - before,
             "max_loss": self.max_loss,
-            "refused": self.action != "warn" and self._is_over(after),
+            "refused": step > 0 and self.action != "warn" and self._is_over(after),
         }
 
     def _score_base_model(self, trainer: Trainer) -> float:

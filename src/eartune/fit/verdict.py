@@ -44,13 +44,14 @@ def add_verdict(
         summary.warnings.append("No validation qualified as best, so the last adapter was scored.")
     if summary.stands_for_base:
         summary.warnings.append(_why_the_base_model_won(summary))
-        return
     if unfrozen := unfrozen_base_weights(module.model):
         summary.warnings.append(
             f"The adapter holds {len(unfrozen)} unfrozen weights, such as {next(iter(unfrozen))}, "
             "which eartune and its exports load but PEFT alone does not. For that, name their "
             "layers in +adapter.modules_to_save."
         )
+    if summary.stands_for_base:
+        return  # the rest are faults of trained weights
     if advice := spelling_advice(baseline, module.normalizer):
         summary.warnings.append(f"Part of the gain is spelling. For the base model, {advice}")
     if is_mostly_blank(final):

@@ -25,9 +25,7 @@ def load_whisper(files: ModelFiles) -> tuple[Any, Any]:
 
 def stored_prompt(generation_config: Any) -> tuple[str | None, str | None]:
     """The language and the task that a checkpoint names, in either of transformers' two ways."""
-    forced = [
-        token_id for _, token_id in getattr(generation_config, "forced_decoder_ids", ()) or ()
-    ]
+    forced = dict(getattr(generation_config, "forced_decoder_ids", None) or ()).values()
 
     def stored(key: str, ids_key: str) -> str | None:
         ids = getattr(generation_config, ids_key, None) or {}
