@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 import eartune
 from eartune.batching.augmentation import SpecAugment
@@ -27,7 +28,6 @@ from tests.support.runs import validations
 class CtcConformance(Conformance):
     language = None
     as_taught = staticmethod(plain_spelling)
-    learning_by_heart = ("optimizer.lr=0.01", "trainer.max_steps=200")
 
     def stock(self, folder, audio):
         has_languages = (folder / f"adapter.{self.language}.safetensors").exists()  # no export has
@@ -55,12 +55,26 @@ class CtcConformance(Conformance):
         return text
 
 
-class TestWav2vec2(CtcConformance):
+class RawAudioConformance(CtcConformance):
+    learning_by_heart = ("adapter=full", "optimizer.lr=0.01", "trainer.max_steps=400")
+    learning_by_heart += ("model.bucket_seconds=0.01",)  # a group norm would hear the padding
+    seconds_per_character = 0.06
+
+    def write_learner(self, folder):
+        """Its convolutions never train, and random ones blur pitches, so the later ones average."""
+        weights = load_file(self.write_model(folder) / "model.safetensors")
+        for layer in (1, 2):
+            kernel = weights[f"wav2vec2.feature_extractor.conv_layers.{layer}.conv.weight"]
+            kernel.copy_(torch.eye(len(kernel))[..., None] / kernel.shape[-1])
+        save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+class TestWav2vec2(RawAudioConformance):
     options = ("model=wav2vec2",)
     write_model = staticmethod(tiny.write_ctc_model)
 
 
-class TestMms(CtcConformance):
+class TestMms(RawAudioConformance):
     options = ("model=mms", "model.target_lang=deu")
     language = "deu"
     write_model = staticmethod(tiny_families.write_mms)
@@ -73,6 +87,7 @@ class TestParakeet(CtcConformance):
 
 class TestW2vBert(CtcConformance):
     options = ("model=w2v_bert",)
+    learning_by_heart = ("optimizer.lr=0.01", "trainer.max_steps=200")
     write_model = staticmethod(tiny_families.write_w2v_bert)
 
 

@@ -20,6 +20,8 @@ from tests.support.tone_weights import TONE_WEIGHTS
 
 
 class TestWhisper(Conformance):
+    learning_by_heart = ("optimizer.lr=0.01", "trainer.max_steps=120")
+    seconds_per_character = 0.3
     task = "transcribe"
 
     def write_model(self, folder):

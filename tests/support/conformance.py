@@ -20,11 +20,16 @@ class Conformance:
 
     options = ()  # the overrides that choose the family
     as_taught = str  # what becomes of a label: a CTC model loses case and punctuation
-    learning_by_heart = ("optimizer.lr=0.01", "trainer.max_steps=120")
+    learning_by_heart = ("adapter=full", "optimizer.lr=0.01", "trainer.max_steps=200")
+    seconds_per_character = 0.1
 
     def write_model(self, folder):
         """Save a tiny random checkpoint in `folder`, with its processor."""
         raise NotImplementedError
+
+    def write_learner(self, folder):
+        """Save a tiny checkpoint that can learn a few clips by heart."""
+        self.write_model(folder)
 
     def stock_loss(self, folder, audio, text):
         """One clip's loss by transformers alone, summed over its tokens."""
@@ -109,9 +114,14 @@ class Conformance:
         assert check.identical == check.clips > 0
         assert loss_of(tmp_path / "out") == pytest.approx(loss_of(adapter), rel=1e-4)
 
-    def test_labels_learnt_by_heart_are_written_back(self, folder, tmp_path):
-        corpus = by_heart.write_corpus(tmp_path / "corpus", by_heart.SHORT_LABELS)
+    def test_labels_learnt_by_heart_are_written_back(self, tmp_path):
+        folder, corpus = tmp_path / "model", tmp_path / "corpus"
+        folder.mkdir()
+        self.write_learner(folder)
+        by_heart.write_corpus(corpus, by_heart.SHORT_LABELS, self.seconds_per_character)
         settings = [*tiny.overrides(folder, corpus), *self.options, *by_heart.settings(corpus)]
+        if "adapter=full" in self.learning_by_heart:
+            settings = tiny.without_adapter_settings(settings)
         run = train_into(tmp_path / "run", *settings, *self.learning_by_heart)
         eartune.export(run.path, tmp_path / "out")
         expected = list(map(self.as_taught, by_heart.SHORT_LABELS))

@@ -35,7 +35,8 @@ def reach_verdict(comparison: "Comparison") -> Verdict | None:
             "raise the limit that ended it."
         )
     base, sign = comparison.base_figure("baseline_validation"), loss_sign(summary.direction)
-    if base is not None and sign * (row.validation_rate or 0) >= sign * base:
+    is_trained = summary.best and summary.best["step"]  # else the verdict itself says so
+    if is_trained and base is not None and sign * (row.validation_rate or 0) >= sign * base:
         remarks.append("The winner is no better than the base model on validation.")
     if len(comparison.columns) > 1 and not _all_alike(comparison):
         remarks += [
