@@ -3,6 +3,9 @@
 import pytest
 
 from eartune.inference.opening import ModelSource
+from eartune.recognizers import Transcript, WhisperRecognizer
+from eartune.runs import RunFolder
+from eartune.training.module import SpeechModule
 from tests.support import faults, tiny
 from tests.support.runs import outcome, sweep_into, validations
 
@@ -106,3 +109,26 @@ def test_shared_cells_are_guarded_as_plain_ones(tiny_overrides, guarded, tmp_pat
     for name, cell in sweep_into(tmp_path / "plain", *grid).items():
         assert outcome(shared[name]) == outcome(cell)
         assert shared[name].read_summary().forgetting == cell.read_summary().forgetting
+
+
+def test_loops_on_general_speech_are_set_apart(
+    tiny_overrides, guarded, eartune, tmp_path, monkeypatch
+):
+    transcribe, steps = WhisperRecognizer.transcribe, []
+
+    def looping_once_trained(self, encoded):
+        heard = transcribe(self, encoded)
+        if steps:
+            heard[0] = Transcript(heard[0].text, runaway=True)
+        return heard
+
+    monkeypatch.setattr(SpeechModule, "on_before_backward", lambda *_: steps.append(1))
+    monkeypatch.setattr(WhisperRecognizer, "transcribe", looping_once_trained)
+    options = [*tiny_overrides, *guarded, f"{GUARD}.action=warn"]
+    shown = eartune("train", *options, f"hydra.run.dir={tmp_path / 'run'}").out
+    lost = RunFolder(tmp_path / "run").read_summary().forgetting
+    change = lost["change"]
+    assert change["delta"] == pytest.approx(lost["delta"])
+    assert change["loops_before"] == 0 < change["loops_after"]
+    assert change["without_loops"]["delta"] != change["delta"]
+    assert f"Decoding looped on 0 clips before and {change['loops_after']} after" in shown

@@ -23,6 +23,8 @@ def test_it_writes_the_adapter_that_it_chose(adapted_run, tiny_corpus, eartune, 
     assert whole["forgetting"] > min(trial["forgetting"] for trial in result["trials"])
     written = library.evaluate(tmp_path / "out", tiny_corpus, split="val", window="cached")
     assert written.wer == chosen["general"]
+    assert chosen["changes"]["general"]["loops_after"] == written.figures["runaways"]
+    assert chosen["forgetting"] == pytest.approx(chosen["general"] - result["base"]["general"])
     before, after = (
         load_file(folder / "adapter_model.safetensors")
         for folder in (adapted_run.adapters_path / "best", tmp_path / "out")

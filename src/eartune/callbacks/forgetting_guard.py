@@ -1,10 +1,11 @@
 """Notice, and act, when an adapter loses what the base model could do."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 
@@ -17,7 +18,8 @@ from eartune.callbacks.monitoring import (
 )
 from eartune.corpora import fingerprint, spread_evenly
 from eartune.corpora.splitting import settle_splits
-from eartune.scoring import lacks_spaces
+from eartune.evaluation import Evaluation
+from eartune.scoring import ScoredClip, lacks_spaces, paired_difference
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.loops import LoopCallback
@@ -66,13 +68,21 @@ class ForgettingGuard(LoopCallback):
         self.stopping_reason_message: str | None = None
         self._fingerprint = ""
         self._rates: dict[int, float] = {}  # by step; 0 is the base model
+        self._base_clips: Sequence[ScoredClip] = []
+        self._changes: dict[int, dict[str, Any]] = {}  # by step, paired with the base model
 
     def state_dict(self) -> dict[str, Any]:
-        return {"fingerprint": self._fingerprint, "rates": dict(self._rates)}
+        return {
+            "fingerprint": self._fingerprint,
+            "rates": dict(self._rates),
+            "base_clips": list(map(asdict, self._base_clips)),
+            "changes": dict(self._changes),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict["fingerprint"] == self._fingerprint:
-            self._rates = dict(state_dict["rates"])
+            self._rates, self._changes = dict(state_dict["rates"]), dict(state_dict["changes"])
+            self._base_clips = list(map(ScoredClip.from_json, state_dict["base_clips"]))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -96,13 +106,17 @@ class ForgettingGuard(LoopCallback):
         # The fitted window would add errors of its own, above all to the base model's.
         stock_window = not pl_module.caches_padding
         data.guard_set = replace(clips, utterances=utterances, stock_window=stock_window)
-        self._rate = "cer" if lacks_spaces(clip.text for clip in utterances) else "wer"
+        self._rate: Literal["wer", "cer"] = (
+            "cer" if lacks_spaces(clip.text for clip in utterances) else "wer"
+        )
         self._fingerprint = fingerprint(utterances)
         self._base_weights = trainable_weights(pl_module)  # no checkpoint is loaded yet
 
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if 0 not in self._rates:
-            self._rates[0] = self._score_base_model(trainer)
+        if not self._base_clips:
+            base = self._score_base_model(trainer)
+            self._base_clips = base.predictions
+            self._rates[0] = float(base.score(self._module.normalizer)[self._rate])
         self._base_weights = {}
         self._module.base_rates[SET_NAME] = self._rate, self._rates[0]
         self._stop_if_over(trainer)
@@ -112,6 +126,10 @@ class ForgettingGuard(LoopCallback):
             return
         rate = monitored_value(trainer, f"val/{SET_NAME}/{self._rate}", self)
         self._rates[trainer.global_step] = rate
+        clips = self._module.last_validations[SET_NAME].predictions
+        if {clip.id for clip in clips} == {clip.id for clip in self._base_clips}:  # else one broke
+            change = paired_difference(self._base_clips, clips, self._rate)
+            self._changes[trainer.global_step] = change.to_json()
         if self._is_over(rate) and trainer.is_global_zero:
             verdict = "" if self.action == "warn" else " This adapter can't be best."
             remedy = "`eartune rescale` can trade some of an adapter's gain for what it forgot."
@@ -133,11 +151,12 @@ class ForgettingGuard(LoopCallback):
             "baseline": before,
             "final": after,
             "delta": after - before,
+            "change": self._changes.get(step),
             "max_loss": self.max_loss,
             "refused": step > 0 and self.action != "warn" and self._is_over(after),
         }
 
-    def _score_base_model(self, trainer: Trainer) -> float:
+    def _score_base_model(self, trainer: Trainer) -> Evaluation:
         assert self._data.guard_set is not None
         loader = self._data.validation_loader(self._data.guard_set)
         # As many as validation takes, which limit_val_batches may lower.
@@ -146,10 +165,9 @@ class ForgettingGuard(LoopCallback):
         stock_window = self._data.guard_set.stock_window
         recognizer = self._module.recognizer
         with borrowed_weights(self._module, self._base_weights), recognizer.as_before_training():
-            evaluation = score_batches(
+            return score_batches(
                 self._module, islice(loader, batches), batches, title, stock_window
             )
-        return float(evaluation.score(self._module.normalizer)[self._rate])
 
     def _stop_if_over(self, trainer: Trainer) -> None:
         rate = self._rates.get(trainer.global_step)

@@ -52,6 +52,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _print_trials(result: "Rescaling", out: str) -> None:
+    from eartune.scoring.totals import describe_loops
+
     rates = f"validation {result.rate.upper()}", f"general {result.general_rate.upper()}"
     table = Table(box=None, header_style="dim", pad_edge=False)
     for heading in ("encoder", "decoder", *rates, "points lost"):
@@ -65,3 +67,6 @@ def _print_trials(result: "Rescaling", out: str) -> None:
             style="bold" if trial is result.chosen else None,
         )
     make_console().print(table)
+    for name, rate in (("validation", result.rate), ("general", result.general_rate)):
+        if result.chosen and (loops := describe_loops(result.chosen.changes[name], rate)):
+            print(f"On the {name} clips: {loops}")

@@ -47,6 +47,8 @@ def print_report(summary: Summary, folder: Path) -> None:
     if lost := summary.forgetting:
         rates = f"{lost['rate'].upper()} {lost['baseline']:.1%} to {lost['final']:.1%}"
         lines.insert(1, ("general", f"{rates} on the forgetting guard's corpus"))
+        if lost["change"] and (loops := describe_loops(lost["change"], lost["rate"])):
+            lines.insert(2, ("", loops))
     if loops := describe_loops(summary.change, summary.error_rate):
         lines.insert(1, ("loops", loops))
     lines += [

@@ -1,25 +1,24 @@
 """Trading a little of an adapter's gain for much of what it forgot, with no training."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 
 from eartune.adapters import ScalableAdapter, StoredAdapter, is_adapter
-from eartune.batching.clip_set import ClipSet
 from eartune.corpora import ReadOptions, Split, spread_evenly
 from eartune.corpora.preparation import list_corpus
 from eartune.errors import EartuneError
-from eartune.inference.corpus_scoring import label_split, score_split
+from eartune.inference.corpus_scoring import CorpusScore, label_split, score_split
 from eartune.inference.opening import ModelSource, load_base, usable_device
 from eartune.inference.run_corpus import scored_among, with_runs_settings
 from eartune.runs import RunFolder
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import MODEL_FILES
-from eartune.scoring import Normalizer, lacks_spaces, make_normalizer
+from eartune.scoring import Normalizer, lacks_spaces, make_normalizer, paired_difference
 from eartune.terminal import ShowProgress
 from eartune.training.scoring_weights import ScoringWeights
 
@@ -36,6 +35,8 @@ class Trial:
     validation: float
     general: float
     forgetting: float  # how far `general` is above the base model's
+    # For `validation` and `general`: the paired change from the base model, with its loops.
+    changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -80,30 +81,36 @@ def rescale_adapter(
     own_clips = label_split(own, recognizer, language, source.language)
     recognizer.language = base_language
     general = replace(general, utterances=spread_evenly(general.utterances, max_clips))
-    general_rate = "cer" if lacks_spaces(clip.text for clip in general.utterances) else "wer"
+    texts = (clip.text for clip in general.utterances)
+    general_rate: Literal["wer", "cer"] = "cer" if lacks_spaces(texts) else "wer"
     adapter.scale(0, 0)  # general speech may be in another language, which the base model tells
     general_clips = label_split(general, recognizer, None)
 
-    def error_rate(clips: ClipSet, normalizer: Normalizer, name: str, title: str) -> float:
+    def try_scales(encoder: float, decoder: float) -> tuple[CorpusScore, CorpusScore]:
         def show(_: str, done: float, total: float) -> None:
-            progress(title, done, total)
+            progress(f"encoder {encoder}, decoder {decoder}", done, total)
 
-        score = score_split(recognizer, clips, normalizer, BATCH_CLIPS, "32-true", show)
-        return float(score.figures[name])
-
-    def try_scales(encoder: float, decoder: float, base_rate: float | None) -> Trial:
         adapter.scale(encoder, decoder)
-        title = f"encoder {encoder}, decoder {decoder}"
         with ScoringWeights(recognizer, adapter.model, half_type=None).in_use():
-            on_own = error_rate(own_clips, normalizer, summary.error_rate, title)
-            on_general = error_rate(general_clips, make_normalizer(), general_rate, title)
-        lost = 0.0 if base_rate is None else on_general - base_rate
-        return Trial(encoder, decoder, on_own, on_general, lost)
+            return (
+                score_split(recognizer, own_clips, normalizer, BATCH_CLIPS, "32-true", show),
+                score_split(
+                    recognizer, general_clips, make_normalizer(), BATCH_CLIPS, "32-true", show
+                ),
+            )
+
+    def trial(encoder: float, decoder: float, own: CorpusScore, general: CorpusScore) -> Trial:
+        on_own = paired_difference(own_before.predictions, own.predictions, summary.error_rate)
+        lost = paired_difference(general_before.predictions, general.predictions, general_rate)
+        rates = own.figures[summary.error_rate], general.figures[general_rate]
+        changes = {"validation": on_own.to_json(), "general": lost.to_json()}
+        return Trial(encoder, decoder, *rates, lost.delta, changes)
 
     with recognizer.as_before_training():
-        untrained = try_scales(0.0, 0.0, None)
+        own_before, general_before = try_scales(0.0, 0.0)
+    untrained = trial(0.0, 0.0, own_before, general_before)
     grid = (scales if part in adapter.parts else (1.0,) for part, scales in SCALES.items())
-    trials = [try_scales(e, d, untrained.general) for e, d in itertools.product(*grid)]
+    trials = [trial(e, d, *try_scales(e, d)) for e, d in itertools.product(*grid)]
     chosen = choose(trials, untrained, max_loss)
     if chosen:
         adapter.scale(chosen.encoder, chosen.decoder)

@@ -115,6 +115,8 @@ def migrate_checkpoint(checkpoint: Stored) -> Stored:
     for own in (states, *states.get("SharedCells", {}).values()):
         if recorder := own.get("RunRecorder"):
             recorder |= {"base_predictions": [], "latest": None}
+        if guard := own.get("ForgettingGuard"):
+            guard |= {"base_clips": [], "changes": {}}
     return checkpoint | {"format": FORMAT}
 
 
@@ -153,7 +155,7 @@ def migrate_summary(
             summary[key] = score | {"normalizer": score["normalizer"].removesuffix("+drop_tags")}
     if lost := summary.get("forgetting"):
         was_refused = summary["adapter"] == "adapters/last" and lost["delta"] > lost["max_loss"]
-        summary["forgetting"] = lost | {"refused": was_refused}
+        summary["forgetting"] = lost | {"refused": was_refused, "change": None}
 
     # The other two scores have no stored texts, so they go if they would no longer compare.
     unstored = {"best": "baseline_validation", "final": "final_at_fitted_window"}

@@ -103,6 +103,7 @@ class SpeechModule(LightningModule):
         self.seed = seed
         self.bf16_steps = bf16_steps
         self.last_validation = Evaluation()  # of the monitored set
+        self.last_validations: dict[str, Evaluation] = {}  # of each set, by its name
         self.problems: dict[Problem, None] = {}  # unreadable clips, in the order they were met
         # By validation set: a rate's name and the base model's value, to log the rise over it.
         self.base_rates: dict[str, tuple[str, float]] = {}
@@ -285,7 +286,7 @@ class SpeechModule(LightningModule):
         monitored_set = self.monitored_set or next(iter(self._validations))
         logged = {}
         for name, part in self._validations.items():
-            evaluation = part.over_all_ranks()
+            evaluation = self.last_validations[name] = part.over_all_ranks()
             prefixes = [f"val/{name}"] if len(self._validations) > 1 else []
             if name == monitored_set:
                 self.last_validation = evaluation
