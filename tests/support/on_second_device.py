@@ -58,13 +58,13 @@ def refuse_the_network(event, arguments):
 
 
 def main(folder, overrides):
-    patch, detect = pytest.MonkeyPatch(), WhisperRecognizer.detect_language
+    patch, detect = pytest.MonkeyPatch(), WhisperRecognizer.language_chances
 
     def watched(self, waveforms):
         WORK["detections"].append(self.model.device.type)
         return detect(self, waveforms)
 
-    patch.setattr(WhisperRecognizer, "detect_language", watched)
+    patch.setattr(WhisperRecognizer, "language_chances", watched)
     sys.addaudithook(refuse_the_network)
     overrides = [*overrides, "+callbacks.meter._target_=__main__.Meter"]
     with second_device.switched_on():
