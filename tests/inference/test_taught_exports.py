@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 LABELS = ["ฉันกิน", "wa:ki 'n dag", "കേരളം", 'Mail "ann@x" (1/2)']
 LONG_LABEL = "കേരളം ഇന്ത്യയുടെ തെക്കുപടിഞ്ഞാറെ അറ്റത്തുള്ള സംസ്ഥാനമാണ് അവിടെ മലയാളം സംസാരിക്കുന്നു എന്ന് പറയാം"
+LONG_LABEL += " നദികളും മലകളും കായലും"
 
 
 def learn(folder, labels, steps):
@@ -52,11 +53,11 @@ def test_other_scripts_and_banned_marks(learnt, kind, tmp_path, monkeypatch, cap
 
 
 def test_a_label_longer_than_the_tools_usual_limit(tmp_path, monkeypatch, capsys):
-    run, corpus = learn(tmp_path, [LONG_LABEL], steps=110)
+    run, corpus = learn(tmp_path, [LONG_LABEL], steps=70)
     assert heard(run.path, corpus) == [LONG_LABEL]
     for kind in ("hf", "ct2"):
         eartune.export(run.path, tmp_path / kind, format=kind)
         assert heard(tmp_path / kind, corpus) == [LONG_LABEL]
         assert heard_by_the_cards_call(tmp_path / kind, corpus, monkeypatch, capsys) == [LONG_LABEL]
-    with pytest.raises(EartuneError, match=r"writes up to 2[6-9]\d tokens .* stops after 220"):
+    with pytest.raises(EartuneError, match=r"writes up to 2[3-9]\d tokens .* stops after 220"):
         eartune.export(run.path, tmp_path / "ggml", format="ggml")

@@ -20,7 +20,10 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
                 f"{patience}{len(decay)}",
                 wrong=10 + patience,
                 seconds=200 * patience - len(decay),  # so that the markup wins
-                config={"stop": {"patience": patience, "decay": decay}},
+                config={
+                    "stop": {"patience": patience, "decay": decay},
+                    "data": {"drop_tags": False},
+                },
                 normalizer="none",
                 heard=f"a b {MARKUP}",
                 speaker=MARKUP,
