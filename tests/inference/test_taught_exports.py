@@ -53,7 +53,7 @@ def test_other_scripts_and_banned_marks(learnt, kind, tmp_path, monkeypatch, cap
 
 
 def test_a_label_longer_than_the_tools_usual_limit(tmp_path, monkeypatch, capsys):
-    run, corpus = learn(tmp_path, [LONG_LABEL], steps=70)
+    run, corpus = learn(tmp_path, [LONG_LABEL], steps=130)
     assert heard(run.path, corpus) == [LONG_LABEL]
     for kind in ("hf", "ct2"):
         eartune.export(run.path, tmp_path / kind, format=kind)
