@@ -35,7 +35,7 @@ STEP_END = "eartune.fit.resume.ResumeCheckpoint.on_step_settled"
 VALIDATION_STEP = "eartune.training.module.evaluate_batch"
 SCORING_STEP = "eartune.training.scoring_pass.evaluate_batch"
 
-# By CER the random model beats its untrained self, so that there is an adapter to score.
+# By CER, `accumulating` beats its random base model, so that there is an adapter to score.
 COMMON = [
     "scoring.monitor=cer",
     "trainer.max_epochs=6",
@@ -107,12 +107,12 @@ def test_a_killed_run_resumes_to_the_same_end(uninterrupted, when, name, tmp_pat
 
 @pytest.mark.parametrize(
     ("when", "name", "signal_name"),
-    [  # each with the setup that isn't killed at that moment
+    [  # mostly with the setup that isn't killed at that moment
         ("mid-epoch", "accumulating", "SIGINT"),
         ("on an epoch's last batch", "everything", "SIGHUP"),
         ("during validation", "everything", "SIGUSR2"),
         ("during the last validation", "accumulating", "SIGTERM"),
-        ("during the final scoring", "everything", "SIGUSR1"),
+        ("during the final scoring", "accumulating", "SIGUSR1"),
     ],
 )
 def test_a_signal_saves_says_so_and_prints_the_command_that_goes_on(
