@@ -102,7 +102,6 @@ class SpeechModule(LightningModule):
         self.lr_scale = 1.0
         self.seed = seed
         self.bf16_steps = bf16_steps
-        self.last_validation = Evaluation()  # of the monitored set
         self.last_validations: dict[str, Evaluation] = {}  # of each set, by its name
         self.problems: dict[Problem, None] = {}  # unreadable clips, in the order they were met
         # By validation set: a rate's name and the base model's value, to log the rise over it.
@@ -116,6 +115,12 @@ class SpeechModule(LightningModule):
         self._validations: dict[str, Evaluation] = {}
         self._validated_weights: ScoringWeights | None = None
         self._restored: dict[str, Any] = {}  # from a checkpoint, until the model has moved
+
+    @property
+    def last_validation(self) -> Evaluation:
+        """That of the monitored set."""
+        name = self.monitored_set or next(iter(self.last_validations), "")
+        return self.last_validations.get(name, Evaluation())
 
     @property
     def adapter_dropout(self) -> float:
@@ -289,7 +294,6 @@ class SpeechModule(LightningModule):
             evaluation = self.last_validations[name] = part.over_all_ranks()
             prefixes = [f"val/{name}"] if len(self._validations) > 1 else []
             if name == monitored_set:
-                self.last_validation = evaluation
                 prefixes.append("val")
             metrics = evaluation.to_log(self.normalizer, self.metrics)
             if self.recognizer.new_modules:
