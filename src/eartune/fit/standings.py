@@ -13,6 +13,7 @@ from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.forgetting_guard import guards_of
 from eartune.evaluation import Evaluation, Prediction
 from eartune.runs import RunFolder
+from eartune.runs.migration import migrate_predictions
 from eartune.scoring.metrics import loss_sign
 from eartune.training.module import SpeechModule
 from eartune.training.stopping_rule import ROUNDING_TOLERANCE
@@ -154,5 +155,5 @@ def recounted(
     lines: list[dict[str, Any]], folder: RunFolder, module: SpeechModule
 ) -> list[Prediction]:
     """Stored predictions as the normaliser counts them today, so that later ones compare."""
-    clips = map(Prediction.from_json, folder.with_todays_counts(lines))
+    clips = map(Prediction.from_json, migrate_predictions(lines, folder))
     return [clip.recounted(module.normalizer) for clip in clips]

@@ -186,13 +186,7 @@ class RunFolder:
     def read_prediction_lines(self, name: str) -> list[dict[str, Any]]:
         if not (path := self.predictions_path(name)).exists():
             raise self.missing(path)
-        return self.with_todays_counts(_read_lines(path))
-
-    def with_todays_counts(self, lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Stored clips of this run, migrated if they are of format 1, which had no `language`."""
-        if not lines or "language" in lines[0]:
-            return lines
-        return migrate_predictions(lines, self.read_config() or {}, self.read_provenance() or {})
+        return migrate_predictions(_read_lines(path), self)
 
     def read_predictions(self, name: str) -> list[ScoredClip]:
         return list(map(ScoredClip.from_json, self.read_prediction_lines(name)))
@@ -219,7 +213,7 @@ class RunFolder:
         """Those predictions, if the folder has them, and whether migrating changed any count."""
         path = self.predictions_path(name)
         stored = _read_lines(path) if path.exists() else []
-        lines = self.with_todays_counts(stored)
+        lines = migrate_predictions(stored, self)
         has_changed = any(new | old != new for old, new in zip(stored, lines, strict=True))
         return list(map(ScoredClip.from_json, lines)), has_changed
 

@@ -5,7 +5,7 @@ Nothing here writes. Format 1 grew while it was in use, so its earliest files la
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -120,13 +120,14 @@ def migrate_checkpoint(checkpoint: Stored) -> Stored:
     return checkpoint | {"format": FORMAT}
 
 
-def migrate_predictions(
-    lines: Sequence[Stored], config: Mapping[str, Any], provenance: Mapping[str, Any]
-) -> list[Stored]:
+def migrate_predictions(lines: list[Stored], run: "RunFolder") -> list[Stored]:
     """A format 1 run's lines, with their language, and as today's normaliser counts them.
 
     A normaliser of the user's own is code, which reading never runs, so its counts stay.
     """
+    if not lines or "language" in lines[0]:  # which format 1 lacked
+        return lines
+    config, provenance = run.read_config() or {}, run.read_provenance() or {}
     data, name = config.get("data", {}), config.get("scoring", {}).get("normalizer")
     spoken = (provenance.get("languages") or [[]])[0]
     translates = config.get("model", {}).get("task") == "translate"

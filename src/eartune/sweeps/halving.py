@@ -13,6 +13,7 @@ from eartune.errors import EartuneError
 from eartune.report.ties import Validation
 from eartune.runs import FORMAT, RunFolder
 from eartune.runs.atomic import write_json
+from eartune.runs.migration import migrate_predictions
 from eartune.runs.roles import setting_key
 from eartune.scoring import ScoredClip
 from eartune.stored_format import read_stored_json
@@ -132,5 +133,5 @@ def _read_rung(run: RunFolder, epochs: int) -> Validation | None:
     if not run.rung_path(epochs).exists():
         return None
     stored = read_stored_json(run.rung_path(epochs))
-    clips = list(map(ScoredClip.from_json, run.with_todays_counts(stored["clips"])))
+    clips = list(map(ScoredClip.from_json, migrate_predictions(stored["clips"], run)))
     return Validation(stored["objective"] if clips else math.inf, clips)
