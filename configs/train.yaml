@@ -6,6 +6,7 @@ defaults:
   - adapter: lora # after optimizer, whose rate it may set
   - scheduler: constant
   - averaging: ema
+  - replay: builtin
   - trainer: default
   - callbacks: default
   - logger: wandb
@@ -29,6 +30,7 @@ scoring:
   metrics: {} # your own: +scoring.metrics.NAME={_target_:package.function,direction:max}
   monitor: auto # wer, cer, one of your metrics, or auto: wer unless words are a poor unit; chrf to translate
   max_tokens_per_word: 10 # for auto. Beyond this, or in a script without spaces, it is cer
+  drift_clips: 32 # of general speech, on which the result is compared with the base model; 0 is off
 
 resume:
   every_minutes: 5 # resume.ckpt is also written at each epoch's end and on a signal

@@ -41,6 +41,11 @@ def tiny_model(tmp_path_factory):
     return tiny.write_model(tmp_path_factory.mktemp("tiny-whisper"))
 
 
+@pytest.fixture(autouse=True)
+def _check_restyles_with_no_real_model(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr("eartune.corpus_interface.DEFAULT_MODEL", tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture(scope="session")
 def tiny_ctc_model(tmp_path_factory):
     return tiny.write_ctc_model(tmp_path_factory.mktemp("tiny-wav2vec2"))

@@ -16,6 +16,7 @@ columns: # default: found by their usual names
 exclude: null # a file of clips' ids to leave out, one on each line
 allow_commands: false
 drop_tags: true # leave [noise] and <unk> out of labels and scores
+restyle: auto # labels take the base model's capitals and punctuation: true, false, or auto: if they have none
 blank_is_silence: false # true: a blank transcript is right even beside loud audio
 max_bad_share: 0.1 # of the training clips, which are skipped if they are unusable
 skip_unusable: false # true: leave out validation and test clips that can't be scored, and say so
@@ -32,9 +33,11 @@ batch_seconds: null # if set, batches hold this much audio instead
 eval_batch_size: 16
 num_workers: auto # processes that decode audio: up to 4 for each GPU, none on a CPU
 cache_megabytes: 256 # of decoded training audio, 230 an hour; unused with workers
-speeds: [1.0] # speed perturbation, such as [0.9,1.0,1.1]
+speeds: [0.9, 1.0, 1.1] # each batch is played at one of these
 
 # Shares of the batches that keep Whisper's timestamps and long audio working: docs/training.md
 timed_share: 0.0
 joined_share: 0.0
-silence_share: 0.1
+
+silence_share: 0.25 # of the batches gain a clip in which nobody speaks: docs/keeping.md
+silence_noise: 0.9 # the share of those clips that are made-up noises

@@ -6,7 +6,6 @@ defaults:
   - override /scheduler: constant
 
 data:
-  speeds: [0.9, 1.0, 1.1]
   extra:
     general:
       root: ???

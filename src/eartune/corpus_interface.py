@@ -9,16 +9,22 @@ from typing import TYPE_CHECKING, Any
 from eartune import messages
 from eartune.corpora import Corpus, Problem, ReadOptions, Utterance, check_corpus
 from eartune.corpora.audio_paths import find_recordings
-from eartune.corpora.labels import example_labels
+from eartune.corpora.labels import example_labels, wants_restyling
 from eartune.corpora.overview import totals
 from eartune.corpora.preparation import PathLike, read_unchecked
 from eartune.corpora.terms import Terms, read_terms
 from eartune.errors import EartuneError
-from eartune.recognizers.families import CTC_LIMITS, default_model_limits, read_model_limits
+from eartune.recognizers.families import (
+    CTC_LIMITS,
+    DEFAULT_MODEL,
+    default_model_limits,
+    read_model_limits,
+)
+from eartune.recognizers.model_files import PICKLED_FILES, SAFETENSORS_FILES, fetch_model
 from eartune.report.suspects import Suspect, render_suspects
 from eartune.runs.atomic import write_text
 from eartune.runs.outputs import check_output_file, check_output_folder, write_output
-from eartune.terminal import ShowProgress
+from eartune.terminal import ShowProgress, printable
 
 if TYPE_CHECKING:
     from eartune.inference.aligning import Alignment
@@ -55,6 +61,7 @@ def check(
     corpus: PathLike,
     *,
     model: PathLike | None = None,
+    restyle: bool | str = "auto",
     listen: PathLike | None = None,
     html: PathLike | None = None,
     overwrite: bool = False,
@@ -68,6 +75,7 @@ def check(
     Args:
         corpus: A folder, or one manifest.
         model: Whose limits on a clip apply: a hub name, a folder or `none`. By default, Whisper's.
+        restyle: As `data.restyle`. For it, `model` decodes the few clips that are shown.
         listen: A model or a run that decodes every clip, to rank them by how their transcripts fit.
         html: With `listen`, a file to write a page to, on which to hear the worst.
         overwrite: Whether the page may replace a file. It never replaces a run's or a corpus's.
@@ -85,6 +93,11 @@ def check(
         limits = read_model_limits(os.fspath(model)) if model else default_model_limits()
     read = check_corpus(os.fspath(corpus), options, limits, progress)
     checked = CheckedCorpus(read, example_labels(read, options.language, limits is CTC_LIMITS))
+    wants_style = wants_restyling(restyle, read.splits[0].utterances, "restyle")
+    if wants_style and checked.examples and limits not in (None, CTC_LIMITS):
+        checked = _with_style_of(
+            os.fspath(model or DEFAULT_MODEL), checked, options.language, device
+        )
     if not listen:
         return checked
     with messages.quiet_models():
@@ -210,3 +223,26 @@ def label(
 def _check_fraction(option: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise EartuneError(f"{option} {value} must be a fraction, from 0 to 1.")
+
+
+def _with_style_of(
+    model: str, checked: CheckedCorpus, language: str | None, device: str
+) -> CheckedCorpus:
+    """The examples as `model` would be trained on them, and a note that says so."""
+    note = (
+        "Training gives these texts the base model's capitals and punctuation (data.restyle), or "
+        "it would stop writing them."
+    )
+    try:
+        with messages.quiet_models():
+            if not fetch_model(model).has_any(SAFETENSORS_FILES + PICKLED_FILES):
+                raise EartuneError(f"{model} has no weights.")
+            from eartune.inference.restyled_examples import restyled_examples
+
+            examples = restyled_examples(checked.examples, model, language, device)
+        note += f" Those of the clips above are from {model}; --model picks another."
+    except EartuneError as error:  # which is no fault of the corpus
+        examples = list(checked.examples)
+        note += f" The clips above lack them: {error}"
+    corpus = replace(checked.corpus, notes=(*checked.corpus.notes, printable(note)))
+    return replace(checked, corpus=corpus, examples=examples)

@@ -12,6 +12,7 @@ from eartune.audio import SAMPLE_RATE_HZ, AudioSource, Samples, load_audio
 FRAME_SECONDS = 0.02
 QUIET_SHARE_OF_RANGE = 0.5  # in decibels, from the noise floor up to loud speech
 SILENT_DECIBELS = -70
+MAX_SILENT_RANGE = 2 / 32_768  # the dither of 16-bit samples
 MIN_PAUSE_SECONDS = 0.3
 PAUSE_MARGIN_SECONDS = 0.1  # soft sounds at a word's edge count as quiet
 
@@ -35,6 +36,11 @@ class Piece:
     samples: Samples
     pause_before_seconds: float
     pauses: list[Pause]  # the shorter ones inside it
+
+
+def is_silent(audio: Samples) -> bool:
+    """Whether it holds no sound at all. Whisper would write "you" for that."""
+    return not len(audio) or float(np.ptp(audio)) <= MAX_SILENT_RANGE
 
 
 def find_pauses(audio: Samples) -> list[Pause]:

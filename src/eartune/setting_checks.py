@@ -92,7 +92,8 @@ _RULES: dict[str, dict[str, Rule]] = {
     _DATA: {
         **_PLACES,
         **dict.fromkeys(
-            ("max_bad_share", "timed_share", "joined_share", "silence_share"), FRACTION
+            ("max_bad_share", "timed_share", "joined_share", "silence_share", "silence_noise"),
+            FRACTION,
         ),
         "hold_out_seed": Rule("a whole number", _is_whole),
         "weight": NOT_NEGATIVE,
@@ -110,6 +111,12 @@ _RULES: dict[str, dict[str, Rule]] = {
         "dropout": FRACTION,
         "start_from": _or_null(Rule("a path", lambda v: isinstance(v, str))),
     },
+    "eartune.training.replay.Replay": {
+        "root": _or_null(PATH),
+        "share": Rule("a number above 0, such as 0.125 (or set replay=none)", POSITIVE.allows),
+        "weight": NOT_NEGATIVE,
+        "max_clips": COUNT,
+    },
     "torch.optim.AdamW": {
         "lr": NOT_NEGATIVE._replace(wanted="a learning rate, such as 5e-4"),
         "weight_decay": NOT_NEGATIVE,
@@ -126,7 +133,7 @@ _RULES: dict[str, dict[str, Rule]] = {
         ("upload_transcripts", "upload_adapter", "upload_whole_model"), TRUTH
     ),
     "objective": {"label_smoothing": FRACTION, "spec_augment": NOT_NEGATIVE},
-    "scoring": {"max_tokens_per_word": _or_null(NOT_NEGATIVE)},
+    "scoring": {"max_tokens_per_word": _or_null(NOT_NEGATIVE), "drift_clips": WHOLE},
     "resume": {
         "every_minutes": Rule(
             NOT_NEGATIVE.wanted, lambda v: v == math.inf or NOT_NEGATIVE.allows(v)

@@ -9,7 +9,8 @@ from eartune.runs.command_line import path_override
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 _LITERAL_KEY = re.compile(
     r"data(\.extra\.[^.]+)?\.(root|train|val|test|audio_root|exclude|name|tier|columns\.\w+)"
-    r"|model\.name|adapter\.start_from|callbacks\.[^.]+\.(dirpath|root)|logger\.[^.]+\.save_dir"
+    r"|model\.name|adapter\.start_from|replay\.root"
+    r"|callbacks\.[^.]+\.(dirpath|root)|logger\.[^.]+\.save_dir"
 )
 # What Hydra's grammar is meant to read: quotes, an interpolation, null, an escape or a function.
 _MEANT_AS_SYNTAX = re.compile(

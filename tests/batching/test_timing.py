@@ -4,6 +4,7 @@ import soundfile
 
 from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import BatchPlan, PlannedBatches
+from eartune.batching.noises import make_noise
 from eartune.batching.timing import Style, TimingShares
 from eartune.corpora import Utterance
 from eartune.errors import EartuneError
@@ -64,11 +65,29 @@ def test_silence_has_an_empty_transcript(load, style, label):
     assert (silent.seconds, silent.label, silent.waveform.any()) == (spoken.seconds, label, False)
 
 
-def test_shares_are_drawn_as_asked():
-    styles, silences = zip(
-        *TimingShares(0.2, 0.2, 0.3).draw(np.random.default_rng(0), 5_000), strict=True
+def test_a_noise_has_an_empty_transcript_and_depends_on_its_seed_alone(load):
+    first, again, other = (
+        load([(0, 1, "a")], [0], with_silence=True, noise_seed=seed)[1] for seed in (0, 0, 1)
     )
-    shares = [styles.count(Style.TIMED), styles.count(Style.JOINED), sum(silences)]
-    assert shares == pytest.approx([1_000, 500, 1_500], rel=0.1)
+    assert (first.seconds, first.label) == (1, "")
+    assert np.array_equal(first.waveform, again.waveform)
+    assert not np.array_equal(first.waveform, other.waveform)
+
+
+@pytest.mark.parametrize("samples", [0, 1, 1_601, 48_000])
+def test_any_noise_is_finite_and_within_full_scale(samples):
+    for seed in range(50):
+        noise = make_noise(samples, np.random.default_rng(seed))
+        assert (noise.shape, noise.dtype) == ((samples,), np.float32)
+        assert (np.abs(noise) <= 1).all()
+        assert samples < 48_000 or np.abs(noise).max() > 0.009
+
+
+def test_shares_are_drawn_as_asked():
+    styles, silences, noises = zip(
+        *TimingShares(0.2, 0.2, 0.3, 0.8).draw(np.random.default_rng(0), 5_000), strict=True
+    )
+    shares = [styles.count(Style.TIMED), styles.count(Style.JOINED), sum(silences), sum(noises)]
+    assert shares == pytest.approx([1_000, 500, 1_500, 4_000], rel=0.1)
     with pytest.raises(EartuneError, match="add up"):
         TimingShares(0.6, 0.6)

@@ -144,7 +144,16 @@ def test_validating_more_or_less_often_changes_no_weight_at_any_step(train):
 
 
 @pytest.mark.parametrize(
-    "setting", [*NOISY[::2], "objective.spec_augment=0", "objective.label_smoothing=0.1", "seed=1"]
+    "setting",
+    [
+        NOISY[0],
+        NOISY[2],
+        "replay=builtin",
+        "data.silence_noise=0",
+        "objective.spec_augment=0",
+        "objective.label_smoothing=0.1",
+        "seed=1",
+    ],
 )
 def test_a_setting_reaches_training(train, plain_weights, setting):
     assert last_weights(train(setting)) != plain_weights

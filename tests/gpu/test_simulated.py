@@ -37,7 +37,7 @@ def test_a_run_on_a_second_device_with_no_network(
         model = tiny.write_ctc_model(tmp_path / "model", dropout=0.0)
     settings = [*tiny.overrides(model, corpus), "trainer.log_every_n_steps=1", "callbacks=minimal"]
     settings += ["model=wav2vec2"] if family == "ctc" else []
-    settings += [f"adapter={adapter}", "data.joined_share=0"]
+    settings += [f"adapter={adapter}", "data.joined_share=0", *KEEPING, "replay.share=0.25"]
     device = ["~trainer.strategy", "~trainer.precision", "trainer.accelerator=auto"]
     finish(command(str(tmp_path), *settings, *device, STRATEGY % precision, program=ON_DEVICE))
     whole, work = RunFolder(tmp_path / "whole"), json.loads((tmp_path / "work.json").read_text())

@@ -19,7 +19,7 @@ def upgraded(tmp_path, monkeypatch):
     folder = shutil.copytree(CONFIG_FOLDER, tmp_path / "configs")
     for name, old, new in [
         ("optimizer/adamw", "lr: 5e-4", "lr: 3e-2\neps: 0.1"),
-        ("data/corpus", "silence_share: 0.1", "silence_share: 0.9"),
+        ("data/corpus", "silence_share: 0.25", "silence_share: 0.9"),
         ("model/whisper_tiny", "window: cached", "window: full"),
         ("callbacks/wer_early_stop", "min_delta: 0.001", "min_delta: 0.5"),
         ("trainer/default", "gradient_clip_val: 1.0", "gradient_clip_val: 1e-9"),

@@ -33,6 +33,7 @@ def settings(corpus):
     return [
         *(f"data.{split}={corpus / 'train.jsonl'}" for split in ("val", "test")),
         *("data.trust_splits=true", "data.joined_share=0", "data.silence_share=0"),
+        *("replay=none", "scoring.drift_clips=0", "data.restyle=false", "data.speeds=[1.0]"),
         *("objective.spec_augment=0", "averaging=none", "adapter.rank=16", "scoring.monitor=cer"),
         *("callbacks=minimal", "trainer.max_epochs=-1", "trainer.check_val_every_n_epoch=1000"),
     ]

@@ -6,8 +6,10 @@ import transformers
 
 import eartune
 from eartune.audio import SAMPLE_RATE_HZ, load_audio
+from eartune.batching.augmentation import SpecAugment
 from eartune.config import build, compose_training
 from eartune.inference.opening import ModelSource
+from eartune.recognizers.protocol import Guide
 from tests.support import by_heart, faults, tiny
 from tests.support.runs import NOISY, outcome, train_into, trained_adapter, validations
 
@@ -86,6 +88,25 @@ class Conformance:
         recognizer.loss(encoded, [TEXTS[0], None, ""]).total.backward()
         gradients = [p.grad for p in recognizer.model.parameters() if p.grad is not None]
         assert 0 < torch.nn.utils.get_total_norm(gradients) < torch.inf
+
+    def test_a_guide_gives_its_own_logits_and_changes_nothing_else(self, recognizer):
+        plain = recognizer.loss(encode(recognizer, CLIPS[1:2]), TEXTS[1:2])
+        labels = [Guide(TEXTS[0]), TEXTS[1], Guide(TEXTS[2])]
+        mixed = recognizer.loss(encode(recognizer, CLIPS), labels)
+        assert mixed.tokens == plain.tokens
+        assert mixed.total.item() == pytest.approx(plain.total.item(), rel=1e-4)
+        torch.testing.assert_close(mixed.logits, plain.logits, atol=1e-4, rtol=0)
+        for row, guided in zip((0, 2), mixed.guided_logits, strict=True):
+            alone = recognizer.loss(encode(recognizer, [CLIPS[row]]), [TEXTS[row]])
+            torch.testing.assert_close(guided, alone.logits, atol=1e-4, rtol=0)
+
+    def test_masks_spare_the_replayed_rows(self, recognizer):
+        labels = list(map(Guide, TEXTS))
+        plain = recognizer.loss(encode(recognizer, CLIPS), labels).guided_logits
+        torch.manual_seed(0)
+        encoded = encode(recognizer, CLIPS, augment=SpecAugment(2.0, spared_rows=[2]))
+        masked = recognizer.loss(encoded, labels).guided_logits
+        assert list(map(torch.equal, plain, masked)) == [False, False, True]
 
     @pytest.mark.parametrize("option", ["adapter=full", "model.gradient_checkpointing=true"])
     def test_it_trains_whole_and_with_less_memory(self, settings, tmp_path, option):

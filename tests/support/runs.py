@@ -15,11 +15,14 @@ from eartune.runs import RunFolder
 from eartune.runs.equality import result_of
 
 PROJECT = Path(__file__).parents[2]
+# The defaults that keep what the model knew, on fewer clips.
+KEEPING = ["replay=builtin", "replay.max_clips=4", "scoring.drift_clips=2", "data.restyle=auto"]
 # Everything random or stateful that a run can have, but for workers.
 NOISY = [
     "adapter.dropout=0.1",
     "objective.spec_augment=1.0",
     "data.speeds=[0.9,1.0,1.1]",
+    *KEEPING,
 ]
 ANNEALING = [
     "+callbacks.events._target_=eartune.callbacks.TrainingEvents",

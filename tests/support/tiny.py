@@ -156,6 +156,10 @@ def overrides(model, corpus):
         f"model.name={model}",
         "data.batch_size=4",
         "data.joined_share=0.3",  # so that even a short run has joined batches
+        "data.speeds=[1.0]",
+        "data.silence_share=0.1",
+        # Each costs every run a decoding pass. `runs.KEEPING` turns them on.
+        *("replay=none", "scoring.drift_clips=0", "data.restyle=false"),
         "adapter.rank=4",
         "optimizer.lr=0.02",
         "trainer=cpu",

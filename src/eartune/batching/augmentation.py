@@ -1,6 +1,6 @@
 """Training-time changes to audio and features."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,12 +24,17 @@ class SpecAugment:
     """
 
     strength: float
+    spared_rows: Container[int] = ()  # of the batch
 
-    def __call__(self, features: Tensor, audio_frames: Sequence[int]) -> Tensor:
+    def __call__(
+        self, features: Tensor, audio_frames: Sequence[int], rows: Sequence[int] | None = None
+    ) -> Tensor:
         masked = features.clone()
         # By index: the views that iterating gives can't be written to if they need a gradient.
-        for row, frames in enumerate(audio_frames):
-            audio = masked[row, :, :frames]  # the silent tail stays as it is, to mark the end
+        for slot, frames in enumerate(audio_frames):
+            if rows and rows[slot] in self.spared_rows:
+                continue
+            audio = masked[slot, :, :frames]  # the silent tail stays as it is, to mark the end
             fill = audio.mean()
             for _ in range(MASKS_PER_AXIS):
                 audio[self._span(audio.shape[0], FREQUENCY_MASK_SHARE), :] = fill

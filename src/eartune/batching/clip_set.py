@@ -1,7 +1,7 @@
 """A split of one corpus, with what turns its transcripts into training labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ class ClipSet:
     lower_case: bool = False
     written_in: str | None = None  # the language of the texts, if they are translations
     is_scored: bool = False  # if so, audio that can't be read is an error, not a clip to skip
+    restyled: Mapping[str, str] = field(default_factory=dict)  # labels, by their clips' ids
 
     def __len__(self) -> int:
         return len(self.utterances)
@@ -44,6 +45,8 @@ class ClipSet:
         return self.written_in or self.language(utterance)
 
     def label(self, utterance: Utterance) -> str:
+        if utterance.id in self.restyled:
+            return self.restyled[utterance.id]
         text = remove_tags(utterance.text) if self.drop_tags else utterance.text
         if self.sentence_case:
             return sentence_case(text, self.text_language(utterance))

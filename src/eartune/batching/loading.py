@@ -36,6 +36,7 @@ class BatchPlan:
     corpus_batches: int = 0
     style: Style = Style.PLAIN
     with_silence: bool = False
+    noise_seed: int | None = None  # with one, that clip is a noise instead
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class AudioBatch:
     clips: Sequence[Clip]
     problems: Sequence[Problem]
     stock_window: bool = False
+    replayed: Sequence[Clip] = ()  # general speech that shares the pass, but not its loss
 
     @property
     def audio_seconds(self) -> float:
@@ -76,7 +78,7 @@ class PlannedBatches(Dataset[AudioBatch]):
         if plan.style is Style.JOINED_UNTIMED:
             clips = [timing.without_timestamps(clip) for clip in clips]
         if plan.with_silence:
-            clips.append(timing.silence_like(clips[-1]))
+            clips.append(timing.silence_like(clips[-1], plan.noise_seed))
         clip_set = self._clip_sets[plan.corpus]
         return AudioBatch(clip_set.name, plan, clips, problems, clip_set.stock_window)
 

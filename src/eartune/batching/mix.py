@@ -58,6 +58,7 @@ class TrainingMix:
         random = np.random.default_rng([self._seed, 0, self._epoch])
         speeds = random.choice(self._speeds, len(slots))
         styles = self._timing.draw(random, len(slots))
+        noise_seeds = (random.integers(2**62, size=len(slots)) + self._rank).tolist()
         passes: dict[int, tuple[int, list[Indices]]] = {}
         for index in range(self._batches_to_skip, len(slots)):
             _, corpus, turn = slots[index]
@@ -67,5 +68,15 @@ class TrainingMix:
                 random = np.random.default_rng([self._seed, 1 + corpus, epoch])
                 passes[corpus] = epoch, buckets.shuffled(random, self._rank)
             clips = passes[corpus][1][batch]
-            speed = float(speeds[index])
-            yield BatchPlan(corpus, clips, speed, epoch, batch, len(buckets), *styles[index])
+            style, with_silence, is_noise = styles[index]
+            yield BatchPlan(
+                corpus,
+                clips,
+                float(speeds[index]),
+                epoch,
+                batch,
+                len(buckets),
+                style,
+                with_silence,
+                noise_seed=noise_seeds[index] if is_noise else None,
+            )

@@ -14,6 +14,7 @@ import numpy as np
 
 from eartune.audio import SAMPLE_RATE_HZ
 from eartune.batching.clip import Clip
+from eartune.batching.noises import make_noise
 from eartune.corpora import ModelLimits, Utterance
 from eartune.errors import EartuneError
 from eartune.recognizers import Segment
@@ -34,11 +35,12 @@ class Style(Enum):
 
 @dataclass(frozen=True)
 class TimingShares:
-    """Each is a share of the training batches. One with `silence` gains a clip of it."""
+    """Shares of the training batches. One with `silence` gains a clip in which nobody speaks."""
 
     timed: float = 0.0
     joined: float = 0.0
     silence: float = 0.0
+    noise: float = 0.0  # the share of those clips that are noises
 
     def __post_init__(self) -> None:
         shares = (self.timed, self.joined, self.silence)
@@ -50,13 +52,15 @@ class TimingShares:
                 "must not add up to more than 1."
             )
 
-    def draw(self, random: np.random.Generator, batches: int) -> list[tuple[Style, bool]]:
-        """Each batch's style, and whether it gains silence."""
+    def draw(self, random: np.random.Generator, batches: int) -> list[tuple[Style, bool, bool]]:
+        """Each batch's style, whether it gains silence, and whether that is a noise."""
         plain = max(1 - self.timed - self.joined, 0)
         shares = [plain, self.timed, self.joined / 2, self.joined / 2]
         styles = random.choice(len(Style), batches, p=shares)
         silences = random.random(batches) < self.silence
-        return [(list(Style)[i], bool(s)) for i, s in zip(styles, silences, strict=True)]
+        noises = random.random(batches) < self.noise
+        drawn = zip(styles, silences.tolist(), noises.tolist(), strict=True)
+        return [(list(Style)[style], silence, noise) for style, silence, noise in drawn]
 
 
 def join_clips(clips: Sequence[Clip], limits: ModelLimits) -> list[Clip]:
@@ -100,9 +104,13 @@ def fits(clip: Clip, limits: ModelLimits) -> bool:
     return clip.seconds <= limits.max_seconds and tokens <= limits.max_tokens
 
 
-def silence_like(clip: Clip) -> Clip:
+def silence_like(clip: Clip, noise_seed: int | None) -> Clip:
+    """A clip of the same length in which nobody speaks."""
     label = "" if isinstance(clip.label, str) else ()
-    return replace(clip, waveform=np.zeros_like(clip.waveform), label=label)
+    if noise_seed is None:
+        return replace(clip, waveform=np.zeros_like(clip.waveform), label=label)
+    noise = make_noise(len(clip.waveform), np.random.default_rng(noise_seed))
+    return replace(clip, waveform=noise, label=label)
 
 
 def following_segments(utterances: Sequence[Utterance]) -> dict[int, tuple[int, float]]:

@@ -97,10 +97,13 @@ class ForgettingGuard(LoopCallback):
         (corpus,) = settle_splits([listed], trust_splits=trusts)
         clips = self.source.label(corpus, recognizer, data.drop_tags, data.detector, trusts)["val"]
         unseen = [clip for clip in clips.utterances if trusts or clip not in data.training_clips]
+        if replay := pl_module.replay:
+            unseen = [clip for clip in unseen if not replay.may_replay(clip.audio)]
         if not unseen:
             raise SettingError(
-                f"ForgettingGuard: the run trains on all of {self.source.val}, which would hide "
-                "what it forgets. Set callbacks.forgetting_guard.root to other speech."
+                f"ForgettingGuard: the run trains on all of {self.source.val}, or replays it, "
+                "which would hide what it forgets. Set callbacks.forgetting_guard.root to other "
+                "speech."
             )
         utterances = spread_evenly(unseen, self.max_clips)
         # The fitted window would add errors of its own, above all to the base model's.

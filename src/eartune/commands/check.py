@@ -19,6 +19,7 @@ from eartune.report.suspects import describe_suspects
 from eartune.terminal import printable_json, showing_progress
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
+RESTYLE_CHOICES: dict[str, bool | str] = {"auto": "auto", "true": True, "false": False}
 PASSED_ON = ("model", "language", "listen", "html", "base", "device", "overwrite")
 
 
@@ -26,7 +27,8 @@ def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
     with showing_progress() as show:
         options = {name: getattr(given, name) for name in PASSED_ON} | reading_options(given)
-        checked = check(given.corpus, progress=show, **options)
+        restyle = False if given.list else RESTYLE_CHOICES[given.restyle]  # a list has no labels
+        checked = check(given.corpus, restyle=restyle, progress=show, **options)
     corpus, problems = checked.corpus, checked.problems
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 whatever the locale; a report must not fail on a terminal that isn't.
@@ -62,6 +64,12 @@ def _parser() -> argparse.ArgumentParser:
     output.add_argument("--list", action="store_true", help="print a JSON line per usable clip")
     parser.add_argument(
         "--model", help="whose limits apply: a hub name, a folder or none; default: Whisper's"
+    )
+    parser.add_argument(
+        "--restyle",
+        choices=RESTYLE_CHOICES,
+        default="auto",
+        help="as data.restyle: show labels with --model's capitals and punctuation",
     )
     parser.add_argument("--language", help="such as en: for --listen, and to pick among subtitles")
     parser.add_argument(

@@ -13,6 +13,7 @@ from eartune.report.runs import load_runs
 from eartune.runs import RunFolder, Summary
 from eartune.runs.command_line import short_path
 from eartune.runs.settings import own_metrics
+from eartune.scoring.drift import describe_drift
 from eartune.scoring.metrics import format_metric, metric_title
 from eartune.scoring.totals import describe_loops
 from eartune.terminal import clock, make_console, printable
@@ -44,6 +45,8 @@ def print_report(summary: Summary, folder: Path) -> None:
     if "unnormalized_wer" in summary.final:
         before, after = (s["unnormalized_wer"] for s in (summary.baseline, summary.final))
         lines.insert(1, ("raw WER", f"{before:.1%} to {after:.1%}, counting case and punctuation"))
+    if summary.drift:
+        lines.insert(1, ("drift", describe_drift(summary.drift)))
     if lost := summary.forgetting:
         rates = f"{lost['rate'].upper()} {lost['baseline']:.1%} to {lost['final']:.1%}"
         lines.insert(1, ("general", f"{rates} on the forgetting guard's corpus"))

@@ -4,15 +4,26 @@ from collections.abc import Sequence
 
 from eartune.corpora.records import Corpus, Utterance
 from eartune.corpora.sampling import spread_evenly
+from eartune.errors import EartuneError
 from eartune.scoring.casing import looks_turkish, lower_case, sentence_case
 from eartune.scoring.normalizers import are_all_capitals, remove_tags
 from eartune.scoring.spellings import plain_spelling
+from eartune.scoring.writing import has_case_or_punctuation
 
 CLIPS_SHOWN = 3
 
 
 def is_all_capitals(utterances: Sequence[Utterance]) -> bool:
     return are_all_capitals(utterance.text for utterance in utterances)
+
+
+def wants_restyling(choice: object, utterances: Sequence[Utterance], setting: str) -> bool:
+    """`choice` is true, false, or `auto`: if the texts have no style of their own."""
+    if choice == "auto":
+        return not has_case_or_punctuation(remove_tags(clip.text) for clip in utterances)
+    if not isinstance(choice, bool):
+        raise EartuneError(f"{setting}={choice} must be auto, true or false.")
+    return choice
 
 
 def example_labels(

@@ -18,7 +18,6 @@ from eartune.runs.atomic import write_text
 from eartune.scoring import Normalizer
 
 CACHE_FORMAT = 1
-MIN_SECONDS_WORTH_KEEPING = 10
 _LIBRARIES = ("torch", "transformers", "soundfile", "soxr", "av")
 
 
@@ -59,9 +58,9 @@ class BaselineCache:
             return None
         return Evaluation(predictions)
 
-    def write(self, evaluation: Evaluation, seconds: float) -> None:
+    def write(self, evaluation: Evaluation) -> None:
         hypotheses = {p.id: (p.hypothesis, p.runaway) for p in evaluation.predictions}
         has_each_clip = len(hypotheses) == len(self._clips)
-        if self._is_sound and has_each_clip and seconds >= MIN_SECONDS_WORTH_KEEPING:
+        if self._is_sound and has_each_clip:
             with contextlib.suppress(OSError):
                 write_text(self._path, json.dumps(hypotheses))

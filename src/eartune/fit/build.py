@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,8 @@ from eartune.errors import EartuneError
 from eartune.evaluation import BUILT_IN_FIGURES
 from eartune.fit.baseline_cache import BaselineCache
 from eartune.fit.final_scores import FinalScorer
+from eartune.fit.general_speech import GeneralSpeech, read_general_clips
+from eartune.fit.restyler import Restyler
 from eartune.language_detection import LanguageDetector
 from eartune.recognizers.cpu_speed import gains_from_bf16
 from eartune.runs.folder import SWEEP_FILE, RunFolder
@@ -49,6 +51,7 @@ class Trajectory:
     data: SpeechDataModule
     scorer: FinalScorer
     whole_model: bool
+    restyled_labels: Sequence[Mapping[str, str]]
 
     def resume_facts(self) -> dict[str, Any]:
         data = self.data
@@ -60,6 +63,7 @@ class Trajectory:
             "data.language": self.languages(),
             "data.monitor": data.val_sets.index(data.monitored_set),
             "data.weight or data.extra (the weights)": [s.weight for s in data.sources],
+            "replay.root (its clips)": self.scorer.general.clips.fingerprint(),
             "trainer.devices (over all nodes)": self.trainer.world_size,
         }
 
@@ -120,6 +124,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     data = build_data(config)
     adapter = build("adapter", config["adapter"])
     averaging = build("averaging", config["averaging"]) if config.get("averaging") else None
+    replay = build("replay", config["replay"]) if config.get("replay") else None
     optimizer = build_partial("optimizer", config["optimizer"])
     spec = config["scoring"]["normalizer"]
     if isinstance(spec, Mapping):
@@ -140,7 +145,14 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
     _follow_origin(config, recognizer, Path(start_from or recognizer.name).expanduser())
     past = RecordedPast.of_run(request.folder, config)
     _follow_earlier_start(request.folder, past, recognizer, data, trainer)
-    data.load(recognizer, past)
+    labels = request.folder.read_labels() if request.folder.has_begun() else []
+    restyler = Restyler(
+        recognizer, normalizer, trainer, data.eval_batch_size, config["model"], labels
+    )
+    data.load(recognizer, past, restyler)
+    general_clips = read_general_clips(
+        recognizer, data, replay, int(config["scoring"].get("drift_clips", 0))
+    )
     _name_problems(data.problems)
     _check_batch_counts(trainer, data)
     on_cpu = trainer.strategy.root_device.type == "cpu"
@@ -159,6 +171,7 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         seed=seed,
         bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
         averaging=averaging,
+        replay=replay,
         **config["objective"],
     )
     whole_model = isinstance(adapter, FullFineTuning)
@@ -170,7 +183,9 @@ def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
         # Until its first step, such a model is the base model.
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
         baselines = BaselineCache(recognizer, data.final_set, settings)
-    return Trajectory(trainer, module, data, FinalScorer(module, data, baselines), whole_model)
+    general = GeneralSpeech(module, general_clips, data.eval_batch_size.clips)
+    scorer = FinalScorer(module, data, general, baselines)
+    return Trajectory(trainer, module, data, scorer, whole_model, restyler.lines)
 
 
 def _follow_origin(config: Config, recognizer: Any, start: Path) -> None:

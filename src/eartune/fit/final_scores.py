@@ -6,17 +6,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from torch import Tensor
 
 from eartune.adapters import borrowed_weights, trainable_weights
 from eartune.evaluation import Evaluation, gather_from_ranks
 from eartune.fit.baseline_cache import BaselineCache
+from eartune.fit.general_speech import GeneralSpeech
+from eartune.scoring.drift import Heard, measure_drift
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule
 from eartune.training.scoring_pass import score_batches
 
 log = logging.getLogger(__name__)
+
+MIN_SECONDS_WORTH_KEEPING = 10
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,17 @@ class FinalScorer:
     """Remembers each pass, so that runs which share a trajectory score given weights once."""
 
     def __init__(
-        self, module: SpeechModule, data: SpeechDataModule, baselines: BaselineCache | None = None
+        self,
+        module: SpeechModule,
+        data: SpeechDataModule,
+        general: GeneralSpeech,
+        baselines: BaselineCache | None = None,
     ) -> None:
         self._baselines = baselines
         self.module = module
         self.data = data
+        self.general = general
+        self._heard: dict[int, list[Heard]] = {}  # on held-out general speech, by step
         self._passes: dict[tuple[int, bool], ScoringPass] = {}
         self._base_validation: ScoringPass | None = None
         self.untrained_weights = trainable_weights(module)  # no checkpoint is loaded yet
@@ -68,6 +79,26 @@ class FinalScorer:
             self._base_validation = ScoringPass(evaluation, time.perf_counter() - started)
         return self._base_validation
 
+    def prepare_replay(self) -> None:
+        """Before the first step of each start."""
+        if (replay := self.module.replay) and not replay.clips:
+            with self._as_base_model():
+                self.general.prepare_replay(replay)
+
+    def drift(
+        self, title: str, step: int, weights: Mapping[str, Tensor] | None
+    ) -> dict[str, Any] | None:
+        """What the weights of `step` change on general speech. None are the base model's."""
+        if 0 not in self._heard:
+            with self._as_base_model():
+                self._heard[0] = self.general.hear_held_out("the base model")
+        if weights and step not in self._heard:
+            with borrowed_weights(self.module, weights):
+                self._heard[step] = self.general.hear_held_out(title)
+        drift = measure_drift(self._heard[0], self._heard[step if weights else 0])
+        source = "builtin" if self.general.clips.is_builtin else "replay.root"
+        return drift and {"source": source, **drift}
+
     @contextmanager
     def _as_base_model(self) -> Iterator[None]:
         module = self.module
@@ -89,6 +120,7 @@ class FinalScorer:
             return recalled
         started = time.perf_counter()
         evaluation = self._decode(title, stock_window=True)
-        if self.module.trainer.is_global_zero and not self.module.problems:
-            baselines.write(evaluation, time.perf_counter() - started)
+        was_slow = time.perf_counter() - started >= MIN_SECONDS_WORTH_KEEPING
+        if was_slow and self.module.trainer.is_global_zero and not self.module.problems:
+            baselines.write(evaluation)
         return evaluation

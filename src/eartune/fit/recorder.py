@@ -84,6 +84,7 @@ class RunRecorder(LoopCallback):
         self._score_base_model()
         if trainer.enable_validation and not self._standings.base:
             self._validate_base_model()
+        self._scorer.prepare_replay()
         self._standings.start(trainer, self._scorer.untrained_weights)
         self._publish_best()
         self._write_progress(trainer)
@@ -119,6 +120,7 @@ class RunRecorder(LoopCallback):
         else:
             summary.final, final = summary.baseline, self._baseline
             self._keep("final", final)
+        summary.drift = self._scorer.drift(title, step, weights)
         self._write_progress(trainer)
         if self._writes:
             add_verdict(summary, self._baseline.predictions, final.predictions, module)

@@ -85,6 +85,7 @@ class RunParts:
                 "samples_validation": trajectory.data.samples_validation,
             }
         )
+        request.folder.write_labels(trajectory.restyled_labels)
         trajectory.data.training_clips.write(request.folder.path)
 
     def _best_checkpoint(self) -> AdapterCheckpoint:

@@ -16,6 +16,7 @@ from eartune.recognizers import BaseRecognizer
 from eartune.runs import RunFolder, Summary
 from eartune.runs.privacy import without_local_paths
 from eartune.runs.roles import Role, settings_of
+from eartune.scoring.drift import describe_drift
 from eartune.scoring.totals import describe_loops
 
 NOT_SCORED = "These weights have not been scored. `eartune evaluate` does that."
@@ -96,6 +97,8 @@ def _error_rates(summary: Summary, doubts: Sequence[str]) -> str:
         lines.append(loops)
     if "chrf" in final:
         lines.append(f"chrF went from {baseline['chrf']:.1f} to {final['chrf']:.1f}.")
+    if summary.drift:
+        lines.append(f"Drift on general speech: {describe_drift(summary.drift)}.")
     if lost := summary.forgetting:
         lines.append(
             f"On general speech, {lost['rate'].upper()} went from {lost['baseline']:.1%} to "

@@ -13,6 +13,7 @@ from eartune.inference.hearing import length_seconds
 from eartune.inference.opening import ModelSource
 from eartune.language_detection import UNDETERMINED_LANGUAGE
 from eartune.messages import quiet_models
+from eartune.pauses import is_silent
 from eartune.recognizers import Segment, WordedSegment
 from eartune.recognizers.protocol import Waveform
 
@@ -56,6 +57,8 @@ class Transcriber:
         if length_seconds(audio) > self._listener.limits.max_seconds:
             return " ".join(segment.text for segment in self.segments(audio, progress))
         clip = load_audio(audio, 0.0, self._listener.limits.max_seconds)
+        if is_silent(clip):
+            return ""
         encoded = self._listener.encode([clip], [self._language_of(clip)])
         return self._listener.transcribe(encoded)[0].text
 
@@ -81,8 +84,10 @@ class Transcriber:
             if progress:
                 progress(start, total_seconds)
             passage = load_audio(audio, start, passage_seconds)
-            language = language or self._language_of(passage)
-            found = find(passage, language)
+            found = []
+            if not is_silent(passage):
+                language = language or self._language_of(passage)
+                found = find(passage, language)
             done_seconds = passage_seconds
             is_cut = total_seconds - start > passage_seconds + MIN_REMAINDER_SECONDS
             if is_cut and found and passage_seconds / 2 < found[-1].start < passage_seconds:

@@ -46,6 +46,7 @@ class BaseListener(ABC, Generic[Encoded]):
     limits: ModelLimits
     task = "transcribe"  # or translate
     language: str | None = None  # the one that its checkpoint was made for, if that names one
+    takes_language = False
     beams = 1
     takes_beams = True
     passage_seconds = 5 * MAX_PIECE_SECONDS

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoProcessor, LogitsProcessorList, MoonshineForConditionalGeneration
 
@@ -15,6 +14,7 @@ from eartune.audio import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
 from eartune.gpu import upload
 from eartune.recognizers.base import BaseRecognizer, cap_characters
+from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
@@ -60,16 +60,16 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
         augment: FeatureAugmentation | None = None,
     ) -> list[EncodedClip]:
         """Clip by clip, since the encoder's group norm would see any padding."""
-        encoder = self.model.model.encoder
+        encoder, encoded = self.model.model.encoder, list[EncodedClip]()
 
         def mask(_layer: Any, _inputs: Any, features: Tensor) -> Tensor:
-            return augment(features, [features.shape[-1]]) if augment else features
+            return augment(features, [features.shape[-1]], [len(encoded)]) if augment else features
 
         with encoder.conv3.register_forward_hook(mask), self.precision():
-            return [
-                EncodedClip(encoder(self._samples(clip)), len(clip) / SAMPLE_RATE_HZ)
-                for clip in waveforms
-            ]
+            for clip in waveforms:
+                output = encoder(self._samples(clip))
+                encoded.append(EncodedClip(output, len(clip) / SAMPLE_RATE_HZ))
+        return encoded
 
     def loss(
         self,
@@ -90,14 +90,8 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
                 encoder_attention_mask=upload(pad_sequence(is_audio, batch_first=True), device),
                 use_cache=False,
             ).last_hidden_state
-            supervised = [row[: len(target)] for row, target in zip(states, targets, strict=True)]
-            logits = self.model.proj_out(torch.cat(supervised)).float()
-        token_ids = [token_id for target in targets for token_id in target]
-        expected = upload(torch.tensor(token_ids, dtype=torch.long), device)
-        total = functional.cross_entropy(
-            logits, expected, reduction="sum", label_smoothing=label_smoothing
-        )
-        return TokenLoss(total, len(token_ids), (logits.argmax(dim=-1) == expected).sum(), logits)
+            supervised = {row: states[row, : len(own)] for row, own in enumerate(targets)}
+            return cross_entropy(self.model.proj_out, supervised, targets, labels, label_smoothing)
 
     @torch.no_grad()
     def transcribe(self, encoded: list[EncodedClip]) -> list[Transcript]:

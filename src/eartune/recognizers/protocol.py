@@ -1,6 +1,6 @@
 """What scoring, transcribing and training need from a speech model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,18 @@ from transformers import PreTrainedModel
 from eartune.corpora import ModelLimits
 
 Waveform = NDArray[np.float32]
-# Takes (clips, channels, frames) and each clip's frames of real audio; returns the same shape.
-FeatureAugmentation = Callable[[Tensor, Sequence[int]], Tensor]
 Encoded = TypeVar("Encoded")
+
+
+class FeatureAugmentation(Protocol):
+    def __call__(
+        self, features: Tensor, audio_frames: Sequence[int], rows: Sequence[int] | None = None
+    ) -> Tensor:
+        """Change features of the shape (clips, channels, frames).
+
+        `audio_frames` are each clip's frames of real audio. `rows` are the clips' places in their
+        batch, by which replayed ones are left as they are.
+        """
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,10 @@ class WordedSegment(Segment):
 Label = str | tuple[Segment, ...]  # the second kind teaches timestamps too
 
 
+class Guide(str):
+    """A label that is followed but not taught. Its clip only gives `TokenLoss.guided_logits`."""
+
+
 @dataclass(frozen=True)
 class TokenLoss:
     """Sums rather than means, so that batches and ranks add up with each token weighing one."""
@@ -47,6 +60,7 @@ class TokenLoss:
     tokens: int
     correct_tokens: Tensor
     logits: Tensor | None = None  # a row for each token or frame, for a loss term of the user's
+    guided_logits: Sequence[Tensor] = ()  # the same, for each clip whose label is a Guide
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,7 @@ class Listener(Protocol[Encoded]):
 
     name: str
     language: str | None  # the one that its checkpoint was made for, if that names one
+    takes_language: bool  # whether it has to be told which language is spoken
     beams: int  # 1 is greedy
     passage_seconds: float  # how much of a recording `find_segments` takes at a time
 
@@ -143,7 +158,7 @@ class Recognizer(Listener[Encoded], Protocol[Encoded]):
         """Whether `stock_window` makes a difference."""
 
     def meet_labels(self, texts: Iterable[str]) -> None:
-        """Called once before training, with every training transcript."""
+        """Called once before training, with every label. An empty one is that of silence."""
 
     def as_before_training(self) -> AbstractContextManager[None]:
         """A context in which it decodes as it did before `meet_labels`."""

@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -37,6 +37,7 @@ class RunFolder:
         self.metrics_path = self.path / "metrics.jsonl"
         self.provenance_path = self.path / "provenance.json"
         self.problems_path = self.path / "problems.jsonl"
+        self.labels_path = self.path / "labels.jsonl"
         self.checkpoint_path = self.path / "resume.ckpt"
         self.adapters_path = self.path / "adapters"
         self.config_path = self.path / ".hydra" / "config.yaml"
@@ -104,7 +105,7 @@ class RunFolder:
     def refuse_if_foreign(self) -> None:
         """A run would replace the files of another program that has used the same names."""
         names = [self.summary_path, self.metrics_path, self.provenance_path, self.problems_path]
-        names += [self.checkpoint_path, self.adapters_path, self.config_path]
+        names += [self.labels_path, self.checkpoint_path, self.adapters_path, self.config_path]
         present = [path for path in (*names, self.path / "predictions") if os.path.lexists(path)]
         if present and not self.was_written_by_eartune():
             raise EartuneError(
@@ -208,6 +209,16 @@ class RunFolder:
 
     def write_problems(self, problems: Iterable[Mapping[str, Any]]) -> None:
         write_lines(self.problems_path, problems)
+
+    def read_labels(self) -> list[dict[str, Any]]:
+        """The restyled labels that the run trains and validates on."""
+        return _read_lines(self.labels_path) if self.labels_path.exists() else []
+
+    def write_labels(self, lines: Sequence[Mapping[str, Any]]) -> None:
+        if lines:
+            write_lines(self.labels_path, lines)
+        else:
+            self.labels_path.unlink(missing_ok=True)
 
     def _recounted(self, name: str) -> tuple[list[ScoredClip], bool]:
         """Those predictions, if the folder has them, and whether migrating changed any count."""

@@ -35,7 +35,8 @@ _SECTIONS: dict[str, Stored] = {
     # A class of the user's own for the data is a subclass, so it takes these too.
     "data": {
         **{"drop_tags": False, "blank_is_silence": False, "skip_unusable": False},
-        **{"trust_splits": True, "silence_share": 0.0},
+        **{"trust_splits": True, "silence_share": 0.0, "silence_noise": 0.0, "restyle": False},
+        "speeds": [1.0],
     },
 }
 _CTC: Stored = {"add_letters": False}

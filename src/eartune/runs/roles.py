@@ -32,7 +32,7 @@ _ENTRIES = {
         "trainer.limit_val_batches",
     ],
     Role.INPUT: [
-        *("model.name", "model.revision", "adapter.start_from"),
+        *("model.name", "model.revision", "adapter.start_from", "replay.root"),
         *("data.root", "data.train", "data.val", "data.test", "data.name", "data.language"),
         *("data.layout", "data.encoding", "data.audio_root", "data.columns", "data.allow_commands"),
         *("data.max_bad_share", "data.hold_out_seed", "data.weight", "data.validate"),
@@ -41,7 +41,7 @@ _ENTRIES = {
     ],
     Role.ADJUSTABLE: [
         *("trainer", "callbacks", "data.eval_batch_size", "model.gradient_checkpointing"),
-        "data._target_",
+        *("data._target_", "scoring.drift_clips"),
         # Torch's own schedulers restore their settings from the checkpoint, so theirs are FIXED.
         "eartune.training.schedulers.WarmupConstant",
         "eartune.training.schedulers.WarmupCosine",

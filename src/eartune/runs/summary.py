@@ -39,6 +39,7 @@ class Summary:
     baseline_validation: dict[str, Any] | None = None
     branch: str | None = None
     best_trained: dict[str, Any] | None = None
+    drift: dict[str, Any] | None = None
 
     @property
     def finished(self) -> bool:

@@ -32,8 +32,12 @@ def lower_case(text: str, language: str | None = None) -> str:
     return text.replace("İ", "i").lower()  # Python would leave its dot as a second one
 
 
+def capitalized(text: str, language: str | None) -> str:
+    """With its first letter a capital, and the others as they are."""
+    first = "İ" if text[:1] == "i" and has_dotless_i(language) else text[:1].title()
+    return first + text[1:]
+
+
 def sentence_case(text: str, language: str | None) -> str:
-    lower = lower_case(text.strip(), language)
-    first = "İ" if lower[:1] == "i" and has_dotless_i(language) else lower[:1].title()
-    sentence = first + lower[1:]
+    sentence = capitalized(lower_case(text.strip(), language), language)
     return re.sub(r"\bi\b", "I", sentence) if language == "en" else sentence

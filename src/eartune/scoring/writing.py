@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import langcodes
 import regex
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_UNSPACED_RUN = regex.compile(f"{_UNSPACED}+")
-_SPACE_BESIDE_UNSPACED = regex.compile(f"(?<={_UNSPACED}) | (?={_UNSPACED})")
-_WORD = regex.compile(rf"\s*(?:{_UNSPACED}[\p{{M}}\p{{P}}]*|(?:(?!{_UNSPACED})\S)+)\s*")
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_UNSPACED_RUN = regex.compile(f"{UNSPACED}+")
+_SPACE_BESIDE_UNSPACED = regex.compile(f"(?<={UNSPACED}) | (?={UNSPACED})")
+_WORD = regex.compile(rf"\s*(?:{UNSPACED}[\p{{M}}\p{{P}}]*|(?:(?!{UNSPACED})\S)+)\s*")
 _LETTER_RUN = regex.compile(r"[\p{L}\p{M}]+")
 _SENTENCE_MARK = regex.compile(r"\p{Terminal_Punctuation}")
 # A Han character stands for several Latin letters, so mixed text tips over well before a half.
@@ -54,6 +54,10 @@ def split_words(text: str) -> list[str]:
 def close_up_unspaced(text: str) -> str:
     """Without the optional spaces that some corpora put between Chinese or Thai words."""
     return text if text.isascii() else _SPACE_BESIDE_UNSPACED.sub("", text)
+
+
+def count_sentence_marks(text: str) -> int:
+    return len(_SENTENCE_MARK.findall(text))
 
 
 def has_case_or_punctuation(texts: Iterable[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora import Corpus, ModelLimits, ReadOptions
 from eartune.corpora.exclusion import read_excluded
-from eartune.corpora.labels import is_all_capitals
+from eartune.corpora.labels import is_all_capitals, wants_restyling
 from eartune.corpora.preparation import list_corpus
 from eartune.corpora.splitting import ListedCorpus
 from eartune.errors import EartuneError
@@ -39,6 +39,7 @@ class CorpusSource:
     exclude: str | None = None  # a file of ids
     blank_is_silence: bool = False
     skip_unusable: bool = False
+    restyle: bool | str = "auto"
     section: str = "data"  # of the config, for messages
 
     def listed(
@@ -84,6 +85,25 @@ class CorpusSource:
         )
         seed = hold_out_seed if trains and self.validate else None
         return ListedCorpus(corpus, seed, excluded, self.skip_unusable)
+
+    def takes_base_style(self, corpus: Corpus, recognizer: Recognizer[Any]) -> bool:
+        """Whether its labels are to be given the base model's capitals and punctuation."""
+        setting = f"{self.section}.restyle"
+        if not (corpus.train and wants_restyling(self.restyle, corpus.train.utterances, setting)):
+            return False
+        if not recognizer.prefers_sentence_case:
+            if self.restyle is True:
+                raise EartuneError(
+                    f"{setting}=true, but {recognizer.name} is taught no capitals or punctuation. "
+                    "Leave it at auto."
+                )
+            return False
+        if self.restyle == "auto":
+            log.info(
+                f"{self.name} has no capitals or punctuation, so its labels take the base model's, "
+                f"which would otherwise stop writing them. {setting}=false turns that off."
+            )
+        return True
 
     def label(
         self,

@@ -5,8 +5,9 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,11 @@ class SpeechDataModule(LightningDataModule):
         batch_seconds: float | None = None,
         eval_batch_size: int = 16,
         num_workers: int | str = "auto",
-        speeds: Sequence[float] = (1.0,),
+        speeds: Sequence[float] = (0.9, 1.0, 1.1),
         timed_share: float = 0.0,
         joined_share: float = 0.0,
-        silence_share: float = 0.1,
+        silence_share: float = 0.25,
+        silence_noise: float = 0.9,
         drop_tags: bool = True,
         max_bad_share: float = 0.1,
         hold_out_seed: int = 0,
@@ -96,7 +98,7 @@ class SpeechDataModule(LightningDataModule):
         self.eval_batch_size = BatchSize(eval_batch_size)
         self.num_workers = num_workers
         self.speeds = speeds
-        self.timing = TimingShares(timed_share, joined_share, silence_share)
+        self.timing = TimingShares(timed_share, joined_share, silence_share, silence_noise)
         self.drop_tags = drop_tags
         self.max_bad_share = max_bad_share
         self.hold_out_seed = hold_out_seed
@@ -118,11 +120,19 @@ class SpeechDataModule(LightningDataModule):
         listed = [source.listed(*settings) for source in self.sources]
         return settle_splits(listed, past, self.trust_splits)
 
-    def load(self, recognizer: Recognizer[Any], past: Past | None = None) -> None:
-        """Read and check the manifests. No audio is kept."""
+    def load(
+        self,
+        recognizer: Recognizer[Any],
+        past: Past | None = None,
+        restyle: Callable[[ClipSet, str], ClipSet] | None = None,
+    ) -> None:
+        """Read and check the manifests. No audio is kept.
+
+        `restyle` takes a set of clips and its role, and returns it with the base model's style.
+        """
         self._limits = recognizer.limits
         if not recognizer.learns_timestamps:
-            self.timing = TimingShares(silence=self.timing.silence)
+            self.timing = replace(self.timing, timed=0.0, joined=0.0)
         self._bucket_seconds = recognizer.bucket_seconds
         labelled = []
         for source, corpus in zip(self.sources, self.read(recognizer.limits, past), strict=True):
@@ -135,6 +145,11 @@ class SpeechDataModule(LightningDataModule):
             labelled.append(
                 source.label(corpus, recognizer, self.drop_tags, self.detector, self.trust_splits)
             )
+            if restyle and source.takes_base_style(corpus, recognizer):
+                sets = labelled[-1].items()
+                labelled[-1] |= {
+                    role: restyle(clips, role) for role, clips in sets if role != "test"
+                }
             clips = next(iter(labelled[-1].values()))
             shown = spread_evenly(clips.utterances, CLIPS_SHOWN) if corpus.train else []
             reading = describe_reading(corpus, [(clip, clips.label(clip)) for clip in shown])
@@ -158,7 +173,8 @@ class SpeechDataModule(LightningDataModule):
                 )
         for warning in self.warnings:
             log.warning(warning)
-        recognizer.meet_labels(s.label(clip) for s in self.train_sets for clip in s.utterances)
+        labels = (clips.label(clip) for clips in self.train_sets for clip in clips.utterances)
+        recognizer.meet_labels(chain(labels, [""] if self.timing.silence else []))
 
     @cached_property
     def training_clips(self) -> TrainingClips:

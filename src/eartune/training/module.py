@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ from eartune.scoring import Normalizer
 from eartune.scoring.metrics import Direction, Metric
 from eartune.training.averaging import MovingAverage
 from eartune.training.randomness import seed_generators
+from eartune.training.replay import Replay
 from eartune.training.schedulers import make_scheduler
 from eartune.training.scoring_weights import ScoringWeights
 
@@ -70,6 +72,7 @@ class SpeechModule(LightningModule):
         bf16_steps: Whether a CPU takes its steps in bfloat16. Validations stay in float32.
         metrics: The user's own, computed at each validation.
         averaging: Keeps the weights that are validated and saved. With None, those are the latest.
+        replay: Holds the model to its base on general speech.
     """
 
     def __init__(
@@ -87,6 +90,7 @@ class SpeechModule(LightningModule):
         bf16_steps: bool = False,
         metrics: Sequence[Metric] = (),
         averaging: MovingAverage | None = None,
+        replay: Replay | None = None,
     ) -> None:
         super().__init__()
         seed_generators(seed)
@@ -95,6 +99,7 @@ class SpeechModule(LightningModule):
         self.normalizer = normalizer
         self.metrics = metrics
         self.averaging = averaging
+        self.replay = replay
         self.monitor = monitor
         self.monitored_set = monitored_set
         self.label_smoothing = label_smoothing
@@ -110,7 +115,7 @@ class SpeechModule(LightningModule):
         self._make_scheduler = scheduler
         self._adapter_dropout: float = getattr(adapter, "dropout", 0.0)
         self._large_batches = LargeBatchWatch()
-        self._step_sums: list[Tensor] = []  # each micro-batch's loss, tokens and correct tokens
+        self._step_sums: list[Tensor] = []  # of each micro-batch
         self._batch_tokens = NOMINAL_TOKENS
         self._validations: dict[str, Evaluation] = {}
         self._validated_weights: ScoringWeights | None = None
@@ -188,16 +193,22 @@ class SpeechModule(LightningModule):
 
         Its `total` is what is logged and descended, once divided by all the tokens of the step.
         """
+        clips = [*batch.clips, *batch.replayed]
+        # The base model heard the replayed clips without masks.
+        masks = SpecAugment(self.spec_augment, spared_rows=range(len(batch.clips), len(clips)))
         encoded = self.recognizer.encode(
-            [clip.waveform for clip in batch.clips],
-            [clip.language for clip in batch.clips],
-            augment=SpecAugment(self.spec_augment) if self.spec_augment else None,
+            [clip.waveform for clip in clips],
+            [clip.language for clip in clips],
+            augment=masks if self.spec_augment else None,
         )
-        labels = [clip.label if len(clip.waveform) else None for clip in batch.clips]
+        labels = [clip.label if len(clip.waveform) else None for clip in clips]
         return self.recognizer.loss(encoded, labels, self.label_smoothing)
 
     def training_step(self, batch: AudioBatch, batch_idx: int) -> dict[str, Any]:
-        with torch.autocast("cpu", torch.bfloat16) if self.bf16_steps else nullcontext():
+        if self.replay:
+            position = self.seed, self.current_epoch, batch_idx, self.global_rank
+            batch = replace(batch, replayed=self.replay.draw(len(batch.plan.clips), *position))
+        with self._step_precision():
             loss = self.compute_loss(batch)
         if not isinstance(loss, TokenLoss):
             raise EartuneError(
@@ -205,10 +216,13 @@ class SpeechModule(LightningModule):
                 "TokenLoss, such as dataclasses.replace(loss, total=loss.total + your_term)."
             )
         total, self._batch_tokens = loss.total.detach(), max(loss.tokens, 1)
-        self._step_sums.append(
-            torch.stack([total, torch.full_like(total, loss.tokens), loss.correct_tokens])
-        )
-        return {"loss": loss.total / self._batch_tokens, "mean_loss": total / self._batch_tokens}
+        replay_loss = self._replay_loss(batch, loss)
+        counts = torch.full_like(total, loss.tokens), loss.correct_tokens
+        self._step_sums.append(torch.stack([total, *counts, replay_loss.detach()]))
+        return {
+            "loss": (loss.total + replay_loss) / self._batch_tokens,
+            "mean_loss": total / self._batch_tokens,
+        }
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         """Weigh each micro-batch's mean loss by its tokens."""
@@ -224,7 +238,7 @@ class SpeechModule(LightningModule):
                 torch.stack(self._step_sums).sum(0), reduce_op="sum"
             )
             self._step_sums.clear()
-            total, tokens, correct_tokens = sums.tolist()
+            total, tokens, correct_tokens, replay_total = sums.tolist()
             tokens = max(tokens, 1)
             batches = self.trainer.accumulate_grad_batches * self.trainer.world_size
             torch._foreach_mul_(gradients, NOMINAL_TOKENS * batches / tokens)
@@ -232,6 +246,8 @@ class SpeechModule(LightningModule):
                 "train/loss": total / tokens,
                 "train/token_accuracy": correct_tokens / tokens,
             }
+            if self.replay and self.replay.clips:
+                metrics["train/replay_loss"] = replay_total / tokens
         loss = metrics.get("train/loss", 0.0)
         gradient_norm = float(torch.nn.utils.get_total_norm(gradients))
         # A loss scaler expects overflowing gradients now and then, and skips those steps.
@@ -342,6 +358,19 @@ class SpeechModule(LightningModule):
         load_trainable_weights(self, checkpoint["state_dict"])
         self._restored = {key: checkpoint.get(key, {}) for key in ("average", "padding")}
         checkpoint["state_dict"] = self.state_dict()  # whole, for Lightning's strict load
+
+    def _step_precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast("cpu", torch.bfloat16) if self.bf16_steps else nullcontext()
+
+    def _replay_loss(self, batch: AudioBatch, loss: TokenLoss) -> Tensor:
+        """Scaled like `loss.total`, so that it counts the same in any script and batch size."""
+        if not (self.replay and batch.replayed):
+            return torch.zeros_like(loss.total)
+        logits = loss.guided_logits
+        if not logits:  # a compute_loss of the user's has left them out
+            with self._step_precision():
+                logits = SpeechModule.compute_loss(self, replace(batch, clips=[])).guided_logits
+        return self.replay.loss(batch.replayed, logits) * (loss.tokens / len(batch.plan.clips))
 
     def _log_exactly(self, metrics: Mapping[str, float], step: int) -> None:
         """In float64, and under the number of steps done, which Lightning gives as one less."""

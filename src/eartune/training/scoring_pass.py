@@ -1,12 +1,34 @@
 """Decoding a set of clips in the middle of `fit`, outside Lightning's validation."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from eartune.batching.loading import AudioBatch
 from eartune.cpu import release_freed_memory
 from eartune.evaluation import Evaluation, evaluate_batch
 from eartune.training.loops import call_hook
 from eartune.training.module import SpeechModule
+
+Batch = TypeVar("Batch")
+
+
+def for_each_batch(
+    module: SpeechModule,
+    batches: Iterable[Batch],
+    count: int,
+    title: str,
+    work: Callable[[Batch], None],
+) -> None:
+    """Call `work` with the model as it is scored. Signals are heeded between batches."""
+    release_freed_memory()
+    module.eval()
+    scoring_weights = module.scoring_weights()
+    call_hook(module.trainer, "on_scoring_progress", title, 0, count)
+    for done, batch in enumerate(batches, start=1):
+        with scoring_weights.in_use(), module.trainer.precision_plugin.test_step_context():
+            work(batch)
+        call_hook(module.trainer, "on_scoring_progress", title, done, count)
+    module.train()
 
 
 def score_batches(
@@ -17,19 +39,13 @@ def score_batches(
     stock_window: bool = True,
 ) -> Evaluation:
     evaluation = Evaluation()
-    release_freed_memory()
-    module.eval()
-    scoring_weights = module.scoring_weights()
-    call_hook(module.trainer, "on_scoring_progress", title, 0, count)
-    for done, batch in enumerate(batches, start=1):
+
+    def score(batch: AudioBatch) -> None:
         module.problems.update(dict.fromkeys(batch.problems))
-        with scoring_weights.in_use(), module.trainer.precision_plugin.test_step_context():
-            evaluation.add(
-                evaluate_batch(
-                    module.recognizer, batch, module.normalizer, stock_window=stock_window
-                )
-            )
-        call_hook(module.trainer, "on_scoring_progress", title, done, count)
-    module.train()
+        evaluation.add(
+            evaluate_batch(module.recognizer, batch, module.normalizer, stock_window=stock_window)
+        )
+
+    for_each_batch(module, batches, count, title, score)
     module.share_problems()
     return evaluation.over_all_ranks()

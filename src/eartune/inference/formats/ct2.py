@@ -76,8 +76,11 @@ class Ct2Format(WhisperFormat):
         if _has_long_labels(taught):
             length = f"\nmodel.max_length = {FULL_MAX_LENGTH}  # or it stops after 224 tokens"
             options["condition_on_previous_text"] = False
-        if taught.allowed_tokens != ():  # faster-whisper would ban by a list of its own
-            options["suppress_tokens"] = self.plain_whisper(recognizer).tokens.never_decoded
+        tokens = self.plain_whisper(recognizer).tokens
+        if tokens.end not in tokens.never_first:
+            options["suppress_blank"] = False
+        if tokens.has_lifted_a_ban:  # faster-whisper would ban by a list of its own
+            options["suppress_tokens"] = tokens.never_decoded
         arguments = "".join(f", {name}={value!r}" for name, value in options.items())
         return USAGE.format(folder=folder_name, length=length, options=arguments)
 
@@ -100,7 +103,9 @@ class Ct2Listener(ToolListener):
 
         self._bans = {
             "suppress_tokens": list(filter(is_banned, config.get("suppress_ids") or ())),
-            "suppress_blank": all(map(is_banned, config.get("suppress_ids_begin") or ())),
+            "suppress_blank": not any(
+                map(self._taught.allows, config.get("suppress_ids_begin") or ())
+            ),
         }
 
     @property

@@ -19,7 +19,8 @@ from eartune.recognizers import BaseRecognizer, Segment
 from eartune.recognizers.protocol import Waveform
 
 MIN_SAMPLES = int(1.1 * SAMPLE_RATE_HZ)  # some versions skip anything under a second
-BARE_SPACE_TOKEN = 220  # in each of the vocabularies that whisper.cpp takes
+# What whisper.cpp bans first: a bare space, and the end token of English-only and other models.
+BLANK_TOKENS = (220, 50256, 50257)
 TICKS_PER_SECOND = 100
 TEMPERATURE_STEP = 0.2  # Whisper's own: a window that loops or is unsure is sampled again, hotter
 
@@ -68,7 +69,7 @@ class GgmlListener(ToolListener):
                 n_threads=torch.get_num_threads(),
                 beam_search={"beam_size": beams, "patience": -1.0},
                 translate=self.task == "translate",
-                suppress_blank=not origin.taught.allows(BARE_SPACE_TOKEN),
+                suppress_blank=not any(map(origin.taught.allows, BLANK_TOKENS)),
                 print_progress=False,
             )
         # Only its log tells of a failure, after which any call would crash the process.

@@ -27,6 +27,7 @@ from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
+    Guide,
     Label,
     Segment,
     TokenLoss,
@@ -175,8 +176,9 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
     ) -> list[Tensor]:
         """Each clip's logits. Its features are made alone, and what pads them is masked."""
         logits: list[Tensor] = []
-        for clips in self._passes(waveforms):
-            features, masks = zip(*(self._features(clip, augment) for clip in clips), strict=True)
+        for rows in self._passes(waveforms):
+            made = (self._features(waveforms[row], row, augment) for row in rows)
+            features, masks = zip(*made, strict=True)
             mask = pad_sequence(list(masks), batch_first=True)
             inputs = (pad_sequence(list(features), batch_first=True).to(self.model.dtype), mask)
             with self.precision():
@@ -189,8 +191,10 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         self, encoded: list[Tensor], labels: Sequence[Label | None], label_smoothing: float = 0.0
     ) -> TokenLoss:
         total, tokens, correct = encoded[0].float().sum() * 0, 0, 0  # in the graph even if empty
+        taught, guided = [encoded[0][:0]], list[Tensor]()
         for logits, label, frame_ids in zip(encoded, labels, _likeliest(encoded), strict=True):
-            if not isinstance(label, str):
+            (guided if isinstance(label, Guide) else taught).append(logits)
+            if isinstance(label, Guide) or not isinstance(label, str):
                 continue
             targets = self.vocabulary.targets(label)
             repeats = sum(a == b for a, b in pairwise(targets))
@@ -211,7 +215,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
             heard = self.vocabulary.collapse(frame_ids)
             tokens += len(targets)
             correct += max(len(targets) - Levenshtein.distance(targets, heard), 0)
-        return TokenLoss(total, tokens, torch.full_like(total, correct), torch.cat(encoded))
+        return TokenLoss(total, tokens, torch.full_like(total, correct), torch.cat(taught), guided)
 
     def transcribe(self, encoded: list[Tensor]) -> list[Transcript]:
         return [Transcript(join_words(words), runaway=False) for words in self._spell(encoded)]
@@ -266,15 +270,16 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
             for text, frames, _ in spelled
         ]
 
-    def _passes(self, waveforms: Sequence[Waveform]) -> Iterator[Sequence[Waveform]]:
-        """The clips that go through the model together. A step keeps every pass anyway."""
+    def _passes(self, waveforms: Sequence[Waveform]) -> Iterator[range]:
+        """The rows that go through the model together. A step keeps every pass anyway."""
         longest_seconds = max([MIN_SAMPLES, *map(len, waveforms)]) / SAMPLE_RATE_HZ
         fitting = int(MAX_PASS_SECONDS / longest_seconds) if self.masks_padding else 1
         size = max(len(waveforms) if self.model.training else fitting, 1)
-        return (waveforms[start : start + size] for start in range(0, len(waveforms), size))
+        rows = range(len(waveforms))
+        return (rows[start : start + size] for start in rows[::size])
 
     def _features(
-        self, clip: Waveform, augment: FeatureAugmentation | None
+        self, clip: Waveform, row: int, augment: FeatureAugmentation | None
     ) -> tuple[Tensor, Tensor]:
         """A row for each frame, and the mask of those that count."""
         audio = np.pad(clip, (0, max(MIN_SAMPLES - len(clip), 0)))
@@ -285,7 +290,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         features = made.input_features[0]
         if augment:  # a row may hold several frames of mel bins, end to end
             by_bin = features.reshape(1, -1, self.processor.feature_size).mT
-            features = augment(by_bin, [by_bin.shape[-1]]).mT.reshape_as(features)
+            features = augment(by_bin, [by_bin.shape[-1]], [row]).mT.reshape_as(features)
         return features, made.attention_mask[0]
 
     def _warn_of_length(self, label: str) -> None:

@@ -126,20 +126,26 @@ class CtcRecognizer(BaseCtcRecognizer):
         by_row: dict[int, Tensor] = {}
         with self.precision():
             for together in [groups] if in_one_pass else [[group] for group in groups]:
-                clips = [(samples, [waveforms[row] for row in rows]) for samples, rows in together]
                 rows = [row for _, rows in together for row in rows]
-                by_row.update(zip(rows, self._logits(clips, augment), strict=True))
+                by_row.update(zip(rows, self._logits(waveforms, together, augment), strict=True))
         return [by_row[row] for row in sorted(by_row)]
 
     def _logits(
-        self, groups: Sequence[tuple[int, Sequence[Waveform]]], augment: FeatureAugmentation | None
+        self,
+        waveforms: Sequence[Waveform],
+        groups: Sequence[tuple[int, Sequence[int]]],
+        augment: FeatureAugmentation | None,
     ) -> list[Tensor]:
-        """One pass of the transformer over groups of clips, each with its length in samples."""
+        """One pass of the transformer over groups of rows, each with its length in samples."""
         model, device = self.model, self.model.device
-        features = [self._convolve(clips, samples, augment) for samples, clips in groups]
+        features = []
+        for samples, rows in groups:
+            convolved = self._convolve([waveforms[row] for row in rows], samples)
+            audio_frames = [len(waveforms[row]) // self._frame_samples for row in rows]
+            features.append(augment(convolved, audio_frames, rows) if augment else convolved)
         longest = max(group.shape[-1] for group in features)
         padded = torch.cat([functional.pad(f, (0, longest - f.shape[-1])) for f in features])
-        lengths = torch.tensor([samples for samples, clips in groups for _ in clips])
+        lengths = torch.tensor([samples for samples, rows in groups for _ in rows])
         mask = None
         if len(groups) > 1:
             mask = upload(torch.arange(int(lengths.max())) < lengths[:, None], device).long()
@@ -149,9 +155,7 @@ class CtcRecognizer(BaseCtcRecognizer):
         frames = self.count_frames(lengths).tolist()
         return [clip[:own] for clip, own in zip(logits, frames, strict=True)]
 
-    def _convolve(
-        self, clips: Sequence[Waveform], samples: int, augment: FeatureAugmentation | None
-    ) -> Tensor:
+    def _convolve(self, clips: Sequence[Waveform], samples: int) -> Tensor:
         padded = torch.zeros(len(clips), samples)
         for row, clip in zip(padded, clips, strict=True):
             if self.processor.do_normalize and len(clip):
@@ -160,5 +164,4 @@ class CtcRecognizer(BaseCtcRecognizer):
         features: Tensor = self.model.base_model.feature_extractor(
             upload(padded, self.model.device)
         )
-        frames = [len(clip) // self._frame_samples for clip in clips]
-        return augment(features, frames) if augment else features
+        return features

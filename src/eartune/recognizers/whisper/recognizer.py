@@ -16,6 +16,7 @@ from eartune.errors import EartuneError
 from eartune.gpu import HALF_TYPES, upload
 from eartune.pauses import find_pauses
 from eartune.recognizers.base import BaseRecognizer
+from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.protocol import (
@@ -93,6 +94,7 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
     stored_options = ("task",)
     prefers_sentence_case = True
     learns_timestamps = True
+    takes_language = True
 
     def __init__(
         self,
@@ -222,14 +224,13 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         labels: Sequence[Label | None],
         label_smoothing: float = 0.0,
     ) -> TokenLoss:
-        supervised_states, target_ids = [], []
+        targets, supervised_states = list(map(self._targets, labels)), {}
         for group in encoded:
-            targets = [self._targets(labels[row]) for row in group.rows]
             prompts = [
                 self.tokens.timed(prompt) if isinstance(labels[row], tuple) else prompt
                 for row, prompt in zip(group.rows, group.prompts, strict=True)
             ]
-            rows = [prompt + target[:-1] for prompt, target in zip(prompts, targets, strict=True)]
+            rows = [p + targets[row][:-1] for row, p in zip(group.rows, prompts, strict=True)]
             width = max(map(len, rows))
             # Attention is causal, so what pads a row can't reach its supervised positions.
             padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
@@ -238,18 +239,12 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
                 states = self.passes.decode(
                     inputs, group.encoder_states, group.audio_mask, group.padding
                 )
-            for row_states, prompt, target in zip(states, prompts, targets, strict=True):
+            for row, row_states, prompt in zip(group.rows, states, prompts, strict=True):
                 first = len(prompt) - 1
-                supervised_states.append(row_states[first : first + len(target)])
-                target_ids += target
-        # Only supervised positions meet the vocabulary, the model's largest matrix.
+                supervised_states[row] = row_states[first : first + len(targets[row])]
         with self.precision():
-            logits = self.model.proj_out(torch.cat(supervised_states)).float()
-        expected = upload(torch.tensor(target_ids, dtype=torch.long), logits.device)
-        total = functional.cross_entropy(
-            logits, expected, reduction="sum", label_smoothing=label_smoothing
-        )
-        return TokenLoss(total, len(target_ids), (logits.argmax(dim=-1) == expected).sum(), logits)
+            head = self.model.proj_out
+            return cross_entropy(head, supervised_states, targets, labels, label_smoothing)
 
     @torch.no_grad()
     def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:
@@ -358,14 +353,12 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         positions = [samples // SAMPLES_PER_POSITION for samples, own in windows for _ in own]
         # A position more, so that the convolutions meet silence there as at the stock window.
         margin = SAMPLES_PER_POSITION if store else 0
-        features = [
-            self._features(
-                [waveforms[row] for row in own],
-                min(samples + margin, self.window.max_samples),
-                augment,
-            )
-            for samples, own in windows
-        ]
+        features = []
+        for samples, own in windows:
+            clips = [waveforms[row] for row in own]
+            mel = self._features(clips, min(samples + margin, self.window.max_samples))
+            audio_frames = [len(clip) // self._extractor.hop_length for clip in clips]
+            features.append(augment(mel, audio_frames, own) if augment else mel)
         frames = max(each.shape[-1] for each in features)
         # Zeros are what the first convolution finds past the end of a lone window, too.
         padded = torch.cat(
@@ -377,15 +370,8 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         seconds = [len(waveforms[row]) / SAMPLE_RATE_HZ for row in rows]
         return WindowGroup(rows, states, mask, positions, prompts, seconds, store, padding)
 
-    def _features(
-        self,
-        clips: Sequence[Waveform],
-        window_samples: int,
-        augment: FeatureAugmentation | None = None,
-    ) -> Tensor:
-        features = log_mel(clips, window_samples, self._extractor, self.model.device)
-        frames = [len(clip) // self._extractor.hop_length for clip in clips]
-        return augment(features, frames) if augment else features
+    def _features(self, clips: Sequence[Waveform], window_samples: int) -> Tensor:
+        return log_mel(clips, window_samples, self._extractor, self.model.device)
 
     def _targets(self, label: Label | None) -> list[int]:
         if label is None or self.tokens.count(label) > self.limits.max_tokens:

@@ -101,7 +101,7 @@ class WhisperTokens:
         while batch := list(islice(remaining, LABELS_AT_A_TIME)):
             for token_ids in map(self._as_opening, self._spaced(batch)):
                 needed |= never_decoded.intersection(token_ids)
-                needed |= never_first.intersection(token_ids[:1])
+                needed |= never_first.intersection(token_ids[:1] or [self.end])
                 longest = max(longest, len(token_ids))
         if earlier.allowed_tokens is None:
             return Taught(None, longest)
@@ -109,12 +109,16 @@ class WhisperTokens:
 
     def allow(self, taught: Taught) -> None:
         """Lift the bans on what was taught, in the config that `generate` and exports read too."""
-        self.never_decoded, self.never_first = (
-            [each for each in banned if each >= self.end or not taught.allows(each)]
-            for banned in self._own_bans
-        )
+        never_decoded, never_first = self._own_bans
+        self.never_decoded = [t for t in never_decoded if t >= self.end or not taught.allows(t)]
+        self.never_first = [t for t in never_first if not taught.allows(t)]
         self._settings.suppress_tokens = self.never_decoded or None
         self._settings.begin_suppress_tokens = self.never_first or None
+
+    @property
+    def has_lifted_a_ban(self) -> bool:
+        """Whether it may write a token that its base model never does."""
+        return self.never_decoded != self._own_bans[0]
 
     def prompt(self, language: str) -> list[int]:
         if not self.languages:

@@ -1,0 +1,97 @@
+"""Made-up sounds in which nobody speaks, for teaching a model to write nothing.
+
+Each is a source, a colour and a rhythm, drawn apart. Together they give the likes of rain, wind,
+engines, hum, ticking, knocks, barks and cries, and no recording has to be shipped.
+"""
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from eartune.audio import SAMPLE_RATE_HZ
+from eartune.recognizers.protocol import Waveform
+
+Signal = NDArray[np.float64]
+
+PEAK_DECIBELS = (-40, 0)
+PITCH_HZ = (40, 1500)
+COLOUR_BANDS = 12
+MIN_SAMPLES = SAMPLE_RATE_HZ // 10
+
+
+def make_noise(samples: int, random: Generator) -> Waveform:
+    """One sound, or a fainter one behind it too."""
+    length = max(samples, MIN_SAMPLES)
+    sound = _sound(length, random)
+    if random.random() < 0.6:
+        sound += _sound(length, random) * _amplitude(random.uniform(-40, -5))
+    return (_at_full_scale(sound) * _amplitude(random.uniform(*PEAK_DECIBELS)))[:samples].astype(
+        np.float32
+    )
+
+
+def _sound(samples: int, random: Generator) -> Signal:
+    source = random.standard_normal(samples)
+    if random.random() < 0.5:
+        source = _tone(samples, random) + source * _amplitude(random.uniform(-50, -10))
+    rhythm = (_swell, _pulses, _events)[random.choice(3, p=[0.35, 0.2, 0.45])]
+    return _at_full_scale(_coloured(source * rhythm(samples, random), random))
+
+
+def _tone(samples: int, random: Generator) -> Signal:
+    """A sawtooth, whose pitch is as steady as a hum's or wanders like a cry's."""
+    octaves = _wander(samples, random.uniform(1, 8), random) * random.uniform(0, 0.6) ** 2
+    pitch_hz = _log_uniform(*PITCH_HZ, random) * 2**octaves
+    return 2 * (np.cumsum(pitch_hz / SAMPLE_RATE_HZ) % 1) - 1
+
+
+def _coloured(signal: Signal, random: Generator) -> Signal:
+    """Filtered by a random tilt, with random peaks and dips."""
+    frequencies_hz = np.fft.rfftfreq(len(signal), 1 / SAMPLE_RATE_HZ)
+    bands_hz = np.geomspace(50, SAMPLE_RATE_HZ / 2, COLOUR_BANDS)
+    tilt = np.linspace(0, random.uniform(-40, 20), COLOUR_BANDS)
+    decibels = tilt + random.normal(0, random.uniform(1, 12), COLOUR_BANDS)
+    gains = 10 ** (np.interp(frequencies_hz, bands_hz, decibels) / 20)
+    return np.asarray(np.fft.irfft(np.fft.rfft(signal) * gains, len(signal)), np.float64)
+
+
+def _swell(samples: int, random: Generator) -> Signal:
+    return np.exp(_wander(samples, random.uniform(0.3, 2), random) * random.uniform(0, 1))
+
+
+def _pulses(samples: int, random: Generator) -> Signal:
+    """From a clock's ticks to a rotor's beat."""
+    phase = np.arange(samples) * _log_uniform(1, 40, random) / SAMPLE_RATE_HZ + random.random()
+    return np.exp(-(phase % 1) * _log_uniform(1, 100, random))
+
+
+def _events(samples: int, random: Generator) -> Signal:
+    """Many crackles, a few knocks or barks, or a long call."""
+    seconds = np.arange(samples) / SAMPLE_RATE_HZ
+    usual_seconds = _log_uniform(0.003, 1.5, random)
+    count = 1 + random.poisson(seconds[-1] * random.uniform(0, 0.5) / usual_seconds**0.6)
+    sustain = random.uniform(1, 4)  # 1 dies away at once, and 4 holds its level
+    level = np.zeros(samples)
+    for start in random.integers(int(0.8 * samples), size=count):
+        elapsed = seconds[: samples - start] / (usual_seconds * random.uniform(0.5, 1.5))
+        elapsed = elapsed[elapsed < 8]
+        shape = np.minimum(20 * elapsed + 0.1, 1) * np.exp(-(elapsed**sustain))
+        level[start : start + len(shape)] += random.uniform(0.2, 1) * shape
+    return level
+
+
+def _wander(samples: int, turns_per_second: float, random: Generator) -> Signal:
+    turns = random.standard_normal(2 + int(turns_per_second * samples / SAMPLE_RATE_HZ))
+    return np.interp(np.linspace(0, len(turns) - 1, samples), np.arange(len(turns)), turns)
+
+
+def _log_uniform(low: float, high: float, random: Generator) -> float:
+    return float(low * (high / low) ** random.random())
+
+
+def _amplitude(decibels: float) -> float:
+    return float(10 ** (decibels / 20))
+
+
+def _at_full_scale(signal: Signal) -> Signal:
+    return signal / float(np.abs(signal).max())

@@ -1,0 +1,120 @@
+"""Restyling a corpus's labels before training, by what the base model hears in each clip."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from eartune.batching.buckets import BatchSize, evaluation_batches
+from eartune.batching.clip_set import ClipSet
+from eartune.batching.loading import BatchPlan, PlannedBatches
+from eartune.corpora import fingerprint
+from eartune.evaluation import Evaluation, evaluate_batch
+from eartune.fit.baseline_cache import BaselineCache
+from eartune.gpu import HALF_TYPES
+from eartune.recognizers import Recognizer
+from eartune.scoring import Normalizer
+from eartune.scoring.restyling import restyled
+from eartune.training.scoring_weights import ScoringWeights
+
+log = logging.getLogger(__name__)
+
+CLIPS_PER_CACHE_ENTRY = 256  # so that a job which is killed keeps most of what it has decoded
+
+
+class Restyler:
+    """Gives sets of clips their restyled labels.
+
+    Args:
+        recognizer: The base model, with no adapter yet.
+        normalizer: The run's, to which restyling changes no label.
+        trainer: Whose device and precision the model decodes in.
+        batch_size: Of that decoding.
+        model_settings: The model's config, which is part of what its cached transcripts are for.
+        stored: An earlier start's `lines`. A run goes on with the labels that it began with.
+    """
+
+    def __init__(
+        self,
+        recognizer: Recognizer[Any],
+        normalizer: Normalizer,
+        trainer: Trainer,
+        batch_size: BatchSize,
+        model_settings: Mapping[str, Any],
+        stored: Iterable[Mapping[str, str]] = (),
+    ) -> None:
+        self.lines: list[dict[str, str]] = []  # for the run's labels.jsonl
+        self._recognizer, self._normalizer = recognizer, normalizer
+        self._trainer, self._batch_size = trainer, batch_size
+        self._device = trainer.strategy.root_device
+        self._settings = "restyle", model_settings, trainer.precision, self._device.type
+        self._stored = {(line["set"], line["id"]): line["label"] for line in stored}
+
+    def __call__(self, clips: ClipSet, role: str) -> ClipSet:
+        if self._normalizer("A, b.") != self._normalizer("a b"):
+            log.info(
+                f"The {self._normalizer.name} normaliser counts capitals or punctuation, so the "
+                f"{role} labels of {clips.name} stay as they are."
+            )
+            return clips
+        key = fingerprint(clips.utterances)
+        if all((key, clip.id) in self._stored for clip in clips.utterances):
+            labels = {clip.id: self._stored[key, clip.id] for clip in clips.utterances}
+        else:
+            heard = self._transcripts(clips, role)
+            labels = {
+                c.id: restyled(
+                    clips.label(c), heard[c.id], self._normalizer, clips.text_language(c)
+                )
+                for c in clips.utterances
+            }
+        place = {"corpus": clips.name, "split": role, "set": key}
+        self.lines += [{**place, "id": name, "label": label} for name, label in labels.items()]
+        return replace(clips, restyled=labels)
+
+    def _transcripts(self, clips: ClipSet, role: str) -> dict[str, str]:
+        """By id. One on which the model looped is empty."""
+        transcripts = {}
+        by_length = sorted(clips.utterances, key=lambda clip: -clip.duration)
+        with self._decoding():
+            for first in range(0, len(clips), CLIPS_PER_CACHE_ENTRY):
+                part = replace(clips, utterances=by_length[first : first + CLIPS_PER_CACHE_ENTRY])
+                cache = BaselineCache(self._recognizer, part, self._settings)
+                if not (evaluation := cache.read(self._normalizer)):
+                    log.info(
+                        f"Restyling {clips.name}, {role}: the base model hears clips {first + 1} "
+                        f"to {first + len(part)} of {len(clips)}."
+                    )
+                    evaluation = self._decode(part, cache)
+                for clip in evaluation.predictions:
+                    transcripts[clip.id] = "" if clip.runaway else clip.hypothesis
+        return transcripts
+
+    def _decode(self, clips: ClipSet, cache: BaselineCache) -> Evaluation:
+        evaluation, batches, is_whole = Evaluation(), PlannedBatches([clips]), True
+        # The fitted window would add errors of its own.
+        stock_window = not getattr(self._recognizer, "caches_padding", False)
+        for rows in evaluation_batches(clips.durations_seconds, self._batch_size):
+            batch = batches[BatchPlan(0, rows)]
+            is_whole &= not batch.problems
+            evaluation.add(
+                evaluate_batch(self._recognizer, batch, self._normalizer, stock_window=stock_window)
+            )
+        if is_whole:
+            cache.write(evaluation)
+        return evaluation
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """On the training's device, and leaving nothing behind in the model."""
+        model: Any = self._recognizer.model
+        home, half_type = model.device, HALF_TYPES.get(self._trainer.precision)
+        if not getattr(self._recognizer, "takes_half_weights", False):
+            half_type = None
+        model.to(self._device)
+        with ScoringWeights(self._recognizer, model, half_type).in_use():
+            yield
+        model.to(home)
