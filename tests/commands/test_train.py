@@ -149,7 +149,6 @@ def test_validating_more_or_less_often_changes_no_weight_at_any_step(train):
         NOISY[0],
         NOISY[2],
         "replay=builtin",
-        "data.silence_noise=0",
         "objective.spec_augment=0",
         "objective.label_smoothing=0.1",
         "seed=1",

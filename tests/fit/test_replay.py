@@ -225,6 +225,17 @@ def test_a_model_that_was_taught_silence_writes_nothing_here_and_in_its_export(
     assert bans["eos_token_id"] not in bans["begin_suppress_tokens"]
 
 
+@pytest.mark.parametrize("noise", [0, 1])
+def test_the_clips_in_which_nobody_speaks_are_noises_as_asked(train, noise):
+    class Listening(Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            heard.append((batch.clips[-1].label, bool(batch.clips[-1].waveform.any())))
+
+    heard, options = [], ["data.silence_share=1", "data.joined_share=0", "trainer.max_epochs=1"]
+    train(*options, f"data.silence_noise={noise}", callbacks=[Listening()])
+    assert heard == [("", bool(noise))] * 4
+
+
 def test_any_model_transcribes_digital_silence_as_nothing(tiny_model, tmp_path):
     tiny.write_audio(tmp_path / "silence.wav", np.zeros(16_000))
     tiny.write_audio(tmp_path / "faint.wav", 0.002 * tiny.tones("a b"))

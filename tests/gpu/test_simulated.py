@@ -8,7 +8,7 @@ import torch
 
 from eartune.runs import RunFolder
 from tests.support import released, tiny
-from tests.support.runs import command, finish, outcome, train_into, validations
+from tests.support.runs import KEEPING, command, finish, outcome, train_into, validations
 
 ON_DEVICE = (sys.executable, "-m", "tests.support.on_second_device")
 STRATEGY = "+trainer.strategy={_target_:tests.support.second_device.strategy,precision:%s}"

@@ -119,7 +119,7 @@ def test_a_strided_w2v_bert_is_independent_of_batch_mates_and_times_its_words(tm
 def test_masks_cover_the_same_bins_in_both_halves_of_a_stacked_frame(tmp_path):
     recognizer = W2vBertRecognizer(str(tiny_families.write_w2v_bert(tmp_path)))
     torch.manual_seed(0)
-    plain, masked = (recognizer._features(CLIPS[0], how)[0] for how in (None, SpecAugment(1.0)))
+    plain, masked = (recognizer._features(CLIPS[0], 0, how)[0] for how in (None, SpecAugment(1.0)))
     is_masked_bin = (plain != masked).all(dim=0)
     assert is_masked_bin.any()
     assert is_masked_bin[:80].equal(is_masked_bin[80:])

@@ -43,7 +43,7 @@ def assert_finished_with_the_stored_losses(name):
 @pytest.mark.parametrize("name", ["finished-run", "interrupted-ctc-run"])
 def test_a_new_run_with_the_released_defaults_has_the_stored_step_losses(name):
     defaults = [d for d in released.DEFAULTS if not ("ctc" in name and "window" in d)]
-    assert main(["train", *released.arguments(name), *defaults]) == 0
+    assert main(["train", "data.speeds=[1.0]", *released.arguments(name), *defaults]) == 0
     assert_finished_with_the_stored_losses(name)
 
 

@@ -19,7 +19,6 @@ DEFAULTS = [
     "model.window=fitted",
     "averaging=none",
     *("replay=none", "data.restyle=false", "data.silence_share=0.1", "data.silence_noise=0"),
-    "data.speeds=[1.0]",
     "adapter.decoder_scale=1",
     "scheduler=cosine",
     "scheduler.warmup_steps=20",

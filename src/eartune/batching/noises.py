@@ -1,6 +1,6 @@
 """Made-up sounds in which nobody speaks, for teaching a model to write nothing.
 
-Each is a source, a colour and a rhythm, drawn apart. Together they give the likes of rain, wind,
+Most are a source, a colour and a rhythm, drawn apart. Together they give the likes of rain, wind,
 engines, hum, ticking, knocks, barks and cries, and no recording has to be shipped.
 """
 
@@ -15,6 +15,8 @@ Signal = NDArray[np.float64]
 
 PEAK_DECIBELS = (-40, 0)
 PITCH_HZ = (40, 1500)
+CALL_SHARE = 0.45
+CALL_PITCH_HZ = (250, 900)
 COLOUR_BANDS = 12
 MIN_SAMPLES = SAMPLE_RATE_HZ // 10
 
@@ -22,26 +24,44 @@ MIN_SAMPLES = SAMPLE_RATE_HZ // 10
 def make_noise(samples: int, random: Generator) -> Waveform:
     """One sound, or a fainter one behind it too."""
     length = max(samples, MIN_SAMPLES)
-    sound = _sound(length, random)
+    sound = (_calls if random.random() < CALL_SHARE else _sound)(length, random)
     if random.random() < 0.6:
         sound += _sound(length, random) * _amplitude(random.uniform(-40, -5))
-    return (_at_full_scale(sound) * _amplitude(random.uniform(*PEAK_DECIBELS)))[:samples].astype(
-        np.float32
-    )
+    peak = _amplitude(random.uniform(*PEAK_DECIBELS))
+    return (peak * _at_full_scale(sound))[:samples].astype(np.float32)
 
 
 def _sound(samples: int, random: Generator) -> Signal:
     source = random.standard_normal(samples)
     if random.random() < 0.5:
-        source = _tone(samples, random) + source * _amplitude(random.uniform(-50, -10))
-    rhythm = (_swell, _pulses, _events)[random.choice(3, p=[0.35, 0.2, 0.45])]
+        octaves = _wander(samples, random.uniform(1, 8), random) * random.uniform(0, 0.5) ** 2
+        pitch_hz = _log_uniform(*PITCH_HZ, random) * 2**octaves
+        source = _sawtooth(pitch_hz) + source * _amplitude(random.uniform(-50, -10))
+    rhythm = (_swell, _pulses, _events)[random.choice(3, p=[0.4, 0.25, 0.35])]
     return _at_full_scale(_coloured(source * rhythm(samples, random), random))
 
 
-def _tone(samples: int, random: Generator) -> Signal:
-    """A sawtooth, whose pitch is as steady as a hum's or wanders like a cry's."""
-    octaves = _wander(samples, random.uniform(1, 8), random) * random.uniform(0, 0.6) ** 2
-    pitch_hz = _log_uniform(*PITCH_HZ, random) * 2**octaves
+def _calls(samples: int, random: Generator) -> Signal:
+    """Barks, crows, cries and sneezes, which a model most readily takes for words."""
+    usual_seconds, usual_hz = _log_uniform(0.12, 1.5, random), _log_uniform(*CALL_PITCH_HZ, random)
+    calls, start = np.zeros(samples), int(random.uniform(0, 0.3) * samples)
+    while start < samples:
+        length = int(usual_seconds * random.uniform(0.5, 1.5) * SAMPLE_RATE_HZ)
+        arch = np.sin(np.pi * np.linspace(0, 1, length) ** random.uniform(0.3, 1.2))
+        octaves = arch * random.uniform(0, 0.6) + _wander(length, 8, random) * random.uniform(
+            0, 0.15
+        )
+        octaves += _wander(length, 200, random) * random.uniform(0, 0.25) ** 2  # hoarseness
+        breath = np.exp(_wander(length, 5, random)) * _amplitude(random.uniform(-40, 0))
+        voice = _sawtooth(usual_hz * 2**octaves) + breath * random.standard_normal(length)
+        call = _coloured(voice, random) if random.random() < 0.5 else voice
+        level = np.abs(arch) ** random.uniform(0.3, 1.5) * np.exp(0.4 * _wander(length, 6, random))
+        calls[start : start + length] = (_at_full_scale(call) * level)[: samples - start]
+        start += length + int(_log_uniform(0.03, 4, random) * SAMPLE_RATE_HZ)
+    return _at_full_scale(_coloured(calls, random))
+
+
+def _sawtooth(pitch_hz: Signal) -> Signal:
     return 2 * (np.cumsum(pitch_hz / SAMPLE_RATE_HZ) % 1) - 1
 
 
@@ -66,7 +86,7 @@ def _pulses(samples: int, random: Generator) -> Signal:
 
 
 def _events(samples: int, random: Generator) -> Signal:
-    """Many crackles, a few knocks or barks, or a long call."""
+    """Many crackles, a few knocks, or a long gust."""
     seconds = np.arange(samples) / SAMPLE_RATE_HZ
     usual_seconds = _log_uniform(0.003, 1.5, random)
     count = 1 + random.poisson(seconds[-1] * random.uniform(0, 0.5) / usual_seconds**0.6)

@@ -63,13 +63,13 @@ class SpeechDataModule(LightningDataModule):
         timed_share: float = 0.0,
         joined_share: float = 0.0,
         silence_share: float = 0.25,
-        silence_noise: float = 0.9,
         drop_tags: bool = True,
         max_bad_share: float = 0.1,
         hold_out_seed: int = 0,
         seed: int = 0,
         cache_megabytes: float = 256,
         trust_splits: bool = False,
+        silence_noise: float = 0.9,
         **main_corpus: Any,
     ) -> None:
         super().__init__()
