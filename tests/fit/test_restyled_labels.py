@@ -101,6 +101,13 @@ def test_a_resumed_run_keeps_its_labels_though_the_model_now_hears_otherwise(
     assert restyling().labels_path.read_bytes() == began_with
 
 
+def test_a_label_is_not_restyled_past_the_models_limit(restyling, monkeypatch):
+    monkeypatch.setattr("eartune.fit.restyler.restyled", lambda label, *_: label + "!" * 24)
+    labels = [line["label"] for line in restyling("trainer.max_steps=1").read_labels()]
+    assert labels
+    assert not any("!" in label for label in labels)
+
+
 def test_a_ctc_model_has_no_style_to_give(train, refusal, tiny_ctc_model):
     ctc = ["model=wav2vec2", f"model.name={tiny_ctc_model}", "trainer.max_steps=1"]
     assert not train(*ctc, "data.restyle=auto").labels_path.exists()

@@ -38,6 +38,8 @@ class GeneralClips:
 
     def fingerprint(self) -> str:
         """Of the replayed clips, wherever their folder is."""
+        if self.is_builtin:
+            return "builtin"  # which a user couldn't change back, if a release changed them
         clips = [(clip.utterance.id, clip.utterance.duration) for clip in self.replayed]
         return hashlib.sha256(ascii(clips).encode()).hexdigest()[:16]
 

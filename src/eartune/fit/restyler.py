@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from eartune.batching.buckets import BatchSize, evaluation_batches
 from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import BatchPlan, PlannedBatches
-from eartune.corpora import fingerprint
+from eartune.corpora import Utterance, fingerprint
 from eartune.evaluation import Evaluation, evaluate_batch
 from eartune.fit.baseline_cache import BaselineCache
 from eartune.gpu import HALF_TYPES
@@ -65,15 +65,15 @@ class Restyler:
             labels = {clip.id: self._stored[key, clip.id] for clip in clips.utterances}
         else:
             heard = self._transcripts(clips, role)
-            labels = {
-                c.id: restyled(
-                    clips.label(c), heard[c.id], self._normalizer, clips.text_language(c)
-                )
-                for c in clips.utterances
-            }
+            labels = {c.id: self._label(clips, c, heard[c.id]) for c in clips.utterances}
         place = {"corpus": clips.name, "split": role, "set": key}
         self.lines += [{**place, "id": name, "label": label} for name, label in labels.items()]
         return replace(clips, restyled=labels)
+
+    def _label(self, clips: ClipSet, clip: Utterance, heard: str) -> str:
+        plain, limits = clips.label(clip), self._recognizer.limits
+        styled = restyled(plain, heard, self._normalizer, clips.text_language(clip))
+        return styled if limits.count_tokens(styled) <= limits.max_tokens else plain
 
     def _transcripts(self, clips: ClipSet, role: str) -> dict[str, str]:
         """By id. One on which the model looped is empty."""
