@@ -11,7 +11,15 @@ import eartune
 from eartune.demo import DEMO_CORPUS
 from tests.support import faults, released, tiny, tiny_families
 from tests.support.conformance import validation_loss
-from tests.support.runs import PROJECT, command, finish, sweep_into, train_into, validations
+from tests.support.runs import (
+    KEEPING,
+    PROJECT,
+    command,
+    finish,
+    sweep_into,
+    train_into,
+    validations,
+)
 
 # EARTUNE_TEST_DEVICE=cpu tries these tests themselves where there is no GPU.
 DEVICE = os.environ.get("EARTUNE_TEST_DEVICE", "cuda")
@@ -72,6 +80,7 @@ def test_what_a_gpu_validated_is_what_a_cpu_loads(
 
 
 def test_a_resumed_run_follows_the_whole_one(settings, tmp_path, monkeypatch):
+    settings = [*settings, *KEEPING]
     whole = train_into(tmp_path / "whole", *settings)
     step = "eartune.training.module.SpeechModule.training_step"
     faults.signal_at(step, 6, "SIGTERM", monkeypatch)
