@@ -15,8 +15,10 @@ from eartune.recognizers import WhisperRecognizer
 from scripts.benchmark.contenders import Result, Task, run_recipe
 from scripts.benchmark.meter import Meter
 from scripts.benchmark.random_model import Shape, write_random_model
+from scripts.benchmark.seeds import measure_harm, write_noise_corpus
 from scripts.benchmark.subset import write_subset
 from scripts.benchmark.table import compare
+from tests.support import tiny
 from tests.support.runs import PROJECT
 from tests.support.tiny import WORDS, tones
 
@@ -91,3 +93,14 @@ def test_both_contenders_take_the_same_steps(tiny_model, tiny_corpus, tmp_path):
     for contender in ("recipe", "eartune"):
         laps = json.loads((tmp_path / contender / "laps.json").read_text())["laps"]
         assert [lap.get("flop", 0) > 0 for lap in laps] == [True, True, False] * 2
+
+
+def test_harm_is_measured_on_each_general_corpus_and_on_noises(
+    trained_model, tiny_corpus, tmp_path
+):
+    (tmp_path / "sounds").mkdir()
+    tiny.write_audio(tmp_path / "sounds" / "beep.wav", tiny.tones("a"))
+    noises = write_noise_corpus(tmp_path / "sounds", tmp_path)
+    figures = measure_harm(trained_model, [tiny_corpus], noises)
+    assert figures.pop("tones: WER") < 50
+    assert figures == {"tones: marks": 0, "tones: empty transcripts": 0, "Noises with any text": 1}

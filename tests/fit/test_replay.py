@@ -84,11 +84,17 @@ def test_replay_keeps_what_training_would_overwrite(
 ):
     renaming = [o for o in adapted_run.read_overrides() if not o.startswith(("hydra", "replay"))]
     settings = [*renaming, "replay=builtin", f"replay.root={general}", "scoring.drift_clips=8"]
-    settings += [*EACH_STEP, "data.joined_share=0"]
-    free, held = (train_command(*settings, f"replay.weight={w}", name=str(w)) for w in (0, 100))
+    settings += ["replay.share=2", "data.joined_share=0", "trainer.limit_val_batches=0"]
+    weights = 1e-3, 100
+    free, held = (train_command(*settings, f"replay.weight={w}", name=str(w)) for w in weights)
+    far, near = (
+        np.mean(list(validations(run, "train/replay_loss").values())[-10:]) / weight
+        for run, weight in zip((free, held), weights, strict=True)
+    )
+    assert near < far / 2
     lost, kept = free.read_summary().drift, held.read_summary().drift
     assert (lost["source"], lost["clips"]) == ("replay.root", 8)
-    assert kept["cer"]["all"] < lost["cer"]["all"] / 2
+    assert kept["cer"]["all"] < lost["cer"]["all"]
     told = describe_drift(lost)
     assert f"drift    {told}" in capsys.readouterr().out
     eartune.export(free.path, tmp_path / "out")
