@@ -115,7 +115,7 @@ class SpeechModule(LightningModule):
         self._make_scheduler = scheduler
         self._adapter_dropout: float = getattr(adapter, "dropout", 0.0)
         self._large_batches = LargeBatchWatch()
-        self._step_sums: list[Tensor] = []  # of each micro-batch
+        self._step_sums: list[Tensor] = []  # per micro-batch: loss, tokens, correct, replay loss
         self._batch_tokens = NOMINAL_TOKENS
         self._validations: dict[str, Evaluation] = {}
         self._validated_weights: ScoringWeights | None = None
