@@ -3,15 +3,15 @@
 import sys
 
 from eartune.commands.train import main
-from eartune.config import Training
 from eartune.runs import Summary
+from eartune.runs.request import Training
 
 
 def train(training: Training) -> list[Summary]:
     """Called once Hydra has composed the config: for the run, or for each training of a sweep."""
-    from eartune.fit.run import run  # late, so that a mistyped override needs no torch
+    from eartune.fit import recipe  # late, so that a mistyped override needs no torch
 
-    return run(training)
+    return recipe.train(training)
 
 
 if __name__ == "__main__":

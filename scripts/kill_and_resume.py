@@ -12,15 +12,40 @@ import random
 import signal
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import eartune
-from eartune.runs import RunFolder
-from eartune.runs.equality import differences
+from eartune.runs import RunFolder, Summary
 
 # Attempts fork from a server that has done the imports, so kills land in eartune's own code.
 PROCESSES = multiprocessing.get_context("forkserver")
 SAVE_EVERY_STEP = ["resume.every_minutes=0", "trainer.log_every_n_steps=1"]
+
+
+def result_of(run: RunFolder) -> dict[str, Any]:
+    """Everything that a finished run produced, less how long it took."""
+    summary = asdict(run.read_summary() or Summary())
+    return {
+        "summary": {k: v for k, v in summary.items() if k not in ("seconds", "shared")},
+        "history": [
+            {k: v for k, v in line.items() if k != "seconds"} for line in run.read_metrics()
+        ],
+        "adapters": {
+            str(file.relative_to(run.adapters_path)): file.read_bytes()
+            for file in run.adapters_path.glob("[!.]*/*")
+        },
+        "predictions": {
+            file.stem: run.read_predictions(file.stem)
+            for file in run.predictions_path("final").parent.glob("*.jsonl")
+        },
+    }
+
+
+def differences(one: RunFolder, other: RunFolder) -> list[str]:
+    theirs = result_of(other)
+    return [part for part, ours in result_of(one).items() if ours != theirs[part]]
 
 
 def train(run: RunFolder, overrides: list[str]) -> None:
@@ -53,7 +78,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    PROCESSES.set_forkserver_preload(["eartune.fit.run", "eartune.interface"])
+    PROCESSES.set_forkserver_preload(["eartune.fit.recipe", "eartune.api.models"])
     whole, killed = RunFolder(options.folder / "whole"), RunFolder(options.folder / "killed")
 
     run_to_the_end(whole, options.overrides)

@@ -21,7 +21,7 @@ import torch
 import yaml
 from numpy.random import Generator
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.batching.noises import make_noise
 from eartune.recognizers import WhisperRecognizer
 from eartune.scoring import make_normalizer, score_clip

@@ -43,7 +43,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _check_restyles_with_no_real_model(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr("eartune.corpus_interface.DEFAULT_MODEL", tmp_path_factory.getbasetemp())
+    monkeypatch.setattr("eartune.api.corpora.DEFAULT_MODEL", tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")

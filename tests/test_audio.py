@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioBytes, AudioError, load_audio, probe_audio
+from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioBytes, AudioError, load_audio, probe_audio
 
 SECONDS = 3
 SOUNDFILE_FORMATS = {
@@ -86,7 +86,7 @@ def test_a_segment_is_that_stretch_of_the_whole(encoded, kind, start, capfd):
 @pytest.mark.parametrize("kind", SOUNDFILE_FORMATS)
 def test_a_long_file_has_no_glitch_between_blocks(encoded, kind, monkeypatch):
     in_one_block = load_audio(encoded[kind])
-    monkeypatch.setattr("eartune.audio.BLOCK_FRAMES", 40_000)
+    monkeypatch.setattr("eartune.audio.decoding.BLOCK_FRAMES", 40_000)
     np.testing.assert_allclose(load_audio(encoded[kind]), in_one_block, atol=1e-4)
 
 

@@ -34,11 +34,11 @@ def report(step):
     print(json.dumps([step, changed, "torch" in sys.modules, len(allocator_calls)]))
 
 before, allocator_calls = state(), []
-import eartune, eartune.cpu
+import eartune, eartune.devices
 report("import")
 model, audio, folder, *overrides = sys.argv[1:]
-set_allocator = eartune.cpu._set_allocator
-eartune.cpu._set_allocator = lambda new: (allocator_calls.append(new), set_allocator(new))
+set_allocator = eartune.devices._set_allocator
+eartune.devices._set_allocator = lambda new: (allocator_calls.append(new), set_allocator(new))
 eartune.Transcriber(model).text(audio)
 report("Transcriber")
 eartune.train(overrides, folder=folder)

@@ -16,10 +16,10 @@ from pathlib import Path
 from rapidfuzz.distance import Levenshtein
 
 import eartune
-from eartune.alignment.typed_text import comparable
-from eartune.audio import load_audio
+from eartune.audio.decoding import load_audio
+from eartune.audio.pauses import find_pauses
 from eartune.corpora import Utterance, check_corpus, prepare_evaluation
-from eartune.pauses import find_pauses
+from eartune.labelling.typed_text import comparable
 from scripts.benchmark.joined import Spoken, write_joined
 
 FAULT_SHARE = 0.05

@@ -11,8 +11,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from eartune.config.overrides import path_override
 from eartune.errors import EartuneError
-from eartune.runs.command_line import path_override
 
 PROJECT = Path(__file__).parents[2]
 BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024

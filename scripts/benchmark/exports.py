@@ -17,8 +17,8 @@ from faster_whisper import WhisperModel
 from transformers import pipeline
 
 import eartune
-from eartune.audio import SAMPLE_RATE_HZ, Samples, load_audio
-from eartune.messages import quiet_models
+from eartune.audio.decoding import SAMPLE_RATE_HZ, Samples, load_audio
+from eartune.console import quiet_models
 from eartune.runs import RunFolder
 from eartune.scoring import ScoredClip, make_normalizer, score_clip, total_score
 from scripts.benchmark.subset import spread

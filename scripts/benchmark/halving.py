@@ -16,11 +16,11 @@ from pathlib import Path
 from lightning.pytorch import LightningModule, Trainer
 
 import eartune
-from eartune.report.runs import Run
+from eartune.config.overrides import path_override
+from eartune.report.runs import StoredRun
 from eartune.report.ties import Validation
 from eartune.runs import RunFolder
-from eartune.runs.command_line import path_override
-from eartune.sweeps.halving_rule import RUNG_GROWTH, HalvingRule
+from eartune.sweeps.halving import RUNG_GROWTH, HalvingRule
 from eartune.training.loops import LoopCallback, position
 
 RATES, RANKS = (1e-4, 3e-4, 1e-3, 3e-3), (4, 16, 64)
@@ -34,10 +34,10 @@ class KeepEachEpochsBest(LoopCallback):
         shutil.copyfile(run.predictions_path("best_validation"), kept)
 
 
-def replay(runs: list[Run], first_rung_epochs: int) -> tuple[int, list[Run]]:
+def replay(runs: list[StoredRun], first_rung_epochs: int) -> tuple[int, list[StoredRun]]:
     """The steps that halving takes, and the runs that it lets finish."""
 
-    def best_after(run: Run, epochs: int) -> list[Validation]:
+    def best_after(run: StoredRun, epochs: int) -> list[Validation]:
         epochs = min(epochs, run.summary.epochs)
         rate = min(rate for _, rate in run.curve[:epochs])
         return [Validation(rate, run.predictions(f"epoch-{epochs}"))]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import soundfile
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.corpora import Utterance, load_clip
 
 

@@ -19,12 +19,12 @@ import soundfile
 from rapidfuzz.distance import Levenshtein
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-from eartune.audio import SAMPLE_RATE_HZ, Samples
+from eartune.audio.decoding import SAMPLE_RATE_HZ, Samples
+from eartune.console import quiet_models
 from eartune.corpora import load_clip, prepare_evaluation
-from eartune.inference import Transcriber
 from eartune.inference.export import export_model
 from eartune.inference.subtitles import to_srt
-from eartune.messages import quiet_models
+from eartune.inference.transcriber import Transcriber
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 SILENCE_SECONDS = 10

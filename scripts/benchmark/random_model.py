@@ -28,7 +28,7 @@ SHAPES = {
 
 
 def reshaped(config: Any, shape: Shape) -> Any:
-    """Give a Whisper config that shape, with the stock window and label length."""
+    """Give a Whisper config that shape, with the full window and label length."""
     config.update({"d_model": shape.width, "num_mel_bins": shape.mel_bins})
     config.update(
         {"vocab_size": shape.vocabulary, "max_source_positions": 1500, "max_target_positions": 448}

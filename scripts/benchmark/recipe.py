@@ -21,7 +21,7 @@ from transformers import (
     set_seed,
 )
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.corpora import Utterance, load_clip, prepare_corpus
 from eartune.scoring import Score, make_normalizer, score_clip, total_score
 from scripts.benchmark.meter import Meter

@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import mean
 
 import eartune
+from eartune.config.overrides import path_override
 from eartune.corpora.audio_paths import find_recordings
 from eartune.runs.atomic import write_lines
-from eartune.runs.command_line import path_override
 from eartune.scoring.writing import count_sentence_marks
 from scripts.benchmark.subset import write_subset
 

@@ -1,4 +1,4 @@
-"""How far Whisper's shorter windows are from the stock one, on untouched models.
+"""How far Whisper's cached window is from the full one, on untouched models.
 
     python -m scripts.benchmark.windows CORPUS MODEL...
 
@@ -12,9 +12,9 @@ from statistics import fmean
 
 import torch
 
-from eartune.audio import Samples
+from eartune.audio.decoding import Samples
+from eartune.console import quiet_models
 from eartune.corpora import load_clip, prepare_evaluation
-from eartune.messages import quiet_models
 from eartune.recognizers import WhisperRecognizer
 from scripts.benchmark.subset import spread
 
@@ -26,8 +26,8 @@ def nats_from_stock(
     divergences = []
     for waveform, text in zip(waveforms, texts, strict=True):
         ours, stock = (
-            whisper.loss(whisper.encode([waveform], ["en"], stock_window=is_stock), [text]).logits
-            for is_stock in (False, True)
+            whisper.loss(whisper.encode([waveform], ["en"], full_window=is_full), [text]).logits
+            for is_full in (False, True)
         )
         assert ours is not None
         assert stock is not None
@@ -41,12 +41,11 @@ def main() -> None:
     parser.add_argument("corpus")
     parser.add_argument("models", nargs="+")
     parser.add_argument("--clips", type=int, default=16)
-    parser.add_argument("--window", choices=["cached", "fitted"], default="cached")
     options = parser.parse_args()
     clips = spread(prepare_evaluation(options.corpus, "val").utterances, options.clips)
     waveforms, texts = [load_clip(c) for c in clips], [c.text.capitalize() for c in clips]
     for model in options.models:
-        whisper = WhisperRecognizer(model, window=options.window, tail_seconds=None)
+        whisper = WhisperRecognizer(model)
         print(f"{model}: {nats_from_stock(whisper, waveforms, texts):.4f}", flush=True)
 
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from eartune.errors import EartuneError
 
 if TYPE_CHECKING:
-    from eartune.corpus_interface import align, check, label
-    from eartune.inference import Transcriber
-    from eartune.interface import analyze, compare, evaluate, export, rescale, train
+    from eartune.api.corpora import align, check, label
+    from eartune.api.models import analyze, compare, evaluate, export, rescale, train
+    from eartune.inference.transcriber import Transcriber
 
 __version__ = "0.2.0"
 __all__ = [
@@ -30,8 +30,8 @@ __all__ = [
     "train",
 ]
 _MODULES = {
-    "Transcriber": "eartune.inference",
-    **dict.fromkeys(("align", "check", "label"), "eartune.corpus_interface"),
+    "Transcriber": "eartune.inference.transcriber",
+    **dict.fromkeys(("align", "check", "label"), "eartune.api.corpora"),
 }
 
 
@@ -39,7 +39,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'eartune' has no attribute {name!r}")
     with warnings.catch_warnings():  # libraries add filters as they are imported
-        return getattr(importlib.import_module(_MODULES.get(name, "eartune.interface")), name)
+        return getattr(importlib.import_module(_MODULES.get(name, "eartune.api.models")), name)
 
 
 def __dir__() -> list[str]:

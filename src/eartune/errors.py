@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 USER_ERROR_EXIT_CODE = 2
 
@@ -19,3 +20,8 @@ def exiting_on_user_error() -> Iterator[None]:
     except EartuneError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(USER_ERROR_EXIT_CODE) from None
+
+
+def damaged(path: Path, error: Exception) -> EartuneError:
+    cause = str(error).partition("\n")[0]
+    return EartuneError(f"{path} is damaged ({cause}). Restore it from a copy.")

@@ -5,7 +5,7 @@ import torch
 
 from eartune.adapters import FullFineTuning, Lora, fused_lora
 from eartune.recognizers import WhisperRecognizer, cpu_speed
-from eartune.recognizers.whisper import attention
+from eartune.recognizers.whisper import model as whisper_model
 from tests.support import tiny
 
 TEXTS = ["a b", "c d", "e f a b"]
@@ -18,7 +18,7 @@ def test_loss_and_gradients_are_the_stock_ones(tiny_model, monkeypatch, method):
         monkeypatch.setattr(cpu_speed, "MIN_ONEDNN_MULTIPLICATIONS", 1)
         monkeypatch.setattr(fused_lora, "MIN_ROWS_PER_RANK", 0 if fast else 10**9)
         torch.manual_seed(0)
-        whisper = WhisperRecognizer(str(tiny_model), window="fitted")
+        whisper = WhisperRecognizer(str(tiny_model))
         trained = [p for p in method.attach(whisper).parameters() if p.requires_grad]
         for parameter in trained:
             parameter.data += 0.05 * torch.randn_like(parameter)
@@ -66,11 +66,11 @@ def test_a_step_merges_once_and_never_uses_an_old_weight(trained_model):
 
 
 def test_a_long_windows_scores_are_not_kept_and_its_gradient_is_the_same(tiny_model, monkeypatch):
-    whisper = WhisperRecognizer(str(tiny_model), window="fitted")
+    whisper = WhisperRecognizer(str(tiny_model))
     trained = [p for p in Lora(rank=2).attach(whisper).train().parameters() if p.requires_grad]
 
     def step(max_kept_positions):
-        monkeypatch.setattr(attention, "MAX_KEPT_POSITIONS", max_kept_positions)
+        monkeypatch.setattr(whisper_model, "MAX_KEPT_POSITIONS", max_kept_positions)
         kept = []
         with (
             torch.autocast("cpu"),

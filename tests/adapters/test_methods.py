@@ -1,6 +1,8 @@
 import pytest
 
-from eartune.adapters import Lora, load_trainable_weights, set_adapter_dropout, trainable_weights
+from eartune.adapters import Lora
+from eartune.adapters.methods import set_adapter_dropout
+from eartune.adapters.storage import load_trainable_weights, trainable_weights
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
 from tests.support import tiny

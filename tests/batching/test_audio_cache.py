@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from eartune.audio import AudioError
-from eartune.batching.audio_cache import AudioCache
+from eartune.audio.decoding import AudioError
+from eartune.batching.loading import AudioCache
 from eartune.corpora import load_clip, prepare_corpus
 from eartune.errors import EartuneError
 from tests.support import tiny

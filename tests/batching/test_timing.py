@@ -8,7 +8,8 @@ from eartune.batching.noises import make_noise
 from eartune.batching.timing import Style, TimingShares
 from eartune.corpora import Utterance
 from eartune.errors import EartuneError
-from eartune.recognizers import Segment, WhisperRecognizer
+from eartune.recognizers import WhisperRecognizer
+from eartune.recognizers.records import Segment
 from tests.support import tiny
 
 

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch.optim.lr_scheduler import CosineAnnealingLR, ReduceLROnPlateau, StepLR
 
 from eartune.callbacks import AdaptiveTrainScheduling, EarlyStoppingOnWER
-from eartune.training.validation_schedule import ValidationSchedule
+from eartune.training.stopping import ValidationSchedule
 from tests.support.scripted import Scripted, fit, make_trainer
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from eartune.fit import final_scores
+from eartune.fit import scoring
 from eartune.runs import RunFolder
 from tests.support import tiny
 
@@ -19,7 +19,7 @@ def corpus(tmp_path):
 def baseline(train, trained_model, corpus, tmp_path, monkeypatch):
     """Trains a step, and returns the base model's predictions and whether they were reused."""
     monkeypatch.setenv("EARTUNE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(final_scores, "MIN_SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr(scoring, "MIN_SECONDS_WORTH_KEEPING", 0)
     shutil.copytree(trained_model, tmp_path / "model")
 
     def run(name, *overrides):

@@ -8,13 +8,12 @@ from hydra import compose, initialize_config_dir
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
-from eartune.commands.train import CONFIG_FOLDER
-from eartune.config import RunRequest, Training, compose_training, resolved
-from eartune.fit.build import build_trajectory
-from eartune.fit.devices import build_trainer
-from eartune.fit.interruption import SignalWatch
-from eartune.fit.run_parts import RunParts
+from eartune.config.composing import CONFIG_FOLDER, compose_training, resolved
+from eartune.fit.build import build_module, build_normalizer, build_scorer, load_data, load_model
+from eartune.fit.recorder import RunRecorder
+from eartune.fit.trainer import build_trainer
 from eartune.runs import RunFolder
+from eartune.runs.request import Run, Training
 from tests.support import tiny_families
 
 OPTIONS = sorted(
@@ -59,11 +58,14 @@ def test_each_option_composes_and_instantiates(
     if option == "trainer=gpu":
         assert config["trainer"]["accelerator"] == "gpu"
         config["trainer"]["accelerator"] = "auto"  # the rest of it, on whatever is here
-    request = RunRequest(RunFolder(tmp_path), config, overrides)
-    trajectory = build_trajectory(request, build_trainer(config, tmp_path))
-    run = RunParts(request, trajectory, Training(request.folder, [request]), SignalWatch())
-    assert len(run.loggers) == len(config.get("logger", {}))
-    assert len(run.callbacks) >= max(len(config.get("callbacks", {})), 1)
+    run, trainer = Run(RunFolder(tmp_path), config, overrides), build_trainer(config, tmp_path)
+    normalizer, recognizer = build_normalizer(config), load_model(config)
+    data = load_data(run, recognizer, normalizer, trainer)
+    module = build_module(config, recognizer, data, normalizer, trainer)
+    scorer = build_scorer(config, module, data, trainer)
+    recorder = RunRecorder(run, Training(run.folder, [run]), scorer)
+    assert len(recorder.tracking.loggers) == len(config.get("logger", {}))
+    assert len(recorder.callbacks) >= max(len(config.get("callbacks", {})), 1)
 
 
 @pytest.mark.parametrize(

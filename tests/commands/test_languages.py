@@ -11,7 +11,7 @@ from eartune.corpora import prepare_evaluation
 from eartune.corpora.records import ModelLimits
 from eartune.errors import EartuneError
 from eartune.inference.opening import ModelSource
-from eartune.language_detection import detect_language, language_beside
+from eartune.training.language_detection import detect_language, language_beside
 from tests.support import tiny, tiny_families
 
 ENGLISH, RUSSIAN = "the train is late again this morning", "поезд опять опаздывает"

@@ -77,7 +77,7 @@ MOMENTS = {
         {"everything": 8, "accumulating": 26},
     ),
     "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
-    "while saving an adapter": ("eartune.adapters.Origin.write", 2),  # the first is of step 0
+    "while saving an adapter": ("eartune.adapters.origin.Origin.write", 2),  # the first is of step 0
     "during the final scoring": (SCORING_STEP, 7),
 }
 
@@ -357,12 +357,12 @@ def test_two_processes_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(
 
 
 def test_a_nan_loss_fails_the_run_and_keeps_the_last_good_files(train, refusal, monkeypatch):
-    from eartune.recognizers.whisper import passes
+    from eartune.recognizers.whisper import model as whisper_model
 
     run = train("callbacks=minimal")
     good = adapter_bytes(run), run.checkpoint_path.read_bytes()
-    original = passes.run_encoder
-    monkeypatch.setattr(passes, "run_encoder", lambda *a, **k: original(*a, **k) * torch.nan)
+    original = whisper_model.run_encoder
+    monkeypatch.setattr(whisper_model, "run_encoder", lambda *a, **k: original(*a, **k) * torch.nan)
     assert "not finite at step 9" in refusal("callbacks=minimal", "trainer.max_epochs=3")
     assert run.read_summary().status == "failed"
     assert (adapter_bytes(run), run.checkpoint_path.read_bytes()) == good
@@ -403,6 +403,7 @@ def test_the_stored_run_of_format_1_resumes(train, tmp_path):
     before, overrides = stored.read_metrics(), yaml.safe_load(stored.overrides_path.read_text())
     assert (stored.read_summary().status, stored.read_summary().steps) == ("interrupted", 6)
     settings = [o for o in overrides if not o.startswith(("model.name", "data.root"))]
+    released.let_use_the_fitted_window(tmp_path / "whole")
     resumed, whole = train(*settings), train(*settings, *released.DEFAULTS, name="whole")
     assert resumed.read_summary().status == "completed"
     assert resumed.read_metrics()[: len(before)] == before

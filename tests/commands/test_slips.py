@@ -12,10 +12,10 @@ import transformers
 from safetensors import SafetensorError
 
 from eartune.commands.cli import main
-from eartune.config import Composer, resolved
+from eartune.config.composing import Composer, resolved
+from eartune.config.overrides import quote_paths
 from eartune.errors import EartuneError
 from eartune.runs.settings import flatten
-from eartune.typed_paths import quote_paths
 from tests.support import tiny
 from tests.support.runs import adapter_bytes, outcome, sweep_into, train_into, validations
 
@@ -81,7 +81,7 @@ def test_every_wrong_number_or_path_is_refused_by_name(
     for key, value in cases:
         message = rerun(*choices, f"{key}={value}")
         assert "can't be resumed" not in message, (key, value)
-        assert key.rpartition(".")[2] in message or value in message, (key, value)
+        assert key.rpartition(".")[2] in message, (key, value, message)
 
 
 @pytest.mark.parametrize(

@@ -203,14 +203,14 @@ def test_mixed_precision_and_batches_by_seconds_train(train):
     assert losses[-1] < losses[0]
 
 
-def test_the_base_model_and_the_adapter_are_scored_at_the_stock_window(train):
-    fitted, full = (
+def test_the_base_model_and_the_adapter_are_scored_at_the_full_window(train):
+    cached, full = (
         train("optimizer.lr=0"),
         train("optimizer.lr=0", "model.window=full", name="full"),
     )
     for name in ("baseline", "final"):
-        assert fitted.read_predictions(name) == full.read_predictions(name)
-    assert validations(fitted, "val/loss") != validations(full, "val/loss")
+        assert cached.read_predictions(name) == full.read_predictions(name)
+    assert validations(cached, "val/loss") != validations(full, "val/loss")
 
 
 def test_early_stopping_ends_the_run_and_the_table_says_why(train_command, capsys):
@@ -259,6 +259,7 @@ def test_adapters_can_go_to_another_folder_and_the_run_still_keeps_its_best(trai
         ("callbacks.early_stopping.patience=0", "patience=0"),
         ("callbacks.adaptive_schedule.decay=0.1", "decay=0.1"),
         ("model.window=short", "fitted, full"),
+        ("model.window=fitted", "only runs that began with it"),
         ("data.root=/no/such/corpus", "/no/such/corpus"),
         ("data.batch_size=0", "data.batch_size"),
         ("+data.batchsize=2", "data.batchsize"),

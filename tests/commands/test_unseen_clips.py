@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import eartune as library
-from eartune.audio import load_audio
+from eartune.audio.decoding import load_audio
 from eartune.inference.opening import ModelSource
 from eartune.recognizers.base import BaseListener
 from tests.support import tiny

@@ -6,7 +6,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from eartune.audio import load_audio
+from eartune.audio.decoding import load_audio
 from eartune.corpora import check_corpus, load_clip, prepare_corpus
 from eartune.corpora.layouts import workbook
 from eartune.errors import EartuneError

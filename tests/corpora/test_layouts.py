@@ -3,7 +3,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from eartune.audio import AudioError, load_audio
+from eartune.audio.decoding import AudioError, load_audio
 from eartune.corpora import ReadOptions, check_corpus, load_clip, prepare_corpus
 from eartune.corpora.preparation import read_unchecked
 from eartune.corpora.records import Utterance

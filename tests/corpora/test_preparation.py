@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from eartune.audio import AudioError
+from eartune.audio.decoding import AudioError
 from eartune.corpora import (
     ModelLimits,
     ReadOptions,

@@ -7,7 +7,7 @@ from lightning.pytorch.callbacks import EMAWeightAveraging, StochasticWeightAver
 from safetensors.torch import load_file
 
 import eartune
-from eartune.adapters import trainable_weights
+from eartune.adapters.storage import trainable_weights
 from tests.support.runs import last_weights, trained_adapter, validations
 
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from eartune.commands.cli import main
-from eartune.config import compose_training, devices_per_node
+from eartune.config.building import devices_per_node
+from eartune.config.composing import compose_training
+from eartune.devices import check_gpu
 from eartune.errors import EartuneError
-from eartune.fit.devices import build_trainer
-from eartune.gpu import check_gpu
-from eartune.sweeps import local_launch
+from eartune.fit.trainer import build_trainer
+from eartune.sweeps import launch
 from eartune.training.datamodule import SpeechDataModule
 from tests.support.runs import sweep_into
 
@@ -50,15 +51,15 @@ def test_four_devices_in_a_one_task_allocation_are_refused(refusal, monkeypatch,
 
 @pytest.mark.parametrize(("model", "wanted"), [("wav2vec2", "cpu"), ("whisper_tiny", "auto")])
 def test_ctc_leaves_an_apple_gpu_for_the_cpu(model, wanted, monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr("eartune.fit.devices.MPSAccelerator.is_available", lambda: True)
-    monkeypatch.setattr("eartune.fit.devices.build", lambda _, options, **__: options)
+    monkeypatch.setattr("eartune.fit.trainer.MPSAccelerator.is_available", lambda: True)
+    monkeypatch.setattr("eartune.fit.trainer.build", lambda _, options, **__: options)
     config = compose_training([f"model={model}"], tmp_path).config
     assert build_trainer(config, tmp_path)["accelerator"] == wanted
     assert ("can't train on an Apple GPU" in caplog.text) == (wanted == "cpu")
 
 
 def test_ct2_without_its_gpu_libraries_runs_on_the_cpu(tmp_path, caplog):
-    from eartune.adapters import Origin
+    from eartune.adapters.origin import Origin
     from eartune.inference.formats import ct2
 
     opened, tokenizer = [], SimpleNamespace(token_to_id=len)
@@ -132,7 +133,7 @@ def test_the_local_launcher_renumbers_gpus_only_for_a_count(
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(local_launch, "_start", start)
+    monkeypatch.setattr(launch, "_start", start)
     options = ["hydra/launcher=local", "trainer.accelerator=gpu", f"trainer.devices={devices}"]
     with pytest.raises(SystemExit, match="1"):
         sweep_into(tmp_path, *tiny_overrides, *options, "seed=0,1")

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from lightning.pytorch import Callback
 
-from eartune.recognizers import Transcript, WhisperRecognizer
+from eartune.recognizers import WhisperRecognizer
+from eartune.recognizers.records import Transcript
 from tests.support import faults, tiny
 from tests.support.runs import outcome
 

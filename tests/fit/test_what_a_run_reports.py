@@ -16,7 +16,7 @@ from tests.support.conformance import loss_of
 from tests.support.runs import sweep_into, train_into, validations
 
 
-@pytest.mark.parametrize("option", ["adapter=lora", "adapter=full", "model.window=fitted"])
+@pytest.mark.parametrize("option", ["adapter=lora", "adapter=full", "model.window=full"])
 def test_a_run_that_never_beats_step_0_stands_for_its_base_model(
     tiny_overrides, trained_model, tmp_path, option, eartune
 ):

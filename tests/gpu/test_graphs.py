@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from eartune.adapters import Lora, set_adapter_dropout
+from eartune.adapters import Lora
+from eartune.adapters.methods import set_adapter_dropout
 from eartune.recognizers import WhisperRecognizer
 from eartune.recognizers.graphs import graphed_pass, recording
 from tests.support import tiny

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import jiwer
 import pytest
 import torch
 
@@ -50,9 +51,9 @@ def test_a_run_on_a_second_device_with_no_network(
     assert released.step_losses(whole.path) == pytest.approx(expected, **close)
     expected = validations(on_cpu, "val/loss")
     assert validations(whole, "val/loss") == pytest.approx(expected, **close)
-    assert whole.read_predictions("baseline") == on_cpu.read_predictions("baseline") or (
-        family == "ctc"  # a random model's ties fall either way
-    )
+    heard = ([c.hypothesis for c in run.read_predictions("baseline")] for run in (on_cpu, whole))
+    # In half precision, a random CTC model's ties fall either way.
+    assert jiwer.cer(*heard) <= (0.2 if family == "ctc" and precision != "null" else 0)
 
     assert {step["passes"] for step in work["steps"]} == {1}
     assert max(step["syncs"] for step in work["steps"]) <= MAX_SYNCS_PER_STEP
@@ -104,7 +105,8 @@ def test_evaluate_scores_in_the_runs_precision(
 
 @pytest.mark.parametrize("use_dora", [False, True])
 def test_merged_weights_compute_the_adapter_and_leave_the_model_as_it_was(trained_model, use_dora):
-    from eartune.adapters import Lora, MergedWeights
+    from eartune.adapters import Lora
+    from eartune.adapters.half_precision import MergedWeights
     from eartune.recognizers import WhisperRecognizer
 
     torch.manual_seed(0)

@@ -9,8 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from eartune.audio import load_audio
-from eartune.commands.train import CONFIG_FOLDER
+from eartune.audio.decoding import load_audio
+from eartune.config.composing import CONFIG_FOLDER
 from eartune.inference.opening import ModelSource
 from eartune.recognizers.families import FAMILIES
 from tests.support import tiny

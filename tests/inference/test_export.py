@@ -9,7 +9,7 @@ from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 from transformers import pipeline
 
-from eartune.inference.hub_metadata import iso_639_code
+from eartune.inference.model_card import iso_639_code
 from tests.support import tiny
 
 

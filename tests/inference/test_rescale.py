@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 import eartune as library
-from eartune.adapters import ScalableAdapter, StoredAdapter
+from eartune.adapters.loading import StoredAdapter
+from eartune.adapters.scaling import ScalableAdapter
 from eartune.inference.rescaling import Trial, choose
 from eartune.recognizers import WhisperRecognizer
 from tests.support import tiny

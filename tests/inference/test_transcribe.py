@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from eartune.inference import Transcriber
 from eartune.inference.subtitles import to_srt, to_vtt
-from eartune.recognizers import Segment
+from eartune.inference.transcriber import Transcriber
+from eartune.recognizers.records import Segment
 from tests.support import tiny
 
 

@@ -50,7 +50,7 @@ def test_a_transcript_is_the_stock_windows_whatever_its_batch(trained_model, bea
     whisper.beams = beams
     together = whisper.transcribe(whisper.encode(WAVEFORMS, ENGLISH))
     assert together == [whisper.transcribe(whisper.encode([w], ["en"]))[0] for w in WAVEFORMS]
-    assert together == whisper.transcribe(whisper.encode(WAVEFORMS, ENGLISH, stock_window=True))
+    assert together == whisper.transcribe(whisper.encode(WAVEFORMS, ENGLISH, full_window=True))
 
 
 def test_one_pass_over_mixed_lengths_equals_a_pass_for_each(tiny_model):

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import eartune
 from eartune.batching.augmentation import SpecAugment
-from eartune.config import compose_training
+from eartune.config.composing import compose_training
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.inference.opening import ModelSource

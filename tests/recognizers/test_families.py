@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import eartune
-from eartune.commands.train import CONFIG_FOLDER
+from eartune.config.composing import CONFIG_FOLDER
 from eartune.errors import EartuneError
 from eartune.recognizers.families import FAMILIES, Family, moonshine_limits, read_model_limits
 from eartune.recognizers.moonshine import MoonshineRecognizer

@@ -6,9 +6,7 @@ from transformers import WhisperProcessor
 from eartune.adapters import Lora
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.whisper.attention import pad_windows
-from eartune.recognizers.whisper.encoder import log_mel
-from eartune.recognizers.whisper.window import FittedWindow
+from eartune.recognizers.whisper.model import WindowLengths, log_mel, pad_windows
 from tests.support import tiny
 
 TEXTS = ["a", "b c d", "e f a b", "c d", "f"]
@@ -18,7 +16,7 @@ ENGLISH = ["en"] * len(TEXTS)
 
 @pytest.fixture
 def whisper(tiny_model):
-    return WhisperRecognizer(str(tiny_model), window="fitted")
+    return WhisperRecognizer(str(tiny_model))
 
 
 def stock_features(model_folder, waveforms):
@@ -27,7 +25,7 @@ def stock_features(model_folder, waveforms):
 
 
 def test_window_is_the_clip_and_tail_rounded_up_and_never_over_the_stock_one():
-    window = FittedWindow(tail_seconds=0.5, bucket_seconds=1.0, max_samples=480_000)
+    window = WindowLengths(tail_seconds=0.5, bucket_seconds=1.0, max_samples=480_000)
     clip_samples = [0, 8_000, 8_001, 479_000]
     assert [window.samples(n) for n in clip_samples] == [16_000, 16_000, 32_000, 480_000]
 
@@ -101,11 +99,11 @@ def test_padding_a_short_window_changes_nothing_that_the_decoder_computes(whispe
     assert not torch.allclose(decoder(prompts, None, padded)[0][0], alone, atol=1e-4)
 
 
-def test_the_fitted_window_is_shorter_unless_the_stock_one_is_asked_for(whisper):
+def test_the_cached_window_is_shorter_unless_the_full_one_is_asked_for(whisper):
     def positions(**options):
         return whisper.encode(WAVEFORMS[:1], ["en"], **options)[0].encoder_states.shape[1]
 
-    assert (positions(), positions(stock_window=True)) == (50, 50 * tiny.WINDOW_SECONDS)
+    assert (positions(), positions(full_window=True)) == (50, 50 * tiny.WINDOW_SECONDS)
 
 
 def test_each_clips_language_reaches_its_prompt(whisper):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from eartune.pauses import find_pauses
-from eartune.recognizers import Segment, WhisperRecognizer
-from eartune.recognizers.whisper.pauses import cut_at_pauses
+from eartune.audio.pauses import find_pauses
+from eartune.recognizers import WhisperRecognizer
+from eartune.recognizers.records import Segment
+from eartune.recognizers.whisper.segments import cut_at_pauses
 from eartune.recognizers.whisper.words import weigh_tokens
 from tests.support import tiny
 
@@ -18,7 +19,7 @@ def test_a_pause_is_a_long_enough_quiet_stretch():
 
 
 def test_attention_is_the_stock_models(tiny_model):
-    whisper = WhisperRecognizer(str(tiny_model), window="fitted")
+    whisper = WhisperRecognizer(str(tiny_model))
     whisper.model.set_attn_implementation("eager")
     (heard,) = whisper.encode([tiny.tones("a b")], ["en"])
     prompt, token_ids = heard.prompts[0], whisper.tokens.spoken("a b c")
@@ -32,7 +33,7 @@ def test_attention_is_the_stock_models(tiny_model):
 
 
 def test_a_segment_is_cut_between_words_where_attention_crosses_the_pause(tiny_model):
-    tokens = WhisperRecognizer(str(tiny_model), window="fitted").tokens
+    tokens = WhisperRecognizer(str(tiny_model)).tokens
     attention = torch.eye(150)[[10, 30, 90, 100, 120]]
     attention[2] /= 2  # the comma lags past the pause, but stays with its word
     parts = cut_at_pauses(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eartune.adapters import Origin
+from eartune.adapters.origin import Origin
 from eartune.commands.cli import main
 from eartune.runs import RunFolder
 from tests.support import released, tiny

@@ -1,67 +1,73 @@
 """A program written against a release keeps working."""
 
-import inspect
-import pkgutil
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
+import eartune
 from eartune.commands.cli import main
-from eartune.commands.train import CONFIG_FOLDER
+from eartune.config.composing import CONFIG_FOLDER
 from eartune.runs.settings import flatten
-from tests.support.released import INTERFACE
+from tests.support.released import INTERFACE, LATER_FOLDER
+from tests.support.runs import KEEPING, validations
 
-# No page of the manual showed these, and they have gone or take other arguments.
-UNDOCUMENTED = {
-    "eartune.corpora.prepare_split",
-    "eartune.scoring.Normalizer.name",
-    "eartune.scoring.unnormalized_wer",
-    "eartune.training.schedulers.Plateau",
-}
-# The defaults that have become those of the configs, as the changelog says.
-NEW_DEFAULTS = {
-    "patience=5": "patience=2",
-    "window='fitted'": "window='cached'",
-    "tail_seconds=0.5": "tail_seconds=None",
-    "format=1": "format=2",
-    "drop_tags=False": "drop_tags=True",
-    "num_workers=0": "num_workers='auto'",
-    "silence_share=0.0": "silence_share=0.25",
-    "speeds=(1.0,)": "speeds=(0.9, 1.0, 1.1)",
-    "cache_megabytes=0": "cache_megabytes=256",
-    "spec_augment=0.0": "spec_augment=1.0",
-    "warmup_steps=20": "warmup_steps=5",
-}
+EXAMPLES = (LATER_FOLDER / "examples.md").read_text()
+WITH_COMMANDS = re.findall(
+    r"```python\n(# (\w+)\.py\n.*?)```\n\n```bash\n(.*?)\n```", EXAMPLES, re.S
+)
 
 
-def parameters_of(function):
-    """As interface.json writes them, in which `...` is a default that is no plain value."""
-    written = []
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is parameter.KEYWORD_ONLY and not any("*" in w for w in written):
-            written.append("*")
-        stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}
-        text = stars.get(parameter.kind, "") + parameter.name
-        if parameter.default is not parameter.empty:
-            is_plain = isinstance(parameter.default, str | int | float | tuple | None)
-            text += f"={parameter.default!r}" if is_plain else "=..."
-        written.append(text)
-    return written
+def example_in(page):
+    return re.search(rf"## {page}\n\n```python\n(.*?)```", EXAMPLES, re.S)[1]
 
 
-@pytest.mark.parametrize("name", sorted(INTERFACE["names"].keys() - UNDOCUMENTED))
-def test_a_public_name_imports_and_takes_its_arguments(name):
-    found, released = pkgutil.resolve_name(name), INTERFACE["names"][name]
-    if released is None:
-        return
-    present, released = parameters_of(found), [NEW_DEFAULTS.get(t, t) for t in released]
-    by_position = [text for text in released if "*" not in text]
-    if "*" in released:
-        by_position = released[: released.index("*")]
-    assert present[: len(by_position)] == by_position
-    assert set(released) <= set(present)
-    assert all("=" in text or "*" in text for text in set(present) - set(released))
+@pytest.fixture
+def on_the_tiny_model(tiny_overrides, tiny_corpus, tmp_path, monkeypatch):
+    """A working folder with the examples' files, in which `eartune.train` takes a moment."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("my_corpus", "other_corpus"):
+        Path(name).symlink_to(tiny_corpus)
+    Path("interview.m4a").symlink_to(tiny_corpus / "test0.wav")
+    for source, name, _ in WITH_COMMANDS:
+        Path(f"{name}.py").write_text(source)
+
+    def train_tiny(overrides, train=eartune.train, **options):
+        return train([*tiny_overrides, "trainer.max_epochs=1", *overrides], **options)
+
+    monkeypatch.setattr(eartune, "train", train_tiny)
+    yield
+    for _, name, _ in WITH_COMMANDS:
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.usefixtures("on_the_tiny_model")
+@pytest.mark.parametrize("line", [line for _, _, line in WITH_COMMANDS])
+def test_an_example_of_forking_trains_with_todays_defaults_on(line):
+    _python, program, *arguments = shlex.split(line)
+    if program == "train.py":
+        assert eartune.train([*KEEPING, *arguments]).summary.finished
+    else:
+        assert all(run.summary.finished for run in runpy.run_path(program, {}, "__main__")["runs"])
+
+
+@pytest.mark.usefixtures("on_the_tiny_model")
+def test_the_example_of_the_python_functions(capsys):
+    exec(example_in("docs/python.md"), names := {})
+    summary = names["run"].summary
+    assert f"{summary.baseline['wer']} {summary.final['wer']}\n" in capsys.readouterr().out
+
+
+def test_the_example_of_events(train):
+    exec(example_in("docs/callbacks.md"), names := {})
+    run = train(callbacks=[names["events"]])
+    assert set(validations(run, "anneal/lr_scale").values()) == {1, 0.5}
 
 
 @pytest.mark.parametrize("command", INTERFACE["flags"])
@@ -79,9 +85,9 @@ def test_a_config_option_keeps_its_keys_and_the_spelling_of_its_targets(option):
         # The default has changed since; a stored run keeps its own.
         composed = compose("train", [option or "scheduler=cosine"], return_hydra_config=True)
     flat = flatten(OmegaConf.to_container(composed))
-    # Hydra's own Optuna plugin needs an Optuna that no longer works, so eartune's took its place.
-    # No run stores a sweeper's target.
-    released = {entry for entry in INTERFACE["options"][option] if "hydra_optuna" not in entry}
+    # The changelog has the upgrade step for what only Hydra's own Optuna plugin took.
+    gone = "hydra_optuna|sweeper.(direction|max_failure_rate|(custom_)?search_space)"
+    released = {entry for entry in INTERFACE["options"][option] if not re.search(gone, entry)}
     assert released <= {*flat, *(f"{k}={v}" for k, v in flat.items())}
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from eartune.commands.cli import main
-from eartune.config import CONFIG_FOLDER
+from eartune.config.composing import CONFIG_FOLDER
 from eartune.runs import RunFolder
 from tests.support import released
 
@@ -43,6 +43,7 @@ def assert_finished_with_the_stored_losses(name):
 @pytest.mark.parametrize("name", ["finished-run", "interrupted-ctc-run"])
 def test_a_new_run_with_the_released_defaults_has_the_stored_step_losses(name):
     defaults = [d for d in released.DEFAULTS if not ("ctc" in name and "window" in d)]
+    released.let_use_the_fitted_window(name)
     assert main(["train", "data.speeds=[1.0]", *released.arguments(name), *defaults]) == 0
     assert_finished_with_the_stored_losses(name)
 

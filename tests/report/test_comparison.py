@@ -8,7 +8,7 @@ import pytest
 
 from eartune.commands.cli import main
 from eartune.report.charts import curves, rate_against_cost
-from eartune.report.comparison import compare_runs
+from eartune.report.ranking import rank_runs
 from eartune.runs import RunFolder, Summary
 
 
@@ -94,12 +94,12 @@ def test_comparing_does_not_import_torch(write_run, tmp_path):
 def test_rows_that_all_tie_exactly_get_an_axis_around_their_rate(write_run, tmp_path):
     for patience in (1, 2):
         write_run(str(patience), 12, seconds=60 * patience, config={"patience": patience})
-    chart = rate_against_cost(compare_runs([tmp_path / "sweep"]))
+    chart = rate_against_cost(rank_runs([tmp_path / "sweep"]))
     assert chart.layout.yaxis.range == pytest.approx((0.09, 0.11))
 
 
 def verdict_of(tmp_path):
-    return compare_runs([tmp_path / "sweep"]).verdict
+    return rank_runs([tmp_path / "sweep"]).verdict
 
 
 def test_the_clock_picks_no_winner_among_identical_cells(write_run, compare, tmp_path):
@@ -190,5 +190,5 @@ def test_a_table_keeps_users_text_as_text(write_run, eartune, tmp_path, format, 
 def test_an_early_outlier_does_not_flatten_the_curves(write_run, tmp_path):
     run = write_run("a", 1)
     run.metrics_path.write_text('{"step": 1, "val/wer": 9.0}\n' + run.metrics_path.read_text())
-    low, high = curves(compare_runs([run.path])).layout.yaxis.range
+    low, high = curves(rank_runs([run.path])).layout.yaxis.range
     assert (low, high < 0.2) == (0, True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eartune.audio import load_audio
+from eartune.audio.decoding import load_audio
 from tests.support import tiny
 
 # In several scripts, with marks that the tiny Whisper's decoding bans and letters that no tiny

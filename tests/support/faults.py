@@ -13,7 +13,7 @@ from eartune.commands.cli import main
 
 # Children fork from a server that has done the imports, so each starts in a moment.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["eartune.fit.run", "eartune.sweeps.grid", __name__])
+_PROCESSES.set_forkserver_preload(["eartune.fit.recipe", "eartune.sweeps.grid", __name__])
 ERRORS = {"memory": torch.OutOfMemoryError("CUDA out of memory"), "bug": KeyError("planted")}
 
 

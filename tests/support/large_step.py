@@ -9,7 +9,8 @@ import transformers
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 
-from eartune.adapters import Lora, hold_frozen_in
+from eartune.adapters import Lora
+from eartune.adapters.half_precision import hold_frozen_in
 from eartune.recognizers import base
 from eartune.recognizers.model_files import fetch_model
 from eartune.recognizers.whisper import recognizer as whisper

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from eartune.runs import RunFolder
+from eartune.runs import RunFolder, Summary
 from tests.support import tiny
 from tests.support.runs import PROJECT
 
@@ -30,6 +30,11 @@ LOSS_TOLERANCE = 1e-3  # relative: another processor or torch rounds differently
 def copy_of(name, folder=FOLDER):
     """The stored folder, copied into the working folder."""
     return Path(shutil.copytree(folder / name, name))
+
+
+def let_use_the_fitted_window(path):
+    """Make a new folder one that has begun, since only those may."""
+    RunFolder(path).write_summary(Summary(schedule={"validation_interval": 1}))
 
 
 def arguments(name, runs=RUNS):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import eartune
 from eartune.commands.cli import main
-from eartune.messages import showing_messages
+from eartune.console import showing_messages
 from eartune.runs import RunFolder
-from eartune.runs.equality import result_of
+from scripts.kill_and_resume import result_of
 
 PROJECT = Path(__file__).parents[2]
 # The defaults that keep what the model knew, on fewer clips.

@@ -7,8 +7,8 @@ import pytest
 from lightning.pytorch import Callback
 
 from eartune.callbacks import AdapterCheckpoint, AdaptiveTrainScheduling, EarlyStoppingOnWER
-from eartune.fit.cells import SharedCells
 from eartune.fit.recorder import RunRecorder
+from eartune.fit.shared import SharedCells
 from eartune.report.runs import load_runs
 from eartune.report.tree import branches_of
 from eartune.training.loops import LoopCallback
@@ -56,9 +56,9 @@ def test_the_tree_survives_a_kill_at_each_stage_of_a_fork(grid, plain, tmp_path)
     for fault in [
         ("eartune.fit.recorder.RunRecorder.set_aside", 2, "SIGKILL"),  # one cell has left
         ("eartune.training.module.SpeechModule.training_step", 2, "SIGKILL"),
-        ("eartune.sweeps.groups._write_cells", 2, "SIGKILL"),  # a branch is half made
+        ("eartune.sweeps.trainings._write_members", 2, "SIGKILL"),  # a branch is half made
         ("eartune.training.module.evaluate_batch", 3, "SIGTERM"),
-        ("eartune.fit.cells.CellTrainer.save_as_own_run", 3, "SIGKILL"),
+        ("eartune.fit.shared.CellTrainer.save_as_own_run", 3, "SIGKILL"),
     ]:
         code = faults.exit_code(["-m", *grid, SHARED, f"hydra.sweep.dir={tmp_path}"], fault)
         assert code in (-signal.SIGKILL, 128 + signal.SIGTERM), fault

@@ -7,9 +7,8 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 from eartune.commands.cli import main
-from eartune.runs.migration import EARLIER_GRIDS
 from eartune.sweeps.cells import cell_name
-from eartune.sweeps.local_launch import share_out
+from eartune.sweeps.launch import share_out
 from eartune.sweeps.plan import Planner
 from tests.support import tiny
 from tests.support.runs import (
@@ -97,13 +96,22 @@ def test_sweeping_a_callback_that_is_not_selected_says_what_to_add(plan, capsys)
     assert "9 cells" in plan("callbacks=wer_early_stop", "sweep=patience_plateau")
 
 
-def test_a_preset_that_release_0_1_began_keeps_its_grid(tiny_overrides, tmp_path):
-    stored = {"hydra": {"sweeper": {"params": EARLIER_GRIDS["patience_decay"]}}}
-    (tmp_path / "multirun.yaml").write_text(yaml.safe_dump(stored))
-    for _ in range(2):
-        cells = sweep_into(tmp_path, *tiny_overrides, "sweep=patience_decay")
-        assert len(cells) == 9
-        assert "patience=8,decay=-0.002" in cells
+@pytest.mark.parametrize(
+    ("stored", "swept"), [("3,4", {"rank=3", "rank=4"}), ("a.Class,3", {"rank=2", "rank=3"})]
+)
+def test_a_sweep_keeps_the_numbers_that_its_preset_began_with(
+    tiny_overrides, tmp_path, stored, swept
+):
+    preset, sweep = tmp_path / "sweep" / "mine.yaml", tmp_path / "cells"
+    preset.parent.mkdir()
+    preset.write_text("# @package _global_\nhydra:\n  sweeper:\n    params: {adapter.rank: '2,3'}")
+    sweep.mkdir()
+    began = {"sweeper": {"params": {"adapter.rank": stored}}}
+    began["runtime"] = {"choices": {"sweep": "mine"}}
+    (sweep / "multirun.yaml").write_text(yaml.safe_dump({"hydra": began}))
+    settings = [f"--config-dir={tmp_path}", *tiny.without_adapter_settings(tiny_overrides)]
+    for _ in range(2):  # the first rewrites multirun.yaml
+        assert set(sweep_into(sweep, *settings, "sweep=mine", "trainer.max_epochs=1")) == swept
 
 
 def test_planning_reads_each_choice_of_config_files_once(plan, monkeypatch):

@@ -3,11 +3,11 @@ import signal
 import pytest
 
 from eartune.commands.cli import main
+from eartune.config.overrides import path_override
 from eartune.report.ties import Validation
-from eartune.runs.command_line import path_override
-from eartune.runs.equality import result_of
 from eartune.scoring import make_normalizer, score_clip
-from eartune.sweeps.halving_rule import HalvingRule
+from eartune.sweeps.halving import HalvingRule
+from scripts.kill_and_resume import result_of
 from tests.support import faults
 from tests.support.runs import (
     NOISY,

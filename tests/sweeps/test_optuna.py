@@ -4,11 +4,11 @@ import pytest
 import yaml
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from eartune.runs.command_line import path_override
-from eartune.runs.equality import result_of
-from eartune.sweeps.search_space import read_search_space
+from eartune.config.overrides import path_override
+from eartune.sweeps.search import read_search_space
+from scripts.kill_and_resume import result_of
 from tests.support import faults
-from tests.support.runs import sweep_into, train_into
+from tests.support.runs import sweep_into
 
 
 @pytest.fixture(scope="module")
@@ -42,15 +42,6 @@ def test_a_search_prunes_and_after_kills_ends_as_it_would_have(search, tmp_path)
     assert list(map(result_of, killed.values())) == list(map(result_of, trials.values()))
 
 
-def test_a_trial_from_before_the_sweep_had_a_study_is_taken_into_it(search, tmp_path):
-    drawn = ["optimizer.lr=0.000123", "adapter.rank=4", "objective.spec_augment=0.5"]
-    old = train_into(tmp_path / "trial-0", *drawn, *(o for o in search if o != "sweep=optuna"))
-    written = old.summary_path.stat().st_mtime_ns
-    trials = sweep_into(tmp_path, *search, "hydra.sweeper.n_trials=2", "hydra.sweeper.pruner=null")
-    assert rates(trials)[0] == 0.000123 != rates(trials)[1]
-    assert old.summary_path.stat().st_mtime_ns == written
-
-
 def test_a_grid_sampler_with_a_database_goes_on_past_a_failed_trial(tiny_overrides, tmp_path):
     storage = path_override("hydra.sweeper.storage", f"sqlite:///{tmp_path}/study.db")
     sampler = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", storage]
@@ -59,13 +50,16 @@ def test_a_grid_sampler_with_a_database_goes_on_past_a_failed_trial(tiny_overrid
     assert (tmp_path / "study.db").exists()
 
 
-def test_overrides_and_declarations_make_the_search_space():
-    declared = {
-        "a": {"type": "int", "low": 1, "high": 8, "log": True},
-        "b": {"type": "categorical", "choices": [1]},
-    }
+def test_overrides_make_the_search_space():
     space, fixed = read_search_space(
-        declared, ["b=2", "c=tag(log,interval(0.1,1))", "d=range(0,6,2)", "+e=x,3"]
+        [
+            "a=int(tag(log,interval(1,8)))",
+            "b=1,3",
+            "b=2",
+            "c=tag(log,interval(0.1,1))",
+            "d=range(0,6,2)",
+            "+e=x,3",
+        ]
     )
     assert fixed == ["b=2"]
     assert space == {

@@ -7,8 +7,8 @@ from itertools import accumulate
 import pytest
 
 from eartune.commands.cli import main
+from eartune.config.overrides import path_override
 from eartune.runs import RunFolder
-from eartune.runs.command_line import path_override
 from tests.support import faults
 from tests.support.runs import (
     ANNEALING,
@@ -55,7 +55,7 @@ def test_six_shared_cells_equal_the_plain_grid_for_one_training(settings, plain,
     shown = capsys.readouterr().out
     assert "6 cells: 1 training will run." in shown
     assert shown.count("Scoring the base model on test") == 1
-    assert shown.count("stock window") == len({0, *(s.best["step"] for s in summaries)})
+    assert shown.count("full window") == len({0, *(s.best["step"] for s in summaries)})
 
     def validation_seconds(decay):
         return shared[f"patience=12,decay={decay}"].read_summary().seconds["validation"]

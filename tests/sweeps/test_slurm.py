@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from eartune.runs.equality import result_of
+from scripts.kill_and_resume import result_of
 from tests.support.faults import fault
 from tests.support.runs import (
     FORKING,

@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
+from eartune.api.conclusion import repeating_overrides
 from eartune.commands.cli import main
-from eartune.conclusion import repeating_overrides
-from eartune.config import Composer, resolved
+from eartune.config.composing import Composer, resolved
 from eartune.runs import RunFolder
 from eartune.runs.roles import changed_settings
 from tests.support import released, tiny

@@ -9,12 +9,8 @@ _convert_: all
 pruner: # null trains every trial to its end
   _target_: optuna.pruners.MedianPruner
   n_startup_trials: 5
-direction: minimize # the best validation's figure, which is negated if higher is better
 storage: null # a database's URL; default: optuna.journal in the sweep's folder
 study_name: null
 n_trials: 20 # in all, counting those that the study has already
 n_jobs: 2 # trials at a time
-max_failure_rate: 1.0 # the search ends if more than this share of n_jobs trials fails
 params: null # as on the command line, such as optimizer.lr: tag(log, interval(5e-5, 1e-3))
-search_space: null # the same, as type, low, high, log, step or choices for each key
-custom_search_space: null # a function of the config and a trial, which suggests more values

@@ -17,9 +17,8 @@ from safetensors.torch import load_file
 
 from eartune.adapters.origin import BaseModel, Origin
 from eartune.adapters.storage import BASE_WEIGHTS_FILE
-from eartune.errors import EartuneError
-from eartune.recognizers import Recognizer
-from eartune.stored_format import damaged
+from eartune.errors import EartuneError, damaged
+from eartune.recognizers import BaseRecognizer
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 
@@ -36,13 +35,13 @@ class StoredAdapter:
         self.origin = Origin.read(folder)
         self.base_model = self.origin.base_model or named
 
-    def attach(self, recognizer: Recognizer[Any]) -> PeftModel:
+    def attach(self, recognizer: BaseRecognizer[Any]) -> PeftModel:
         """Change the recogniser's model in place, and return the module that holds it."""
         model = self.attach_untrained(recognizer)
         self.load_into(model, recognizer.name)
         return model
 
-    def attach_untrained(self, recognizer: Recognizer[Any]) -> PeftModel:
+    def attach_untrained(self, recognizer: BaseRecognizer[Any]) -> PeftModel:
         """Likewise, but with the weights that such an adapter starts from."""
         self.check_base(recognizer)
         recognizer.load_vocabulary(self.folder)
@@ -54,7 +53,7 @@ class StoredAdapter:
         assert isinstance(model, PeftModel)
         return model
 
-    def check_base(self, recognizer: Recognizer[Any]) -> None:
+    def check_base(self, recognizer: BaseRecognizer[Any]) -> None:
         base = self.base_model
         if base.fingerprint:
             fits = base.fingerprint == recognizer.fingerprint

@@ -13,10 +13,9 @@ from torch import nn
 from eartune.adapters.fused_lora import fuse_lora_layers
 from eartune.adapters.loading import StoredAdapter
 from eartune.errors import EartuneError
-from eartune.recognizers import Recognizer
+from eartune.recognizers import BaseRecognizer
 
-TARGET_SCOPES = {"all": ".*", "encoder": r".*\.encoder\..*", "decoder": r".*\.decoder\..*"}
-DECODER_LAYERS = r"decoder\..*"  # as a key of PEFT's alpha_pattern
+TARGET_PARTS = ("all", "encoder", "decoder")
 OWN_NAMES = {
     "r": "rank",
     "lora_alpha": "alpha",
@@ -27,7 +26,7 @@ REPEATABLE_STARTS = (True, False, "gaussian", "orthogonal", "pissa", "olora")
 
 
 class AdapterMethod(Protocol):
-    def attach(self, recognizer: Recognizer[Any]) -> nn.Module:
+    def attach(self, recognizer: BaseRecognizer[Any]) -> nn.Module:
         """Change the recogniser's model in place, and return the module that holds it."""
 
 
@@ -73,7 +72,7 @@ class Lora:
         self.use_dora, self.use_rslora = use_dora, use_rslora
         self.start_from, self.peft_options = start_from, peft_options
 
-    def attach(self, recognizer: Recognizer[Any]) -> nn.Module:
+    def attach(self, recognizer: BaseRecognizer[Any]) -> nn.Module:
         # No task_type: PEFT's sequence-to-sequence wrapper passes input_ids, which Whisper lacks.
         options: dict[str, Any] = {
             "r": self.rank,
@@ -84,14 +83,14 @@ class Lora:
             "use_rslora": self.use_rslora,
             **self.peft_options,
         }
-        has_decoder = recognizer.model.config.is_encoder_decoder
-        if self.decoder_scale != 1 and has_decoder and self.targets != "encoder":
-            in_decoder = {DECODER_LAYERS: options["lora_alpha"] * self.decoder_scale}
+        decoder = path_of(recognizer.decoder, recognizer.model)
+        if self.decoder_scale != 1 and decoder and self.targets != "encoder":
+            in_decoder = {rf"{re.escape(decoder)}\..*": options["lora_alpha"] * self.decoder_scale}
             options["alpha_pattern"] = {**options.get("alpha_pattern", {}), **in_decoder}
         earlier = StoredAdapter(Path(self.start_from).expanduser()) if self.start_from else None
         if earlier:
             earlier.check_base(recognizer)
-            _check_same_settings(earlier, options)
+            _check_same_settings(earlier, options, recognizer.model)
             options["alpha_pattern"] = earlier.config.alpha_pattern  # or it would act otherwise
         if recognizer.new_modules:
             options["modules_to_save"] = [
@@ -108,22 +107,21 @@ class Lora:
         fuse_lora_layers(model)
         return model
 
-    def _target_pattern(self, recognizer: Recognizer[Any]) -> str:
+    def _target_pattern(self, recognizer: BaseRecognizer[Any]) -> str:
         """A pattern, because PEFT saves a list as a set, in an order that differs per process."""
-        if isinstance(self.targets, str) and self.targets in TARGET_SCOPES:
-            scope, names = TARGET_SCOPES[self.targets], list(recognizer.projections)
-        else:
-            scope = TARGET_SCOPES["all"]
+        scope, names = ".*", list(recognizer.projections)
+        if self.targets in ("encoder", "decoder"):
+            part = recognizer.encoder if self.targets == "encoder" else recognizer.decoder
+            scope = rf"{re.escape(path_of(part, recognizer.model))}\..*"
+        elif self.targets != "all":
             names = [self.targets] if isinstance(self.targets, str) else list(self.targets)
         if not names or not set(names) <= set(recognizer.projections):
             raise EartuneError(
-                f"adapter.targets={self.targets} is not one of {', '.join(TARGET_SCOPES)}, nor a "
+                f"adapter.targets={self.targets} is not one of {', '.join(TARGET_PARTS)}, nor a "
                 f"list drawn from [{','.join(recognizer.projections)}]."
             )
-        if self.targets == "encoder" and hasattr(recognizer.model, "encoder"):
-            scope = r"encoder\..*"  # it is at the top of this model, not inside a part of it
         pattern = rf"{scope}\.({'|'.join(map(re.escape, names))})"
-        if not any(re.fullmatch(pattern, name) for name, _ in recognizer.model.named_modules()):
+        if not _layers_matching(pattern, recognizer.model):
             raise EartuneError(
                 f"{recognizer.name} has no layer for adapter.targets={self.targets}. Set it to all."
             )
@@ -145,11 +143,24 @@ def _check_peft_options(options: dict[str, Any]) -> None:
         )
 
 
-def _check_same_settings(earlier: StoredAdapter, options: dict[str, Any]) -> None:
+def path_of(part: nn.Module | None, model: nn.Module) -> str:
+    """The dotted name of one of a model's parts. Empty for None."""
+    return next((name for name, module in model.named_modules() if module is part), "")
+
+
+def _layers_matching(pattern: str, model: nn.Module) -> list[str]:
+    return [name for name, _ in model.named_modules() if re.fullmatch(pattern, name)]
+
+
+def _check_same_settings(earlier: StoredAdapter, options: dict[str, Any], model: nn.Module) -> None:
     for option in ("r", "lora_alpha", "use_dora", "use_rslora", "target_modules"):
         stored, key = getattr(earlier.config, option), OWN_NAMES.get(option, option)
-        # Another tool's list of targets is checked by the weights that it brings.
-        if stored != options[option] and not isinstance(stored, set):
+        is_same = stored == options[option]
+        if option == "target_modules":
+            # Another tool's list of targets is checked by the weights that it brings.
+            layers = _layers_matching(options[option], model)
+            is_same = isinstance(stored, set) or _layers_matching(stored, model) == layers
+        if not is_same:
             raise EartuneError(
                 f"adapter.start_from={earlier.folder} was made with adapter.{key} of {stored}, "
                 f"and this run has {options[option]}. Set it as it was."
@@ -158,8 +169,8 @@ def _check_same_settings(earlier: StoredAdapter, options: dict[str, Any]) -> Non
 
 @dataclass(frozen=True)
 class FullFineTuning:
-    def attach(self, recognizer: Recognizer[Any]) -> nn.Module:
-        return recognizer.model
+    def attach(self, recognizer: BaseRecognizer[Any]) -> nn.Module:
+        return cast(nn.Module, recognizer.model)
 
 
 def set_adapter_dropout(model: nn.Module, probability: float) -> None:

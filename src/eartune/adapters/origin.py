@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eartune.recognizers import Recognizer
-from eartune.recognizers.protocol import Taught
-from eartune.runs.migration import migrate_origin
+from eartune.errors import damaged
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.records import Taught
+from eartune.runs.migration import FORMAT, migrate_origin, read_stored_json
 from eartune.scoring import Normalizer
-from eartune.stored_format import FORMAT, damaged, read_stored_json
 
 ORIGIN_FILE = "eartune.json"
 
@@ -22,7 +22,7 @@ class BaseModel:
     fingerprint: str | None = None  # of its weights
 
     @classmethod
-    def of(cls, recognizer: Recognizer[Any]) -> "BaseModel":
+    def of(cls, recognizer: BaseRecognizer[Any]) -> "BaseModel":
         return cls(str(recognizer.model.name_or_path), recognizer.revision, recognizer.fingerprint)
 
 
@@ -39,12 +39,12 @@ class Origin:
     @classmethod
     def of(
         cls,
-        recognizer: Recognizer[Any],
+        recognizer: BaseRecognizer[Any],
         step: int | None,
         languages: Sequence[str],
         normalizer: Normalizer,
     ) -> "Origin":
-        names = getattr(recognizer, "stored_options", ())
+        names = recognizer.stored_options
         options = {name: value for name in names if (value := getattr(recognizer, name))}
         base, taught = BaseModel.of(recognizer), recognizer.taught
         return cls(step, base, languages, options, taught, normalizer.name, normalizer.drop_tags)

@@ -45,24 +45,25 @@ class ScalableAdapter:
         stored.load_into(self.model, recognizer.name)
         self._trained = trainable_weights(self.model)
         self.model.eval()
+        hearing = set((recognizer.encoder if recognizer.decoder else self.model).parameters())
+        self._part_of = {
+            name: "encoder" if weight in hearing else "decoder"
+            for name, weight in self.model.named_parameters()
+        }
 
     @property
     def parts(self) -> set[str]:
         """Which of `encoder` and `decoder` it changes."""
-        return set(map(_part_of, self._trained))
+        return {self._part_of[name] for name in self._trained}
 
     def scale(self, encoder: float, decoder: float) -> None:
         def scaled(name: str, trained: Tensor) -> Tensor:
             if ".lora_A." in name or ".lora_embedding_B." in name:
                 return trained  # the other factor, which starts at zero, carries the scale
-            scale = decoder if _part_of(name) == "decoder" else encoder
+            scale = decoder if self._part_of[name] == "decoder" else encoder
             return torch.lerp(self._untrained[name], trained, scale)
 
         load_trainable_weights(self.model, {n: scaled(n, w) for n, w in self._trained.items()})
 
     def save(self, folder: Path) -> None:
         save_adapter(self.model, folder)
-
-
-def _part_of(name: str) -> str:
-    return "decoder" if ".decoder." in name or ".proj_out." in name else "encoder"

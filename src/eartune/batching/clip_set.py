@@ -1,16 +1,21 @@
 """A split of one corpus, with what turns its transcripts into training labels."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eartune.batching.timing import following_segments
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.corpora import Utterance
+from eartune.recognizers.records import Label, Waveform
 from eartune.scoring import remove_tags
 from eartune.scoring.casing import lower_case, sentence_case
+
+MAX_GAP_SECONDS = 1.0  # a longer gap between segments may hold speech that has no transcript
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class ClipSet:
     languages: Mapping[str | None, str]
     sentence_case: bool = False
     drop_tags: bool = True
-    stock_window: bool = False  # even in validation
+    full_window: bool = False  # even in validation
     lower_case: bool = False
     written_in: str | None = None  # the language of the texts, if they are translations
     is_scored: bool = False  # if so, audio that can't be read is an error, not a clip to skip
@@ -51,3 +56,30 @@ class ClipSet:
         if self.sentence_case:
             return sentence_case(text, self.text_language(utterance))
         return lower_case(text, self.text_language(utterance)) if self.lower_case else text
+
+
+@dataclass(frozen=True)
+class Clip:
+    utterance: Utterance  # of a joined example, the first
+    waveform: Waveform  # empty if the audio could not be read
+    label: Label
+    language: str
+
+    @property
+    def seconds(self) -> float:
+        return len(self.waveform) / SAMPLE_RATE_HZ
+
+
+def following_segments(utterances: Sequence[Utterance]) -> dict[int, tuple[int, float]]:
+    """For each segment that another follows closely: that one's index, and the gap in seconds."""
+    by_recording = defaultdict(list)
+    for index, clip in enumerate(utterances):
+        if clip.is_segment:
+            by_recording[clip.audio, clip.channel, clip.language].append((clip.start, index))
+    following = {}
+    for segments in by_recording.values():
+        for (start, index), (next_start, next_index) in pairwise(sorted(segments)):
+            gap_seconds = round(next_start - start - utterances[index].duration, 3)
+            if 0 <= gap_seconds <= MAX_GAP_SECONDS:
+                following[index] = next_index, gap_seconds
+    return following

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioError, probe_audio
-from eartune.batching.clip import Clip
+from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioError, probe_audio
+from eartune.audio.pauses import cut_into_pieces
+from eartune.batching.clip_set import Clip
+from eartune.console import printable
 from eartune.corpora import Utterance, spread_evenly
 from eartune.corpora.audio_paths import find_recordings
 from eartune.errors import EartuneError
 from eartune.general_speech import HELD_OUT_FOLDER, REPLAYED_FOLDER
-from eartune.pauses import cut_into_pieces
-from eartune.recognizers import Recognizer
+from eartune.recognizers import BaseRecognizer
 from eartune.scoring.writing import main_language
-from eartune.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class GeneralClips:
 
 
 def builtin_clips(
-    recognizer: Recognizer[Any], run_languages: Collection[str], replayed: int, held_out: int
+    recognizer: BaseRecognizer[Any], run_languages: Collection[str], replayed: int, held_out: int
 ) -> GeneralClips:
     """At most so many of each kind, in the languages that the model can be expected to know."""
 
@@ -67,7 +67,7 @@ def builtin_clips(
 
 def clips_in_folder(
     root: Path,
-    recognizer: Recognizer[Any],
+    recognizer: BaseRecognizer[Any],
     corpus_audio: Collection[str],
     replayed: int,
     held_out: int,
@@ -97,7 +97,9 @@ def clips_in_folder(
     return GeneralClips(spread_evenly(rest, replayed), [clips[place] for place in places], False)
 
 
-def _may_know(recognizer: Recognizer[Any], language: str, run_languages: Collection[str]) -> bool:
+def _may_know(
+    recognizer: BaseRecognizer[Any], language: str, run_languages: Collection[str]
+) -> bool:
     if recognizer.takes_language:
         try:
             return bool(recognizer.resolve_language(language))
@@ -106,7 +108,9 @@ def _may_know(recognizer: Recognizer[Any], language: str, run_languages: Collect
     return language == "en" or language in map(main_language, run_languages)
 
 
-def _clips_of(file: Path, name: Path, language: str, recognizer: Recognizer[Any]) -> Iterator[Clip]:
+def _clips_of(
+    file: Path, name: Path, language: str, recognizer: BaseRecognizer[Any]
+) -> Iterator[Clip]:
     """A recording, cut at its pauses."""
     max_seconds = min(recognizer.limits.max_seconds, MAX_CLIP_SECONDS)
     # Some models pad to a bucket only in training, which would give a clip two counts of frames.

@@ -1,5 +1,6 @@
 """Decoding a batch's audio when it is needed."""
 
+import mmap
 import os
 import signal
 import threading
@@ -11,17 +12,18 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioError
+from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioError
 from eartune.batching import timing
-from eartune.batching.audio_cache import AudioCache
 from eartune.batching.augmentation import change_speed
 from eartune.batching.buckets import Indices
-from eartune.batching.clip import Clip
-from eartune.batching.clip_set import ClipSet
+from eartune.batching.clip_set import Clip, ClipSet
 from eartune.batching.timing import Style
-from eartune.corpora import ModelLimits, Problem
+from eartune.corpora import ModelLimits, Problem, Utterance, load_clip
 from eartune.corpora.records import NO_LIMITS
 from eartune.errors import EartuneError
+from eartune.recognizers.records import Waveform
+
+BYTES_PER_MEGABYTE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class AudioBatch:
     plan: BatchPlan
     clips: Sequence[Clip]
     problems: Sequence[Problem]
-    stock_window: bool = False
+    full_window: bool = False
     replayed: Sequence[Clip] = ()  # general speech that shares the pass, but not its loss
 
     @property
@@ -80,7 +82,7 @@ class PlannedBatches(Dataset[AudioBatch]):
         if plan.with_silence:
             clips.append(timing.silence_like(clips[-1], plan.noise_seed))
         clip_set = self._clip_sets[plan.corpus]
-        return AudioBatch(clip_set.name, plan, clips, problems, clip_set.stock_window)
+        return AudioBatch(clip_set.name, plan, clips, problems, clip_set.full_window)
 
     def _passages(self, plan: BatchPlan, problems: list[Problem]) -> list[Clip]:
         """As many clips as planned; but a segment of a recording brings those after it instead."""
@@ -156,3 +158,28 @@ def _exit_when_terminated_by(parent_pid: int) -> None:
         if received and received.si_pid == parent_pid:
             break
     os._exit(0)
+
+
+class AudioCache:
+    """The first clips to come stay: every epoch reads each once, so evicting would gain nothing."""
+
+    def __init__(self, megabytes: float = 0) -> None:
+        samples = int(megabytes * BYTES_PER_MEGABYTE) // np.float32().itemsize
+        try:
+            # Off the heap, where lasting clips would split the space that a step's tensors reuse.
+            memory = mmap.mmap(-1, samples * np.float32().itemsize) if samples else b""
+        except (OSError, OverflowError) as error:
+            raise EartuneError(
+                f"data.cache_megabytes={megabytes} is more than this machine has. Lower it."
+            ) from error
+        self._free: Waveform = np.frombuffer(memory, np.float32)
+        self._kept: dict[Utterance, Waveform] = {}
+
+    def load(self, utterance: Utterance) -> Waveform:
+        if utterance in self._kept:
+            return self._kept[utterance].copy()
+        waveform = load_clip(utterance)
+        if len(waveform) <= len(self._free):
+            self._kept[utterance], self._free = np.split(self._free, [len(waveform)])
+            self._kept[utterance][:] = waveform
+        return waveform

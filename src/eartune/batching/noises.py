@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from eartune.audio import SAMPLE_RATE_HZ
-from eartune.recognizers.protocol import Waveform
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.recognizers.records import Waveform
 
 Signal = NDArray[np.float64]
 

@@ -4,22 +4,18 @@ A model tuned on lone, untimed clips learns that a window holds one sentence, an
 rest of each 30 s of a recording.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from itertools import pairwise
 
 import numpy as np
 
-from eartune.audio import SAMPLE_RATE_HZ
-from eartune.batching.clip import Clip
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.batching.clip_set import Clip
 from eartune.batching.noises import make_noise
-from eartune.corpora import ModelLimits, Utterance
+from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.recognizers import Segment
-
-MAX_GAP_SECONDS = 1.0  # a longer gap between segments may hold speech that has no transcript
+from eartune.recognizers.records import Segment
 
 
 class Style(Enum):
@@ -111,18 +107,3 @@ def silence_like(clip: Clip, noise_seed: int | None) -> Clip:
         return replace(clip, waveform=np.zeros_like(clip.waveform), label=label)
     noise = make_noise(len(clip.waveform), np.random.default_rng(noise_seed))
     return replace(clip, waveform=noise, label=label)
-
-
-def following_segments(utterances: Sequence[Utterance]) -> dict[int, tuple[int, float]]:
-    """For each segment that another follows closely: that one's index, and the gap in seconds."""
-    by_recording = defaultdict(list)
-    for index, clip in enumerate(utterances):
-        if clip.is_segment:
-            by_recording[clip.audio, clip.channel, clip.language].append((clip.start, index))
-    following = {}
-    for segments in by_recording.values():
-        for (start, index), (next_start, next_index) in pairwise(sorted(segments)):
-            gap_seconds = round(next_start - start - utterances[index].duration, 3)
-            if 0 <= gap_seconds <= MAX_GAP_SECONDS:
-                following[index] = next_index, gap_seconds
-    return following

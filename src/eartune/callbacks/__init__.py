@@ -2,11 +2,10 @@
 
 from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.adaptive_schedule import AdaptiveTrainScheduling
-from eartune.callbacks.annealing import AnnealedValue
 from eartune.callbacks.early_stopping import EarlyStoppingOnWER
 from eartune.callbacks.events import TrainingEvents
 from eartune.callbacks.forgetting_guard import ForgettingGuard
-from eartune.callbacks.hooks import EventContext
+from eartune.callbacks.hooks import AnnealedValue, EventContext
 from eartune.callbacks.progress import TerminalProgress
 
 __all__ = [

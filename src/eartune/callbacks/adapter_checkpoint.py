@@ -10,8 +10,8 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from eartune.adapters import (
-    Origin,
+from eartune.adapters.origin import Origin
+from eartune.adapters.storage import (
     adapted_model,
     borrowed_weights,
     save_adapter,
@@ -114,7 +114,7 @@ class AdapterCheckpoint(LoopCallback):
                 self.load_state_dict({"best": state["best"], "periodic_steps": [], "top": []})
 
     def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        adapted_model(pl_module, whole_model=self.whole_model)  # fail now, not an epoch from now
+        self._model_to_save(pl_module)  # fail now, not an epoch from now
         if self.best:
             # After a kill, `best` on disk may be from later than the checkpoint resumed from.
             with borrowed_weights(pl_module, self.best.weights):
@@ -178,10 +178,10 @@ class AdapterCheckpoint(LoopCallback):
             return
         module = trainer.lightning_module
         with replacing_folder(self._folder(trainer) / name) as draft:
-            save_adapter(adapted_model(module, whole_model=self.whole_model), draft)
+            save_adapter(self._model_to_save(module), draft)
             origin = Origin(step)
             if isinstance(module, SpeechModule):
-                if self.whole_model or module.recognizer.new_modules:
+                if module.trains_whole_model or module.recognizer.new_modules:
                     module.recognizer.save_processor(draft)
                 data = getattr(trainer, "datamodule", None)
                 languages = getattr(data, "languages", ())
@@ -189,6 +189,10 @@ class AdapterCheckpoint(LoopCallback):
                 if isinstance(data, SpeechDataModule):
                     data.training_clips.write(draft)
             origin.write(draft)
+
+    def _model_to_save(self, module: LightningModule) -> Any:
+        is_whole = isinstance(module, SpeechModule) and module.trains_whole_model
+        return adapted_model(module, whole_model=self.whole_model or is_whole)
 
     def _save_periodic(self, trainer: Trainer) -> None:
         step = trainer.global_step

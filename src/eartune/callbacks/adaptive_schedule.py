@@ -7,7 +7,7 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 
 from eartune.training.loops import LoopCallback
-from eartune.training.validation_schedule import ValidationSchedule, planned_epochs
+from eartune.training.stopping import ValidationSchedule, planned_epochs
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from eartune.callbacks.monitoring import (
 )
 from eartune.scoring.metrics import format_metric, loss_sign
 from eartune.training.loops import LoopCallback
-from eartune.training.stopping_rule import StoppingRule
+from eartune.training.stopping import StoppingRule
 
 log = logging.getLogger(__name__)
 

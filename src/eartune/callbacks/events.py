@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from eartune.callbacks.annealing import AnnealedValue
-from eartune.callbacks.hooks import AveragePrinter, EventContext, Handler, Period
+from eartune.callbacks.hooks import AnnealedValue, AveragePrinter, EventContext, Handler, Period
 from eartune.callbacks.monitoring import SettingError, is_training_validation
 from eartune.errors import EartuneError
 from eartune.training.loops import LoopCallback, epoch_number, is_mid_step, just_logged

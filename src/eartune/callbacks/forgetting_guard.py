@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 
-from eartune.adapters import borrowed_weights, trainable_weights
+from eartune.adapters.storage import borrowed_weights, trainable_weights
 from eartune.callbacks.monitoring import (
     SettingError,
     check_count,
@@ -18,10 +18,10 @@ from eartune.callbacks.monitoring import (
 )
 from eartune.corpora import fingerprint, spread_evenly
 from eartune.corpora.splitting import settle_splits
-from eartune.evaluation import Evaluation
 from eartune.scoring import ScoredClip, lacks_spaces, paired_difference
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.datamodule import SpeechDataModule
+from eartune.training.evaluation import Evaluation
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
 from eartune.training.scoring_pass import score_batches
@@ -107,8 +107,9 @@ class ForgettingGuard(LoopCallback):
             )
         utterances = spread_evenly(unseen, self.max_clips)
         # The fitted window would add errors of its own, above all to the base model's.
-        stock_window = not pl_module.caches_padding
-        data.guard_set = replace(clips, utterances=utterances, stock_window=stock_window)
+        full_window = recognizer.window == "fitted"
+        self._clips = replace(clips, utterances=utterances, full_window=full_window)
+        data.also_validate(self._clips)
         self._rate: Literal["wer", "cer"] = (
             "cer" if lacks_spaces(clip.text for clip in utterances) else "wer"
         )
@@ -121,7 +122,7 @@ class ForgettingGuard(LoopCallback):
             self._base_clips = base.predictions
             self._rates[0] = float(base.score(self._module.normalizer)[self._rate])
         self._base_weights = {}
-        self._module.base_rates[SET_NAME] = self._rate, self._rates[0]
+        self._module.log_rise_over(SET_NAME, self._rate, self._rates[0])
         self._stop_if_over(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -160,17 +161,13 @@ class ForgettingGuard(LoopCallback):
         }
 
     def _score_base_model(self, trainer: Trainer) -> Evaluation:
-        assert self._data.guard_set is not None
-        loader = self._data.validation_loader(self._data.guard_set)
+        loader = self._data.validation_loader(self._clips)
         # As many as validation takes, which limit_val_batches may lower.
         batches = int((trainer.num_val_batches or [0])[-1])
         title = "the base model on general speech"
-        stock_window = self._data.guard_set.stock_window
         recognizer = self._module.recognizer
         with borrowed_weights(self._module, self._base_weights), recognizer.as_before_training():
-            return score_batches(
-                self._module, islice(loader, batches), batches, title, stock_window
-            )
+            return score_batches(self._module, islice(loader, batches), batches, title)
 
     def _stop_if_over(self, trainer: Trainer) -> None:
         rate = self._rates.get(trainer.global_step)

@@ -11,10 +11,9 @@ from lightning.pytorch.callbacks import ProgressBar
 from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import AudioBatch
 from eartune.callbacks.monitoring import is_training_validation
-from eartune.callbacks.progress_screens import LogScreen, open_screen
-from eartune.callbacks.progress_view import CorpusRow, ProgressView, Task
+from eartune.callbacks.progress_view import CorpusRow, LogScreen, ProgressView, Task, open_screen
+from eartune.console import printable
 from eartune.scoring.metrics import format_metric, metric_title
-from eartune.terminal import printable
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.loops import LoopCallback, epoch_number, just_logged
 from eartune.training.module import SpeechModule

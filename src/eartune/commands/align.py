@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eartune.api.corpora import MIN_SCORE, align
 from eartune.commands import arguments as shared
+from eartune.console import clock, printable, showing_progress
 from eartune.corpora.manifest_rows import LEFT_OUT_FILE
-from eartune.corpus_interface import MIN_SCORE, align
-from eartune.cpu import reusing_memory
-from eartune.terminal import clock, printable, showing_progress
+from eartune.devices import reusing_memory
 
 if TYPE_CHECKING:
-    from eartune.inference.aligning import Alignment
+    from eartune.labelling.aligning import Alignment
 
 FAILED_RECORDINGS_EXIT_CODE = 1
 STRETCHES_SHOWN = 5
@@ -23,7 +23,7 @@ PASSED_ON = ("language", "min_score", "base", "device", "overwrite")
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    from eartune.gpu import is_the_cpu  # late, for a quick --help
+    from eartune.devices import is_the_cpu  # late, for a quick --help
 
     options = {name: getattr(given, name) for name in PASSED_ON} | shared.reading_options(given)
     with reusing_memory(is_the_cpu(given.device)), showing_progress() as show:

@@ -4,8 +4,8 @@ import argparse
 import json
 from collections.abc import Sequence
 
+from eartune.api.models import analyze
 from eartune.commands.arguments import normalizer_spec
-from eartune.interface import analyze
 from eartune.report.analysis_tables import tabulate_breakdowns, tabulate_overall, tabulate_terms
 from eartune.report.table_formats import print_table
 from eartune.scoring import NORMALIZER_NAMES

@@ -6,17 +6,17 @@ import json
 import sys
 from collections.abc import Sequence
 
+from eartune.api.corpora import check
 from eartune.commands.arguments import (
     add_corpus_arguments,
     add_device_argument,
     add_overwrite_argument,
     reading_options,
 )
+from eartune.console import printable_json, showing_progress
 from eartune.corpora import Corpus
 from eartune.corpora.overview import describe_corpus, describe_problem
-from eartune.corpus_interface import check
 from eartune.report.suspects import describe_suspects
-from eartune.terminal import printable_json, showing_progress
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
 RESTYLE_CHOICES: dict[str, bool | str] = {"auto": "auto", "true": True, "false": False}

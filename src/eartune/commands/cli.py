@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparsers.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
 
-    from eartune.messages import showing_messages  # late, for a quick --help
+    from eartune.console import showing_messages  # late, for a quick --help
 
     try:
         with showing_messages(on_stderr=True):

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from eartune.api.models import compare
 from eartune.commands.arguments import add_overwrite_argument, add_skip_argument
-from eartune.interface import compare
-from eartune.report.table import print_comparison
+from eartune.console import printable, showing_progress
+from eartune.report.comparison import print_comparison
 from eartune.report.table_formats import FORMATS
-from eartune.terminal import printable, showing_progress
 
 PASSED_ON = ("html", "with_clips", "overwrite", "test_sets", "skip_unusable")
 

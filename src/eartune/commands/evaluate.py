@@ -9,13 +9,13 @@ from typing import Any
 
 from rich.table import Table
 
+from eartune.api.models import evaluate
 from eartune.commands import arguments as shared
+from eartune.console import make_console, showing_progress
 from eartune.corpora import printable
-from eartune.cpu import reusing_memory
-from eartune.interface import evaluate
+from eartune.devices import reusing_memory
 from eartune.scoring import NORMALIZER_NAMES
 from eartune.scoring.totals import describe_words_heard
-from eartune.terminal import make_console, showing_progress
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ PASSED_ON += ["drop_tags", "batch_size", "terms", "overwrite", "skip_unusable"]
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    from eartune.gpu import is_the_cpu  # late, for a quick --help
+    from eartune.devices import is_the_cpu  # late, for a quick --help
 
     with reusing_memory(is_the_cpu(given.device)), showing_progress() as show:
         score = evaluate(

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from eartune.api.models import export
 from eartune.commands.arguments import add_model_arguments, add_overwrite_argument
 from eartune.corpora import printable
-from eartune.interface import export
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
+from eartune.api.models import rescale
 from eartune.commands.arguments import add_overwrite_argument, normalizer_spec
-from eartune.cpu import reusing_memory
+from eartune.console import make_console, printable, showing_progress
+from eartune.devices import reusing_memory
 from eartune.errors import EartuneError
-from eartune.interface import rescale
-from eartune.terminal import make_console, printable, showing_progress
 
 if TYPE_CHECKING:
     from eartune.inference.rescaling import Rescaling
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
     add_overwrite_argument(parser)
     given = vars(parser.parse_args(arguments))
     as_json = given.pop("json")
-    from eartune.gpu import is_the_cpu  # late, for a quick --help
+    from eartune.devices import is_the_cpu  # late, for a quick --help
 
     with reusing_memory(is_the_cpu(given["device"])), showing_progress() as show:
         result = rescale(**given, progress=show)

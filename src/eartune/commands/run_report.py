@@ -8,15 +8,14 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
+from eartune.console import clock, make_console, printable, short_path
 from eartune.report.less_patience import stops_by_patience
 from eartune.report.runs import load_runs
 from eartune.runs import RunFolder, Summary
-from eartune.runs.command_line import short_path
 from eartune.runs.settings import own_metrics
 from eartune.scoring.drift import describe_drift
 from eartune.scoring.metrics import format_metric, metric_title
 from eartune.scoring.totals import describe_loops
-from eartune.terminal import clock, make_console, printable
 
 MAX_PATIENCES_SHOWN = 4  # `eartune compare` has them all
 

@@ -12,6 +12,7 @@ from eartune.commands.arguments import (
     add_encoding_argument,
     normalizer_spec,
 )
+from eartune.console import printable
 from eartune.corpora import Problem
 from eartune.corpora.text_pairs import keyed_texts, read_pairs
 from eartune.errors import EartuneError
@@ -25,7 +26,6 @@ from eartune.scoring import (
 )
 from eartune.scoring.spellings import language_by_letters
 from eartune.scoring.totals import describe_words_heard
-from eartune.terminal import printable
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -9,7 +9,6 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from eartune.commands.run_report import print_report
-from eartune.config import CONFIG_FOLDER, Composer, Training, key_probably_meant
+from eartune.config.composing import CONFIG_FOLDER, Composer, key_probably_meant
+from eartune.config.overrides import path_override, quote_paths, train_command, typed_arguments
+from eartune.console import short_path, showing_messages
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError, exiting_on_user_error
-from eartune.messages import quiet_training, showing_messages
 from eartune.runs import Summary
-from eartune.runs.command_line import path_override, short_path, train_command, typed_arguments
 from eartune.runs.outputs import check_writable
 from eartune.runs.privacy import without_api_key_overrides
-from eartune.typed_paths import quote_paths
+from eartune.runs.request import Training
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +49,9 @@ class FolderCheck(Callback):
 
 
 def _train(training: Training) -> Sequence[Summary]:
-    from eartune.fit.run import run  # late, so that a mistyped override needs no torch
+    from eartune.fit import recipe  # late, so that a mistyped override needs no torch
 
-    return run(training)
+    return recipe.train(training)
 
 
 def main(arguments: Sequence[str], train: Train = _train) -> int:
@@ -82,17 +81,16 @@ def main(arguments: Sequence[str], train: Train = _train) -> int:
 def _run_job(config: DictConfig, train: Train) -> float:
     """Returns what a sweeper minimises: infinity if the run has no best validation."""
     _import_libraries()
-    from eartune.sweeps.groups import read_training
-    from eartune.sweeps.jobs import pause_of
-    from eartune.sweeps.preflight import refuse_ddp_in_one_process
+    from eartune.fit.trainer import quiet_training
 
     hydra_config = HydraConfig.get()
     in_sweep, path = hydra_config.mode == RunMode.MULTIRUN, Path(hydra_config.runtime.output_dir)
     composer = Composer(GlobalHydra.instance().config_loader(), str(hydra_config.job.config_name))
     try:
-        training = read_training(path, composer, config, list(hydra_config.overrides.task))
-        training = replace(training, pause_after_epochs=pause_of(hydra_config))
+        training = composer.training(path, config, list(hydra_config.overrides.task))
         if in_sweep:
+            from eartune.sweeps.plan import refuse_ddp_in_one_process
+
             refuse_ddp_in_one_process(hydra_config, training.config)
         with quiet_training():
             summaries = train(training)
@@ -114,9 +112,9 @@ def _run_job(config: DictConfig, train: Train) -> float:
 
 def _import_libraries() -> None:
     """Keep the garbage collector off the objects that imports make, which all live to the end."""
-    if "eartune.fit.run" not in sys.modules:
+    if "eartune.fit.recipe" not in sys.modules:
         gc.disable()
-        importlib.import_module("eartune.fit.run")
+        importlib.import_module("eartune.fit.recipe")
         gc.freeze()
         gc.enable()
 

@@ -13,16 +13,15 @@ from functools import partial
 from pathlib import Path
 
 import eartune
-from eartune.audio import AudioError
+from eartune.api.corpora import MIN_CONFIDENCE
+from eartune.audio.decoding import AudioError
 from eartune.commands import arguments as shared
+from eartune.console import printable, printable_json, quiet_models, showing_progress
 from eartune.corpora.audio_paths import find_recordings
-from eartune.corpus_interface import MIN_CONFIDENCE
-from eartune.cpu import reusing_memory
+from eartune.devices import reusing_memory
 from eartune.errors import EartuneError
-from eartune.messages import quiet_models
 from eartune.runs.atomic import write_text
 from eartune.runs.outputs import check_output_file
-from eartune.terminal import printable, printable_json, showing_progress
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
     if len(names) > 1 and not outputs and given.format in ("srt", "vtt"):
         raise EartuneError(f"{len(names)} recordings need a subtitle file each: give --output-dir.")
 
-    from eartune.gpu import is_the_cpu  # late, for a quick --help
+    from eartune.devices import is_the_cpu  # late, for a quick --help
 
     with quiet_models(), reusing_memory(is_the_cpu(given.device)):
         return _write_corpus(given) if given.corpus else _transcribe_all(names, outputs, given)

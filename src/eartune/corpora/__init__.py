@@ -1,5 +1,6 @@
 """Find a corpus's splits, read them in whatever layout they have, and check them."""
 
+from eartune.console import printable
 from eartune.corpora.clips import load_clip
 from eartune.corpora.preparation import (
     audio_fingerprint,
@@ -10,7 +11,6 @@ from eartune.corpora.preparation import (
 )
 from eartune.corpora.records import Corpus, ModelLimits, Problem, ReadOptions, Split, Utterance
 from eartune.corpora.sampling import spread_evenly
-from eartune.terminal import printable
 
 __all__ = [
     "Corpus",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eartune.audio import AudioBytes, AudioError, AudioSource, probe_audio
+from eartune.audio.decoding import AudioBytes, AudioError, AudioSource, probe_audio
 from eartune.corpora.cache import Finding, FindingCache, file_stamp
 from eartune.corpora.clips import audio_source, durations_disagree, load_clip
 from eartune.corpora.draft import DraftSplit

@@ -1,10 +1,12 @@
 """Remembers what was found in audio files, until they change."""
 
 import contextlib
+import gc
 import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,3 +79,15 @@ class FindingCache:
                     yield str(key), Finding(str(stamp), float(seconds), str(digest), str(fault))
                 except (ValueError, TypeError):
                     continue
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making millions of objects that all stay alive, which the collector would only walk."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 
-from eartune.audio import (
+from eartune.audio.decoding import (
     SAMPLE_RATE_HZ,
     AudioBytes,
     AudioError,

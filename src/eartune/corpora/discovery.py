@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from eartune.console import printable_errors
 from eartune.corpora.audio_paths import AUDIO_SUFFIXES
+from eartune.corpora.cache import collector_paused
 from eartune.corpora.detection import (
     UNTRANSCRIBED,
     Manifest,
@@ -19,9 +21,7 @@ from eartune.corpora.split_column import divide_by_column, is_empty
 from eartune.corpora.split_names import is_plain_name, may_name_a_person, split_of
 from eartune.corpora.text_files import check_encoding_name
 from eartune.corpora.unread_files import files_under, list_by_kind
-from eartune.cpu import collector_paused
 from eartune.errors import EartuneError
-from eartune.terminal import printable_errors
 
 SPLITS = ("train", "val", "test")
 MAX_DEPTH = 6

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from eartune.console import printable
 from eartune.corpora.records import Problem, ReadingLog, Split, Unavailable, Utterance
-from eartune.terminal import printable
 
 
 @dataclass

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eartune.audio import AudioError, AudioHeader, probe_audio
+from eartune.audio.decoding import AudioError, AudioHeader, probe_audio
 from eartune.corpora.cache import file_stamp
 from eartune.corpora.columns import OtherColumns, unit_of
 from eartune.corpora.records import UNKNOWN_DURATION, BadRow, Problem, Utterance

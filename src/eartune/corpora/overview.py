@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from eartune.console import printable
 from eartune.corpora.records import Corpus, Problem, Utterance
-from eartune.terminal import printable
 
 HISTOGRAM_EDGES_SECONDS = (1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 HISTOGRAM_WIDTH = 40

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+from eartune.console import printable, printable_errors
 from eartune.corpora.audio_checks import (
     Progress,
     check_audio,
     check_blank_transcripts,
     drop_times_of_origin,
 )
+from eartune.corpora.cache import collector_paused
 from eartune.corpora.detection import Manifest
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.draft import DraftSplit
@@ -38,9 +40,7 @@ from eartune.corpora.split_names import split_of
 from eartune.corpora.splitting import ListedCorpus, keep_apart, list_problems, settle_splits
 from eartune.corpora.text_files import ASSUMPTION, log_problem
 from eartune.corpora.unread_files import note_unread_files
-from eartune.cpu import collector_paused
 from eartune.errors import EartuneError
-from eartune.terminal import printable, printable_errors
 
 PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OPTIONS = ReadOptions()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
-from eartune.audio import AudioError
+from eartune.audio.decoding import AudioError
 from eartune.corpora.audio_checks import content_digest
 from eartune.corpora.cache import file_stamp
 from eartune.corpora.clips import load_clip

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from eartune.console import printable
 from eartune.corpora.audio_checks import undecodable
 from eartune.corpora.hold_out import choose_held_out
 from eartune.corpora.records import Corpus, Problem, Split, Utterance
 from eartune.corpora.shared_audio import AudioIndex
 from eartune.errors import EartuneError
-from eartune.terminal import printable
 
 PROBLEMS_IN_A_REFUSAL = 5
 

@@ -13,9 +13,9 @@ from typing import BinaryIO, TypeAlias, cast
 
 import chardet
 
+from eartune.console import printable
 from eartune.corpora.records import Problem
 from eartune.errors import EartuneError
-from eartune.terminal import printable
 
 log = logging.getLogger(__name__)
 

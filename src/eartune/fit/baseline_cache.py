@@ -12,10 +12,11 @@ from typing import Any
 import eartune
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora.cache import cache_folder, file_stamp
-from eartune.evaluation import Evaluation, Prediction
-from eartune.recognizers import Recognizer, Transcript
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.records import Transcript
 from eartune.runs.atomic import write_text
 from eartune.scoring import Normalizer
+from eartune.training.evaluation import Evaluation, Prediction
 
 CACHE_FORMAT = 1
 _LIBRARIES = ("torch", "transformers", "soundfile", "soxr", "av")
@@ -28,7 +29,7 @@ class BaselineCache:
     holds what the recogniser does not tell: its config, the precision and the device.
     """
 
-    def __init__(self, recognizer: Recognizer[Any], clips: ClipSet, settings: object) -> None:
+    def __init__(self, recognizer: BaseRecognizer[Any], clips: ClipSet, settings: object) -> None:
         self._clips = clips
         recognizer_source = Path(inspect.getfile(type(recognizer)))
         sources = [*Path(eartune.__file__).parent.rglob("*.py"), recognizer_source]

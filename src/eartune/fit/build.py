@@ -1,39 +1,39 @@
-"""The objects that a training config describes."""
+"""The recipe's ingredients, each made from the config: the model, the data and the module."""
 
 import inspect
 import logging
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import Logger, WandbLogger
 
-from eartune.adapters import FullFineTuning, Lora, Origin
+from eartune.adapters import FullFineTuning, Lora
+from eartune.adapters.origin import Origin
 from eartune.batching.buckets import limited_batches
-from eartune.config import RunRequest, build, build_partial, naming_mistakes
-from eartune.corpora import ModelLimits, Problem, audio_fingerprint
+from eartune.config.building import build, build_partial, naming_mistakes
+from eartune.corpora import ModelLimits, Problem
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
-from eartune.evaluation import BUILT_IN_FIGURES
 from eartune.fit.baseline_cache import BaselineCache
-from eartune.fit.final_scores import FinalScorer
 from eartune.fit.general_speech import GeneralSpeech, read_general_clips
 from eartune.fit.restyler import Restyler
-from eartune.language_detection import LanguageDetector
+from eartune.fit.scoring import Scorer
+from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.cpu_speed import gains_from_bf16
-from eartune.runs.folder import SWEEP_FILE, RunFolder
 from eartune.runs.past import RecordedPast
+from eartune.runs.request import Run
 from eartune.runs.settings import Config, own_metrics, translates
-from eartune.scoring import lacks_spaces, make_normalizer
+from eartune.scoring import Normalizer, lacks_spaces, make_normalizer
 from eartune.scoring.metrics import ERROR_RATES, Metric
 from eartune.training.datamodule import SpeechDataModule
+from eartune.training.evaluation import BUILT_IN_FIGURES
+from eartune.training.language_detection import LanguageDetector
 from eartune.training.module import SpeechModule
 from eartune.training.schedulers import make_scheduler
 
@@ -42,33 +42,123 @@ log = logging.getLogger(__name__)
 PROBLEMS_SHOWN = 10
 
 
-@dataclass(frozen=True)
-class Trajectory:
-    """Everything that decides which weights training passes through."""
+def refuse_what_cannot_be_built(config: Config) -> None:
+    """Try all that is quick to make, so that a mistake shows before the model is loaded."""
+    seed, data = config["seed"], config["data"]
+    if not isinstance(seed, int) or not 0 <= seed <= sys.maxsize:
+        raise EartuneError(f"seed={seed} must be a whole number, 0 or more.")
+    if data.get("root") == os.fspath(DEMO_CORPUS) and data.get("train"):
+        raise EartuneError(
+            "data.train is set, but the other splits are the demo's: add data=corpus."
+        )
+    for key in ("data", "adapter", "averaging", "replay"):
+        _build_if_set(config, key)
+    _build_metrics(config)
+    module_class = build_partial("module", config["module"]).func
+    if not (isinstance(module_class, type) and issubclass(module_class, SpeechModule)):
+        raise EartuneError(
+            f"module._target_={config['module']['_target_']} must be a subclass of "
+            "eartune.training.module.SpeechModule."
+        )
 
-    trainer: Trainer
-    module: SpeechModule
-    data: SpeechDataModule
-    scorer: FinalScorer
-    whole_model: bool
-    restyled_labels: Sequence[Mapping[str, str]]
 
-    def resume_facts(self) -> dict[str, Any]:
-        data = self.data
-        clips, audio = data.fingerprints(), data.fingerprints(audio_fingerprint)
-        return {
-            "model.name (its weights)": self.module.recognizer.fingerprint,
-            **{f"data.root or data.{role} (its clips)": clips[role] for role in clips},
-            **{f"data.root or data.{role} (its audio)": audio[role] for role in audio},
-            "data.language": self.languages(),
-            "data.monitor": data.val_sets.index(data.monitored_set),
-            "data.weight or data.extra (the weights)": [s.weight for s in data.sources],
-            "replay.root (its clips)": self.scorer.general.clips.fingerprint(),
-            "trainer.devices (over all nodes)": self.trainer.world_size,
-        }
+def build_normalizer(config: Config) -> Normalizer:
+    spec = config["scoring"]["normalizer"]
+    if isinstance(spec, Mapping):
+        spec = (build_partial if spec.get("_partial_") else build)("scoring.normalizer", spec)
+    return make_normalizer(spec, config["data"].get("drop_tags", True))
 
-    def languages(self) -> list[list[str]]:
-        return [sorted(set(clips.languages.values())) for clips in self.data.train_sets]
+
+def load_model(config: Config) -> BaseRecognizer[Any]:
+    """The base model, with the vocabulary and the bans of any adapter that it starts from."""
+    recognizer: BaseRecognizer[Any] = build("model", config["model"])
+    start_from = config["adapter"].get("start_from")
+    start = Path(start_from or recognizer.name).expanduser()
+    if start_from:
+        recognizer.load_vocabulary(start)
+        log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
+    origin = Origin.read(start)
+    recognizer.recall(origin.taught)
+    made_to = origin.model_options.get("task", recognizer.task)
+    if made_to == "translate" and not config["model"].get("task"):
+        raise EartuneError(
+            f"{start} was made to translate. Set model.task=translate if the transcripts are "
+            "English translations, or model.task=transcribe if they are not."
+        )
+    return recognizer
+
+
+def load_data(
+    run: Run, recognizer: BaseRecognizer[Any], normalizer: Normalizer, trainer: Trainer
+) -> SpeechDataModule:
+    """Read the corpora, and label them for this model.
+
+    A run that has begun keeps the split, languages, labels and vocabulary that it worked out then,
+    even if today's code would find others.
+    """
+    folder, config = run.folder, run.config
+    data: SpeechDataModule = build("data", config["data"], seed=config["seed"])
+    past = RecordedPast.of_run(folder, config)
+    detected = (folder.read_provenance() or past.provenance).get("detected_languages")
+    detector = LanguageDetector(trainer.strategy.root_device, detected)
+    labels = folder.read_labels() if folder.has_begun() else []
+    batch_size = data.eval_batch_size.clips
+    restyler = Restyler(recognizer, normalizer, trainer, batch_size, config["model"], labels)
+    vocabulary = next(folder.adapters_path.glob("[!.]*/tokenizer_config.json"), None)
+    if vocabulary and folder.has_begun() and not recognizer.has_vocabulary:
+        recognizer.load_vocabulary(vocabulary.parent)
+    data.load(recognizer, past, detector, restyler)
+    _name_problems(data.problems)
+    _check_batch_counts(trainer, data)
+    return data
+
+
+def build_module(
+    config: Config,
+    recognizer: BaseRecognizer[Any],
+    data: SpeechDataModule,
+    normalizer: Normalizer,
+    trainer: Trainer,
+) -> SpeechModule:
+    """The LightningModule, which puts the adapter into the model."""
+    on_cpu = trainer.strategy.root_device.type == "cpu"
+    may_choose_precision = config["trainer"].get("precision") == "auto"
+    optimizer = build_partial("optimizer", config["optimizer"])
+    module: SpeechModule = build(
+        "module",
+        config["module"],
+        recognizer=recognizer,
+        adapter=build("adapter", config["adapter"]),
+        optimizer=_fused(optimizer) if on_cpu and trainer.precision == "32-true" else optimizer,
+        scheduler=build_partial("scheduler", config["scheduler"]),
+        normalizer=normalizer,
+        metrics=_build_metrics(config),
+        monitor=f"val/{_monitored_rate(config, data, recognizer.limits)}",
+        monitored_set=data.monitored_name,
+        seed=config["seed"],
+        bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
+        averaging=_build_if_set(config, "averaging"),
+        replay=_build_if_set(config, "replay"),
+        **config["objective"],
+    )
+    return module
+
+
+def build_scorer(
+    config: Config, module: SpeechModule, data: SpeechDataModule, trainer: Trainer
+) -> Scorer:
+    recognizer, adapter, baselines = module.recognizer, module.adapter, None
+    is_plain = type(adapter) is FullFineTuning or (
+        type(adapter) is Lora and not (adapter.start_from or adapter.peft_options)
+    )
+    if is_plain and type(module) is SpeechModule and not recognizer.has_blank_head:
+        # Until its first step, such a model is the base model.
+        settings = config["model"], trainer.precision, trainer.strategy.root_device.type
+        baselines = BaselineCache(recognizer, data.final_set, settings)
+    drift_clips = int(config["scoring"].get("drift_clips", 0))
+    clips = read_general_clips(recognizer, data, module.replay, drift_clips)
+    general = GeneralSpeech(module, clips, data.eval_batch_size.clips)
+    return Scorer(module, data, general, trainer, baselines)
 
 
 def build_callbacks(config: Config, monitor: str = "val/wer") -> list[Callback]:
@@ -87,130 +177,8 @@ def build_callbacks(config: Config, monitor: str = "val/wer") -> list[Callback]:
     return callbacks
 
 
-def build_loggers(request: RunRequest, run_id: str) -> list[Logger]:
-    """Make the config's loggers, writing into the run's folder unless it says otherwise."""
-    path = request.folder.path.resolve()
-    sweep_name = path.parent.name if (path.parent / SWEEP_FILE).exists() else None
-    loggers = []
-    for name, node in (request.config.get("logger") or {}).items():
-        if node is None:
-            continue
-        defaults: dict[str, str | None] = {"save_dir": os.fspath(path)}
-        kind = build_partial(f"logger.{name}", node).func
-        if isinstance(kind, type) and issubclass(kind, WandbLogger):
-            defaults |= {"id": run_id, "name": path.name, "group": sweep_name}
-        unset = {key: value for key, value in defaults.items() if node.get(key) is None}
-        loggers.append(build(f"logger.{name}", node, **unset))
-    return loggers
-
-
-def build_data(config: Config) -> SpeechDataModule:
-    node = config["data"]
-    if node.get("root") == os.fspath(DEMO_CORPUS) and node.get("train"):
-        raise EartuneError(
-            "data.train is set, but the other splits are the demo's: add data=corpus."
-        )
-    data: SpeechDataModule = build("data", node, seed=config["seed"])
-    return data
-
-
-def build_trajectory(request: RunRequest, trainer: Trainer) -> Trajectory:
-    """Load the model and the corpora, and make the LightningModule that trains one on the other."""
-    config = request.config
-    seed = config["seed"]
-    if not isinstance(seed, int) or not 0 <= seed <= sys.maxsize:
-        raise EartuneError(f"seed={seed} must be a whole number, 0 or more.")
-    # What is quick to refuse comes before the model is loaded.
-    data = build_data(config)
-    adapter = build("adapter", config["adapter"])
-    averaging = build("averaging", config["averaging"]) if config.get("averaging") else None
-    replay = build("replay", config["replay"]) if config.get("replay") else None
-    optimizer = build_partial("optimizer", config["optimizer"])
-    spec = config["scoring"]["normalizer"]
-    if isinstance(spec, Mapping):
-        spec = (build_partial if spec.get("_partial_") else build)("scoring.normalizer", spec)
-    normalizer = make_normalizer(spec, data.drop_tags)
-    metrics = _build_metrics(config)
-    module_class = build_partial("module", config["module"]).func
-    if not (isinstance(module_class, type) and issubclass(module_class, SpeechModule)):
-        raise EartuneError(
-            f"module._target_={config['module']['_target_']} must be a subclass of "
-            "eartune.training.module.SpeechModule."
-        )
-
-    recognizer = build("model", config["model"])
-    if start_from := getattr(adapter, "start_from", None):
-        recognizer.load_vocabulary(Path(start_from).expanduser())
-        log.info(f"Starting from {start_from}: the base model of this run's scores includes it.")
-    _follow_origin(config, recognizer, Path(start_from or recognizer.name).expanduser())
-    past = RecordedPast.of_run(request.folder, config)
-    _follow_earlier_start(request.folder, past, recognizer, data, trainer)
-    labels = request.folder.read_labels() if request.folder.has_begun() else []
-    restyler = Restyler(
-        recognizer, normalizer, trainer, data.eval_batch_size, config["model"], labels
-    )
-    data.load(recognizer, past, restyler)
-    general_clips = read_general_clips(
-        recognizer, data, replay, int(config["scoring"].get("drift_clips", 0))
-    )
-    _name_problems(data.problems)
-    _check_batch_counts(trainer, data)
-    on_cpu = trainer.strategy.root_device.type == "cpu"
-    may_choose_precision = config["trainer"].get("precision") == "auto"
-    module = build(
-        "module",
-        config["module"],
-        recognizer=recognizer,
-        adapter=adapter,
-        optimizer=_fused(optimizer) if on_cpu and trainer.precision == "32-true" else optimizer,
-        scheduler=build_partial("scheduler", config["scheduler"]),
-        normalizer=normalizer,
-        metrics=metrics,
-        monitor=f"val/{_monitored_rate(config, data, recognizer.limits)}",
-        monitored_set=data.monitored_name,
-        seed=seed,
-        bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
-        averaging=averaging,
-        replay=replay,
-        **config["objective"],
-    )
-    whole_model = isinstance(adapter, FullFineTuning)
-    baselines = None
-    is_plain = type(module) is SpeechModule and type(adapter) in (Lora, FullFineTuning)
-    if is_plain and not (
-        start_from or recognizer.has_blank_head or getattr(adapter, "peft_options", None)
-    ):
-        # Until its first step, such a model is the base model.
-        settings = config["model"], trainer.precision, trainer.strategy.root_device.type
-        baselines = BaselineCache(recognizer, data.final_set, settings)
-    general = GeneralSpeech(module, general_clips, data.eval_batch_size.clips)
-    scorer = FinalScorer(module, data, general, baselines)
-    return Trajectory(trainer, module, data, scorer, whole_model, restyler.lines)
-
-
-def _follow_origin(config: Config, recognizer: Any, start: Path) -> None:
-    """Take over what the adapter or the model that the run starts from was taught."""
-    origin = Origin.read(start)
-    recognizer.recall(origin.taught)
-    made_to = origin.model_options.get("task", recognizer.task)
-    if made_to == "translate" and not config["model"].get("task"):
-        raise EartuneError(
-            f"{start} was made to translate. Set model.task=translate if the transcripts are "
-            "English translations, or model.task=transcribe if they are not."
-        )
-
-
-def _follow_earlier_start(
-    folder: RunFolder, past: RecordedPast, recognizer: Any, data: SpeechDataModule, trainer: Trainer
-) -> None:
-    """A run that has begun keeps what it worked out then, even if today's code would differ."""
-    detected = (folder.read_provenance() or past.provenance).get("detected_languages")
-    data.detector = LanguageDetector(trainer.strategy.root_device, detected)
-    data.samples_validation = past.provenance.get("samples_validation", True)
-    data.inherited = past.inherited
-    stored = next(folder.adapters_path.glob("[!.]*/tokenizer_config.json"), None)
-    if stored and folder.has_begun() and not getattr(recognizer, "has_vocabulary", True):
-        recognizer.load_vocabulary(stored.parent)
+def _build_if_set(config: Config, key: str) -> Any:
+    return build(key, config[key]) if config.get(key) else None
 
 
 def _check_batch_counts(trainer: Trainer, data: SpeechDataModule) -> None:

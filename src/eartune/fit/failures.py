@@ -1,24 +1,17 @@
-"""However a training ends, its run folders say how."""
+"""A failure as a run folder records it, and as advice where the user can act on it."""
 
 import errno
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 
-from eartune.config import RunRequest
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
-from eartune.fit.interruption import RunInterrupted
-from eartune.fit.recorder import RunRecorder
 from eartune.runs import Summary
-from eartune.runs.folder import SWEEP_FILE, FolderInUseError
-
-if TYPE_CHECKING:
-    from eartune.fit.ranks import RankWatch
+from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.request import Run
 
 OUT_OF_MEMORY_ADVICE = (
     "Out of memory. Lower data.batch_size or data.batch_seconds (raising "
@@ -44,6 +37,27 @@ class Failure:
             USER_ERROR_EXIT_CODE if advice else 1,
         )
 
+    def write(self, run: Run, *, has_started: bool) -> None:
+        """Put it into a run's folder. This touches only files, so any thread or rank can call it.
+
+        Before this start has begun to train, a folder that holds an earlier one keeps its summary.
+        """
+        folder = run.folder
+        with suppress(OSError, EartuneError):  # it must not hide the failure itself
+            is_refusal = self.exit_code == USER_ERROR_EXIT_CODE and not has_started
+            # A sweep points to its cells' logs, since their jobs' output may be far away.
+            in_sweep = (folder.path.parent / SWEEP_FILE).exists()
+            if is_refusal and folder.has_begun() and not in_sweep:
+                return
+            summary = folder.read_summary() or Summary()
+            if not folder.has_begun():
+                folder.write_config(run.config, run.overrides)
+            if not summary.is_at_rest and (has_started or not folder.has_begun()):
+                folder.write_summary(replace(summary, status="failed", reason=self.reason))
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} ERROR {self.reason}\n{self.details}"
+        with suppress(OSError), folder.log_path.open("ab") as file:
+            file.write(line.encode(errors="backslashreplace"))
+
 
 def explain(error: BaseException) -> EartuneError | None:
     """The error as advice, if it is one that a user can act on."""
@@ -64,55 +78,3 @@ def explain(error: BaseException) -> EartuneError | None:
             "permissions, or give another folder."
         )
     return None
-
-
-class FailureRecord:
-    """Writes an interruption or a failure into the folders of `runs`.
-
-    Until it is given `recorders`, the runs have not started, and a folder that holds an earlier
-    start keeps its summary: a refusal changes nothing.
-    """
-
-    def __init__(self, runs: Sequence[RunRequest]) -> None:
-        self.runs = runs
-        self.recorders: Sequence[RunRecorder] = ()
-
-    @contextmanager
-    def recording(self, ranks: "RankWatch") -> Iterator[None]:
-        """Record what ends the block, and turn it into advice where there is some."""
-        try:
-            yield
-        except RunInterrupted as interruption:
-            reason = f"It was interrupted by {interruption.signal.name}."
-            for recorder in self.recorders:
-                recorder.record_unfinished("interrupted", reason)
-            raise
-        except Exception as error:
-            cause = ranks.root_cause(error)
-            if ranks.rank == 0 and not isinstance(cause, FolderInUseError):
-                failure = Failure.of(cause)
-                self.write(failure)
-                for recorder in self.recorders:
-                    recorder.record_unfinished("failed", failure.reason)
-            if (advice := explain(cause)) and advice is not error:
-                raise advice from error
-            raise
-
-    def write(self, failure: Failure) -> None:
-        """Touch only files, so that another thread or rank can call it."""
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} ERROR {failure.reason}\n{failure.details}"
-        for request in self.runs:
-            folder = request.folder
-            with suppress(OSError, EartuneError):  # it must not hide the failure itself
-                is_refusal = failure.exit_code == USER_ERROR_EXIT_CODE and not self.recorders
-                # A sweep points to its cells' logs, since their jobs' output may be far away.
-                in_sweep = (folder.path.parent / SWEEP_FILE).exists()
-                if is_refusal and folder.has_begun() and not in_sweep:
-                    continue
-                summary = folder.read_summary() or Summary()
-                if not folder.has_begun():
-                    folder.write_config(request.config, request.overrides)
-                if not summary.is_at_rest and (self.recorders or not folder.has_begun()):
-                    folder.write_summary(replace(summary, status="failed", reason=failure.reason))
-            with suppress(OSError), folder.log_path.open("ab") as file:
-                file.write(line.encode(errors="backslashreplace"))

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from eartune.batching.clip import Clip
+from eartune.batching.clip_set import Clip
 from eartune.batching.general_clips import GeneralClips, builtin_clips, clips_in_folder
-from eartune.recognizers import Recognizer
+from eartune.recognizers import BaseRecognizer
 from eartune.scoring.drift import Heard
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.module import SpeechModule
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def read_general_clips(
-    recognizer: Recognizer[Any], data: SpeechDataModule, replay: Replay | None, drift_clips: int
+    recognizer: BaseRecognizer[Any], data: SpeechDataModule, replay: Replay | None, drift_clips: int
 ) -> GeneralClips:
     if recognizer.has_blank_head:
         log.info("With a new head, the model has nothing to keep, so nothing is replayed.")
@@ -58,11 +58,7 @@ class GeneralSpeech:
         recognizer, heard = self._module.recognizer, list[Heard]()
 
         def transcribe(clips: Sequence[Clip]) -> None:
-            encoded = recognizer.encode(
-                [clip.waveform for clip in clips],
-                [clip.language for clip in clips],
-                stock_window=not self._module.caches_padding,
-            )
+            encoded = recognizer.encode([c.waveform for c in clips], [c.language for c in clips])
             for clip, found in zip(clips, recognizer.transcribe(encoded), strict=True):
                 heard.append(Heard(found.text, clip.language, found.runaway))
 

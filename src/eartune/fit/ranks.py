@@ -25,7 +25,7 @@ from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 from rich.console import Console
 from torch.distributed import DistError, PrefixStore, TCPStore  # type: ignore[attr-defined]
 
-from eartune.config import device_count
+from eartune.config.building import device_count
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 from eartune.fit.failures import Failure
 from eartune.runs.settings import Config

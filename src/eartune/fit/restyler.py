@@ -2,23 +2,19 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from eartune.batching.buckets import BatchSize, evaluation_batches
 from eartune.batching.clip_set import ClipSet
-from eartune.batching.loading import BatchPlan, PlannedBatches
 from eartune.corpora import Utterance, fingerprint
-from eartune.evaluation import Evaluation, evaluate_batch
 from eartune.fit.baseline_cache import BaselineCache
-from eartune.gpu import HALF_TYPES
-from eartune.recognizers import Recognizer
+from eartune.recognizers import BaseRecognizer
 from eartune.scoring import Normalizer
 from eartune.scoring.restyling import restyled
-from eartune.training.scoring_weights import ScoringWeights
+from eartune.training.datamodule import SpeechDataModule
+from eartune.training.evaluation import ScoringWeights, decode_clips
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +30,18 @@ class Restyler:
         trainer: Whose device and precision the model decodes in.
         batch_size: Of that decoding.
         model_settings: The model's config, which is part of what its cached transcripts are for.
-        stored: An earlier start's `lines`. A run goes on with the labels that it began with.
+        stored: An earlier start's `restyled_lines`. A run keeps the labels that it began with.
     """
 
     def __init__(
         self,
-        recognizer: Recognizer[Any],
+        recognizer: BaseRecognizer[Any],
         normalizer: Normalizer,
         trainer: Trainer,
-        batch_size: BatchSize,
+        batch_size: int,
         model_settings: Mapping[str, Any],
         stored: Iterable[Mapping[str, str]] = (),
     ) -> None:
-        self.lines: list[dict[str, str]] = []  # for the run's labels.jsonl
         self._recognizer, self._normalizer = recognizer, normalizer
         self._trainer, self._batch_size = trainer, batch_size
         self._device = trainer.strategy.root_device
@@ -66,8 +61,6 @@ class Restyler:
         else:
             heard = self._transcripts(clips, role)
             labels = {c.id: self._label(clips, c, heard[c.id]) for c in clips.utterances}
-        place = {"corpus": clips.name, "split": role, "set": key}
-        self.lines += [{**place, "id": name, "label": label} for name, label in labels.items()]
         return replace(clips, restyled=labels)
 
     def _label(self, clips: ClipSet, clip: Utterance, heard: str) -> str:
@@ -79,7 +72,12 @@ class Restyler:
         """By id. One on which the model looped is empty."""
         transcripts = {}
         by_length = sorted(clips.utterances, key=lambda clip: -clip.duration)
-        with self._decoding():
+        recognizer = self._recognizer
+        half_type = recognizer.half_type_under(self._trainer.precision)
+        with (
+            recognizer.visiting(self._device),
+            ScoringWeights(recognizer, recognizer.model, half_type).in_use(),
+        ):
             for first in range(0, len(clips), CLIPS_PER_CACHE_ENTRY):
                 part = replace(clips, utterances=by_length[first : first + CLIPS_PER_CACHE_ENTRY])
                 cache = BaselineCache(self._recognizer, part, self._settings)
@@ -88,33 +86,18 @@ class Restyler:
                         f"Restyling {clips.name}, {role}: the base model hears clips {first + 1} "
                         f"to {first + len(part)} of {len(clips)}."
                     )
-                    evaluation = self._decode(part, cache)
+                    evaluation = decode_clips(recognizer, part, self._normalizer, self._batch_size)
+                    if not evaluation.problems:
+                        cache.write(evaluation)
                 for clip in evaluation.predictions:
                     transcripts[clip.id] = "" if clip.runaway else clip.hypothesis
         return transcripts
 
-    def _decode(self, clips: ClipSet, cache: BaselineCache) -> Evaluation:
-        evaluation, batches, is_whole = Evaluation(), PlannedBatches([clips]), True
-        # The fitted window would add errors of its own.
-        stock_window = not getattr(self._recognizer, "caches_padding", False)
-        for rows in evaluation_batches(clips.durations_seconds, self._batch_size):
-            batch = batches[BatchPlan(0, rows)]
-            is_whole &= not batch.problems
-            evaluation.add(
-                evaluate_batch(self._recognizer, batch, self._normalizer, stock_window=stock_window)
-            )
-        if is_whole:
-            cache.write(evaluation)
-        return evaluation
 
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        """On the training's device, and leaving nothing behind in the model."""
-        model: Any = self._recognizer.model
-        home, half_type = model.device, HALF_TYPES.get(self._trainer.precision)
-        if not getattr(self._recognizer, "takes_half_weights", False):
-            half_type = None
-        model.to(self._device)
-        with ScoringWeights(self._recognizer, model, half_type).in_use():
-            yield
-        model.to(home)
+def restyled_lines(data: SpeechDataModule) -> Iterator[dict[str, str]]:
+    """The lines of a run's `labels.jsonl`."""
+    for role, sets in (("train", data.train_sets), ("val", data.val_sets)):
+        for clips in filter(lambda clips: clips.restyled, sets):
+            place = {"corpus": clips.name, "split": role, "set": fingerprint(clips.utterances)}
+            for clip_id, label in clips.restyled.items():
+                yield {**place, "id": clip_id, "label": label}

@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from eartune.adapters import check_trainable_weights, is_adapter
+from eartune.adapters.loading import is_adapter
+from eartune.adapters.storage import check_trainable_weights
 from eartune.callbacks.monitoring import is_training_validation
+from eartune.config.overrides import path_override, train_command
+from eartune.console import short_path
 from eartune.errors import EartuneError
 from eartune.fit.interruption import RunInterrupted, SignalWatch
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
-from eartune.runs.command_line import path_override, short_path, train_command
 from eartune.runs.migration import migrate_checkpoint
 from eartune.runs.roles import Role, role_of, settings_of
 from eartune.runs.settings import Config, differing_keys, flatten, is_under
@@ -71,6 +73,15 @@ class ResumeSettings:
         unchanged = not any(is_under(key, ["callbacks", "trainer"]) for key in changes)
         return bool(checkpoint["stopped"]) and unchanged
 
+    def save(self, trainer: Trainer, folder: RunFolder) -> None:
+        """Write a checkpoint that holds these settings."""
+        checkpoint = loops.dump_checkpoint(trainer)
+        checkpoint["position"] = asdict(loops.position(trainer))
+        checkpoint["settings"] = self.state_dict()
+        checkpoint["stopped"] = trainer.should_stop
+        if trainer.is_global_zero:
+            write_checkpoint(folder.checkpoint_path, checkpoint)
+
     def _changes(self, checkpoint: Mapping[str, Any]) -> dict[str, Any]:
         # Only the folder's config shows that a key has been added: a checkpoint holds a selection.
         then = {**flatten(self.folder.read_config() or self.config), **self.facts}
@@ -113,12 +124,7 @@ class ResumeCheckpoint(loops.LoopCallback):
         return str(path)
 
     def save(self, trainer: Trainer) -> None:
-        checkpoint = loops.dump_checkpoint(trainer)
-        checkpoint["position"] = asdict(loops.position(trainer))
-        checkpoint["settings"] = self.settings.state_dict()
-        checkpoint["stopped"] = trainer.should_stop
-        if trainer.is_global_zero:
-            write_checkpoint(self.folder.checkpoint_path, checkpoint)
+        self.settings.save(trainer, self.folder)
         self._saved_at = time.monotonic()
 
     def on_load_checkpoint(
@@ -135,9 +141,10 @@ class ResumeCheckpoint(loops.LoopCallback):
         if trainer.ckpt_path:
             log.info(f"Resuming at step {trainer.global_step}.")
 
-    def on_train_ready(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def save_first(self, trainer: Trainer) -> None:
+        """Save a new run before its first step, so that its base model is never scored twice."""
         if not trainer.ckpt_path:
-            self._save_if_due(trainer, must_save=True)  # so that the baseline is never scored twice
+            self._save_if_due(trainer, must_save=True)
 
     def on_step_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not loops.epoch_is_complete(trainer):

@@ -8,15 +8,14 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from eartune.adapters import trainable_weights
+from eartune.adapters.storage import trainable_weights
 from eartune.callbacks.adapter_checkpoint import AdapterCheckpoint
 from eartune.callbacks.forgetting_guard import guards_of
-from eartune.evaluation import Evaluation, Prediction
 from eartune.runs import RunFolder
-from eartune.runs.migration import migrate_predictions
 from eartune.scoring.metrics import loss_sign
+from eartune.training.evaluation import Evaluation, Prediction
 from eartune.training.module import SpeechModule
-from eartune.training.stopping_rule import ROUNDING_TOLERANCE
+from eartune.training.stopping import ROUNDING_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -155,5 +154,5 @@ def recounted(
     lines: list[dict[str, Any]], folder: RunFolder, module: SpeechModule
 ) -> list[Prediction]:
     """Stored predictions as the normaliser counts them today, so that later ones compare."""
-    clips = map(Prediction.from_json, migrate_predictions(lines, folder))
+    clips = map(Prediction.from_json, folder.migrated(lines))
     return [clip.recounted(module.normalizer) for clip in clips]

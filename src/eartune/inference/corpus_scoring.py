@@ -7,16 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eartune.batching.buckets import BatchSize, evaluation_batches
 from eartune.batching.clip_set import ClipSet
-from eartune.batching.loading import BatchPlan, PlannedBatches
+from eartune.console import ShowProgress
 from eartune.corpora import Split
 from eartune.errors import EartuneError
-from eartune.evaluation import Evaluation, Prediction, evaluate_batch
 from eartune.inference.opening import ModelSource
-from eartune.language_detection import detect_language, language_beside
-from eartune.recognizers import Listener
-from eartune.recognizers.protocol import translates_into
+from eartune.recognizers.base import BaseListener
 from eartune.scoring import (
     NORMALIZER_NAMES,
     Normalizer,
@@ -25,7 +21,8 @@ from eartune.scoring import (
     total_score,
 )
 from eartune.scoring.metrics import Metric, chrf
-from eartune.terminal import ShowProgress
+from eartune.training.evaluation import Evaluation, Prediction, decode_clips
+from eartune.training.language_detection import detect_language, language_beside
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +61,7 @@ def choose_normalizer(
 
 
 def label_split(
-    split: Split, listener: Listener[Any], forced: str | None, unstated: str | None = None
+    split: Split, listener: BaseListener[Any], forced: str | None, unstated: str | None = None
 ) -> ClipSet:
     """Each clip's language is `forced`, else its own, else `unstated`, else by detection."""
 
@@ -76,11 +73,13 @@ def label_split(
         return detect_language("The corpus", split, listener)
 
     languages = {stated: language_of(stated) for stated in {u.language for u in split.utterances}}
-    written_in = translates_into(listener)
+    written_in = listener.translates_into
     return ClipSet(split.name, split.utterances, languages, written_in=written_in, is_scored=True)
 
 
-def language_code(listener: Listener[Any], forced: str | None, stated: str | None) -> str | None:
+def language_code(
+    listener: BaseListener[Any], forced: str | None, stated: str | None
+) -> str | None:
     """The model's code for `forced`, else for a clip's `stated` language; else its own language."""
     if forced:
         return listener.resolve_language(forced)
@@ -98,26 +97,8 @@ def only_language(splits: Iterable[Split]) -> str | None:
     return stated.pop() if len(stated) == 1 else None
 
 
-def decode_split(
-    listener: Listener[Any],
-    clips: ClipSet,
-    normalizer: Normalizer,
-    batch_size: int,
-    progress: ShowProgress,
-    title: str = "scoring",
-) -> Evaluation:
-    """Every clip's prediction, at the listener's own window, in order of their ids."""
-    dataset, evaluation = PlannedBatches([clips]), Evaluation()
-    for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
-        batch = dataset[BatchPlan(corpus=0, clips=indices)]
-        evaluation.add(evaluate_batch(listener, batch, normalizer))
-        progress(title, len(evaluation.predictions), len(clips))
-    evaluation.predictions.sort(key=lambda prediction: prediction.id)
-    return evaluation
-
-
 def score_split(
-    listener: Listener[Any],
+    listener: BaseListener[Any],
     clips: ClipSet,
     normalizer: Normalizer,
     batch_size: int,
@@ -125,15 +106,15 @@ def score_split(
     progress: ShowProgress,
 ) -> CorpusScore:
     """Decode every clip, and score them together and by speaker."""
-    evaluation = decode_split(listener, clips, normalizer, batch_size, progress)
+    evaluation = decode_clips(listener, clips, normalizer, batch_size, progress)
     if advice := spelling_advice(evaluation.predictions, normalizer):
         log.warning(advice)
-    metrics = [Metric("chrf", chrf, "max", normalized=False)] if translates_into(listener) else []
+    metrics = [Metric("chrf", chrf, "max", normalized=False)] if listener.translates_into else []
     figures = {
         **evaluation.score(normalizer, metrics),
         "split": clips.name,
         "precision": precision,
-        "window": "cached" if getattr(listener, "caches_padding", False) else "full",
+        "window": listener.window,
         "languages": sorted(set(clips.languages.values())),
         "speakers": _scores_by_speaker(evaluation, normalizer.name),
     }

@@ -8,16 +8,17 @@ from typing import Any
 
 import torch
 
-from eartune.adapters import BaseModel, Origin, merge_adapter
+from eartune.adapters.loading import merge_adapter
+from eartune.adapters.origin import BaseModel, Origin
 from eartune.adapters.storage import system_errors_of_safetensors
-from eartune.audio import AudioError, load_audio
+from eartune.audio.decoding import AudioError, load_audio
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.inference.formats import FORMATS, ExportFormat
 from eartune.inference.model_card import model_card
 from eartune.inference.opening import ModelSource
-from eartune.recognizers import BaseRecognizer, Transcript, WhisperRecognizer
-from eartune.recognizers.protocol import Waveform
+from eartune.recognizers import BaseRecognizer, WhisperRecognizer
+from eartune.recognizers.records import Transcript, Waveform
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import MODEL_FILES, check_output_folder
 from eartune.scoring import Normalizer, make_normalizer, score_clip, total_score

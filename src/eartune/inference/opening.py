@@ -11,16 +11,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from eartune.adapters import MergedWeights, Origin, StoredAdapter, is_adapter, merge_adapter
+from eartune.adapters.half_precision import MergedWeights
+from eartune.adapters.loading import StoredAdapter, is_adapter, merge_adapter
+from eartune.adapters.origin import Origin
+from eartune.devices import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.errors import EartuneError
-from eartune.gpu import HALF_TYPES, check_gpu, was_given_gpus
 from eartune.inference.formats import WHISPER_FORMATS
 from eartune.inference.formats.base import WhisperFormat
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.families import advice_for, family_of
 from eartune.recognizers.model_files import fetch_model
-from eartune.report.comparison import winner_of
+from eartune.report.ranking import winner_of
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
 from eartune.runs.training_clips import TrainingClips
@@ -127,7 +129,7 @@ class ModelSource:
         place = usable_device(device)
         if exported := self.tools_format:
             if window != "full":
-                raise EartuneError(f"{exported.tool} has only the stock window: drop --window.")
+                raise EartuneError(f"{exported.tool} has only the full window: drop --window.")
             exported.check_installed()
             listener = exported.listener(Path(self.name), beams, place, self.origin)
             listener.language = self.language

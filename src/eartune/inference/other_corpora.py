@@ -6,20 +6,20 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from eartune.console import ShowProgress
 from eartune.corpora import ReadOptions
 from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import CorpusScore, label_split, only_language, score_split
 from eartune.inference.opening import ModelSource
 from eartune.inference.run_corpus import EvaluationSet, read_for_evaluation
-from eartune.language_detection import UNDETERMINED_LANGUAGE, detect_language
-from eartune.recognizers import Listener
+from eartune.recognizers.base import BaseListener
 from eartune.recognizers.model_files import fetch_model
-from eartune.recognizers.protocol import Taught
+from eartune.recognizers.records import Taught
 from eartune.report.comparison import Comparison
-from eartune.report.runs import Run
+from eartune.report.runs import StoredRun
 from eartune.scoring import paired_difference
 from eartune.scoring.normalizers import saved_normalizer
-from eartune.terminal import ShowProgress
+from eartune.training.language_detection import UNDETERMINED_LANGUAGE, detect_language
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +72,11 @@ class _Scorer:
         self._test_sets, self._progress = test_sets, progress
         self._detected: dict[str, str] = {}
 
-    def listen(self, source: ModelSource) -> Listener[Any]:
+    def listen(self, source: ModelSource) -> BaseListener[Any]:
         language = only_language(each.split for each in self._test_sets.values())
         return source.listen(precision=source.choose_precision(None), language=language)
 
-    def score(self, source: ModelSource, listener: Listener[Any]) -> dict[str, CorpusScore]:
+    def score(self, source: ModelSource, listener: BaseListener[Any]) -> dict[str, CorpusScore]:
         normalizer, precision = saved_normalizer(*source.scoring), source.choose_precision(None)
         scores = {}
         for name, test_set in self._test_sets.items():
@@ -87,7 +87,7 @@ class _Scorer:
         return scores
 
     def _unstated_language(
-        self, name: str, test_set: EvaluationSet, listener: Listener[Any]
+        self, name: str, test_set: EvaluationSet, listener: BaseListener[Any]
     ) -> str | None:
         is_stated = test_set.forced_language or all(c.language for c in test_set.split.utterances)
         if is_stated or (test_set.is_own and listener.language):
@@ -98,14 +98,14 @@ class _Scorer:
         return self._detected[name]
 
 
-def _base_label(run: Run, source: ModelSource) -> str:
+def _base_label(run: StoredRun, source: ModelSource) -> str:
     """Its name, with any option that makes it another model, as a language of MMS does."""
     options = source.origin.model_options.values()
     chosen = [f"({option})" for option in options if option != "transcribe"]
     return " ".join([run.provenance["model"]["name"], *chosen])
 
 
-def _base_of(run: Run, source: ModelSource) -> ModelSource:
+def _base_of(run: StoredRun, source: ModelSource) -> ModelSource:
     """With the run's language, normaliser and precision, so that the two compare."""
     model = run.provenance["model"]
     folder = fetch_model(model["name"], model["revision"]).folder

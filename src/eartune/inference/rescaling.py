@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from torch import nn
 
-from eartune.adapters import ScalableAdapter, StoredAdapter, is_adapter
+from eartune.adapters.loading import StoredAdapter, is_adapter
+from eartune.adapters.scaling import ScalableAdapter
+from eartune.console import ShowProgress
 from eartune.corpora import ReadOptions, Split, spread_evenly
 from eartune.corpora.preparation import list_corpus
 from eartune.errors import EartuneError
@@ -19,8 +21,7 @@ from eartune.runs import RunFolder
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import MODEL_FILES
 from eartune.scoring import Normalizer, lacks_spaces, make_normalizer, paired_difference
-from eartune.terminal import ShowProgress
-from eartune.training.scoring_weights import ScoringWeights
+from eartune.training.evaluation import ScoringWeights
 
 SCALES = {"encoder": (1.0, 0.7, 0.4), "decoder": (1.0, 0.5, 0.0)}
 BATCH_CLIPS = 16

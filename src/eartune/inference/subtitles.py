@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable
 
 from eartune.corpora import printable
-from eartune.recognizers import Segment
+from eartune.recognizers.records import Segment
 
 
 def to_srt(segments: Iterable[Segment]) -> str:

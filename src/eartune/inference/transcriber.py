@@ -7,15 +7,13 @@ from typing import TypeVar
 
 import torch
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioSource, load_audio
+from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioSource, length_seconds, load_audio
+from eartune.audio.pauses import is_silent
+from eartune.console import quiet_models
 from eartune.corpora.terms import Terms, read_terms
-from eartune.inference.hearing import length_seconds
 from eartune.inference.opening import ModelSource
-from eartune.language_detection import UNDETERMINED_LANGUAGE
-from eartune.messages import quiet_models
-from eartune.pauses import is_silent
-from eartune.recognizers import Segment, WordedSegment
-from eartune.recognizers.protocol import Waveform
+from eartune.recognizers.records import Segment, Waveform, WordedSegment
+from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 MIN_REMAINDER_SECONDS = 0.2  # holds no word, and a header's length may be off by as much
 

@@ -1,6 +1,6 @@
-"""Speech models behind one small protocol: encode audio, then take a loss or transcribe.
+"""Speech models behind one base class: encode audio, then take a loss or transcribe.
 
-The names here are imported on first use, so that `families` can be read without torch.
+The classes here are imported on first use, so that `families` can be read without torch.
 """
 
 import importlib
@@ -8,36 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eartune.recognizers.base import BaseRecognizer
-    from eartune.recognizers.ctc import CtcRecognizer
-    from eartune.recognizers.protocol import (
-        Listener,
-        Recognizer,
-        Segment,
-        TokenLoss,
-        Transcript,
-        Word,
-        WordedSegment,
-        WordListener,
-    )
-    from eartune.recognizers.whisper import WhisperRecognizer
+    from eartune.recognizers.ctc.wav2vec2 import CtcRecognizer
+    from eartune.recognizers.whisper.recognizer import WhisperRecognizer
 
-__all__ = [
-    "BaseRecognizer",
-    "CtcRecognizer",
-    "Listener",
-    "Recognizer",
-    "Segment",
-    "TokenLoss",
-    "Transcript",
-    "WhisperRecognizer",
-    "Word",
-    "WordListener",
-    "WordedSegment",
-]
-_MODULES = {"BaseRecognizer": "base", "CtcRecognizer": "ctc", "WhisperRecognizer": "whisper"}
+__all__ = ["BaseRecognizer", "CtcRecognizer", "WhisperRecognizer"]
+_MODULES = dict(zip(__all__, ("base", "ctc.wav2vec2", "whisper.recognizer"), strict=True))
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'protocol')}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,27 +1,26 @@
-"""The defaults that a family of models starts from. docs/forking.md adds one step by step."""
+"""What eartune needs from a speech model, with the defaults that a new family starts from."""
 
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import torch
 from torch import nn
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.audio.pauses import MAX_PIECE_SECONDS, pieces_of
 from eartune.corpora import ModelLimits
+from eartune.devices import HALF_TYPES, avoid_cudnn_attention, computing_like
 from eartune.errors import EartuneError
-from eartune.gpu import avoid_cudnn_attention, computing_like
-from eartune.pauses import MAX_PIECE_SECONDS, pieces_of
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.families import Family, advice_for
 from eartune.recognizers.model_files import ModelFiles, fetch_model
 from eartune.recognizers.pretrained import weights_fingerprint
-from eartune.recognizers.protocol import (
-    Encoded,
+from eartune.recognizers.records import (
     FeatureAugmentation,
     Label,
     Segment,
@@ -38,6 +37,8 @@ from eartune.recognizers.protocol import (
 CAP_CHARACTERS_PER_SECOND = 30
 CAP_BASE_CHARACTERS = 32
 
+Encoded = TypeVar("Encoded")
+
 
 class BaseListener(ABC, Generic[Encoded]):
     """A model that decodes. Given `encode` and `transcribe`, it takes recordings of any length."""
@@ -46,10 +47,16 @@ class BaseListener(ABC, Generic[Encoded]):
     limits: ModelLimits
     task = "transcribe"  # or translate
     language: str | None = None  # the one that its checkpoint was made for, if that names one
-    takes_language = False
-    beams = 1
+    takes_language = False  # whether it has to be told which language is spoken
+    beams = 1  # 1 is greedy
     takes_beams = True
-    passage_seconds = 5 * MAX_PIECE_SECONDS
+    passage_seconds = 5 * MAX_PIECE_SECONDS  # how much audio `find_segments` takes at a time
+    window = "full"  # or the name of the shorter one that `encode` uses without `full_window`
+
+    @property
+    def translates_into(self) -> str | None:
+        """The language that it writes whatever it hears; None if it transcribes."""
+        return "en" if self.task == "translate" else None
 
     @abstractmethod
     def encode(
@@ -57,7 +64,7 @@ class BaseListener(ABC, Generic[Encoded]):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        stock_window: bool = False,
+        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> Encoded:
         """Whatever `transcribe` and `loss` need of these clips."""
@@ -67,6 +74,7 @@ class BaseListener(ABC, Generic[Encoded]):
         """Each clip's text, which must not depend on the other clips."""
 
     def resolve_language(self, language: str) -> str:
+        """The model's own code for a language, or an error that says what to use."""
         return language
 
     def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
@@ -85,18 +93,21 @@ class BaseListener(ABC, Generic[Encoded]):
         segments = []
         for start, end in pieces_of(passage, self.limits.max_seconds):
             clip = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
-            (transcript,) = self.transcribe(self.encode([clip], [language], stock_window=True))
+            (transcript,) = self.transcribe(self.encode([clip], [language], full_window=True))
             if transcript.text:
                 segments.append(Segment(start, end, transcript.text))
         return segments
 
     def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+        """The timed words of clips that each fit the window."""
         raise self._lacks_word_times()
 
     def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
+        """What `find_segments` finds, with the words of each segment."""
         raise self._lacks_word_times()
 
     def favour(self, terms: Sequence[str]) -> None:
+        """From now on, prefer these words and phrases where the audio allows them."""
         raise EartuneError(f"{self.name} can't favour terms: drop --terms.")
 
     def check_can_make_corpus(self) -> None:
@@ -120,7 +131,7 @@ class BaseRecognizer(BaseListener[Encoded]):
     """A transformers model that can be trained.
 
     A subclass sets `family` and `projections`, and writes `load`, `encode`, `loss` and
-    `transcribe`. `Recognizer` says what each other member means.
+    `transcribe`.
 
     Args:
         name: A hub name or a folder.
@@ -130,19 +141,19 @@ class BaseRecognizer(BaseListener[Encoded]):
     """
 
     family: ClassVar[Family]
-    projections: Sequence[str]
+    projections: Sequence[str]  # attention and feed-forward layers, the default adapter targets
     # Arguments that change what the model writes. An adapter keeps them, for `open` to be given.
     stored_options: ClassVar[tuple[str, ...]] = ()
-    new_modules: Sequence[str] = ()
+    new_modules: Sequence[str] = ()  # made for this corpus, so trained and saved whole
+    has_vocabulary = True
     has_blank_head = False  # whether its new modules have replaced all that it could write
     taught = Taught()
     _taught_before = Taught()  # what it had been taught when this run began
-    prefers_sentence_case = False
-    prefers_lower_case = False
+    prefers_sentence_case = False  # for labels that are all in capitals
+    prefers_lower_case = False  # for all labels
     learns_timestamps = False
-    fits_window = False
-    takes_half_weights = True
-    trains_on_mps = True
+    takes_half_weights = True  # whether mixed precision may hold its frozen weights in a half type
+    trains_on_mps = True  # if not, a run on an Apple GPU uses the CPU
 
     def __init__(
         self,
@@ -190,6 +201,16 @@ class BaseRecognizer(BaseListener[Encoded]):
         """Summed over the tokens. A clip whose label is None or over the limit adds nothing."""
 
     @property
+    def encoder(self) -> nn.Module:
+        """The part that hears, which `adapter.targets=encoder` adapts."""
+        return cast(nn.Module, self.model.get_encoder())
+
+    @property
+    def decoder(self) -> nn.Module | None:
+        """The part that writes token by token, if the model has one."""
+        return self.model.get_decoder() if self.model.config.is_encoder_decoder else None
+
+    @property
     def pretrained_part(self) -> nn.Module:
         """The weights that the checkpoint is known by."""
         part: nn.Module = self.model
@@ -199,12 +220,24 @@ class BaseRecognizer(BaseListener[Encoded]):
         config = json.loads((files.folder / "config.json").read_bytes())
         return self.family.limits(config, files.folder.joinpath)
 
+    def half_type_under(self, precision: str) -> torch.dtype | None:
+        """The type in which to hold its weights under one of Lightning's precisions, if any."""
+        return HALF_TYPES.get(precision) if self.takes_half_weights else None
+
+    @contextmanager
+    def visiting(self, device: torch.device) -> Iterator[None]:
+        """Put the model on `device` for a while, before Lightning has moved it there."""
+        home = self.model.device
+        self.model.to(device)
+        yield
+        self.model.to(home)
+
     def precision(self) -> AbstractContextManager[Any]:
         """The context to run the model in, since its weights may be held in a half type."""
         return computing_like(self._first_linear.weight)
 
     def meet_labels(self, texts: Iterable[str]) -> None:
-        """Do nothing, as suits a vocabulary that can already write any text."""
+        """See every training label before the first step. An empty one is that of silence."""
 
     def recall(self, taught: Taught) -> None:
         """Decode from now on as a model that was taught this."""
@@ -221,12 +254,25 @@ class BaseRecognizer(BaseListener[Encoded]):
             self.recall(taught)
 
     def load_vocabulary(self, adapter_folder: Path) -> None:
-        """Do nothing, as suits a vocabulary that no adapter changes."""
+        """Take on the vocabulary that an adapter brings, in a family whose vocabulary can grow."""
+
+    def after_step(self, step: int) -> None:
+        """Refresh what the family derives from its weights. Most derive nothing."""
+
+    def swap_derived(self, derived: Any) -> Any:
+        """Use what was derived from other weights, or None to derive anew. Returns the old one."""
+
+    def save_derived(self, checkpoint: dict[str, Any]) -> None:
+        """Add it to a checkpoint, so that a resumed run goes on exactly."""
+
+    def load_derived(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take back what `save_derived` added."""
 
     def check_can_write(self) -> None:
         """Refuse a checkpoint that can be trained but not used as it is. Most can be both."""
 
     def save_processor(self, folder: Path) -> None:
+        """Write what a whole model, or an adapter with `new_modules`, needs beside its weights."""
         self.processor.save_pretrained(folder)
 
     def prepare_export(self, language: str | None) -> None:

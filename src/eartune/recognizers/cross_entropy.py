@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from eartune.gpu import upload
-from eartune.recognizers.protocol import Guide, Label, TokenLoss
+from eartune.devices import upload
+from eartune.recognizers.records import Guide, Label, TokenLoss
 
 
 def cross_entropy(

@@ -7,7 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from eartune.report.comparison import Comparison, Row
+from eartune.report.ranking import Ranking, Row
 from eartune.report.tree import branches_of
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 
@@ -18,12 +18,12 @@ MAX_SPEAKERS_SHOWN = 40
 FLAT_AXIS_MARGIN = 0.01
 
 
-def curves(comparison: Comparison) -> Any:
+def curves(ranking: Ranking) -> Any:
     """Each training once, as a tree whose trunk is the winner's, with each run's best and stop."""
-    monitor, winner = comparison.monitor, comparison.winner
+    monitor, winner = ranking.monitor, ranking.winner
     figure = _figure("optimiser step", f"validation {metric_title(monitor)}", monitor)
-    row_of = {run.folder.path: row for row in comparison.rows for run in row.runs}
-    branches = branches_of(sorted(comparison.runs, key=lambda run: run is not winner))
+    row_of = {run.folder.path: row for row in ranking.rows for run in row.runs}
+    branches = branches_of(sorted(ranking.runs, key=lambda run: run is not winner))
     for index, branch in reversed(list(enumerate(branches))):  # the trunk is drawn on top
         rows = [row_of[run.folder.path] for run in branch.runs]
         is_named = index < len(COLOURS)
@@ -41,7 +41,7 @@ def curves(comparison: Comparison) -> Any:
             hoverlabel={"namelength": -1},
         )
     bests, stops = defaultdict(list), defaultdict(list)
-    for run in comparison.runs:
+    for run in ranking.runs:
         row, summary = row_of[run.folder.path], run.summary
         if summary.best:
             bests[summary.best["step"], summary.best_rate].append(row)
@@ -49,8 +49,8 @@ def curves(comparison: Comparison) -> Any:
             stops[run.curve[-1]].append(row)
     _mark_points(figure, bests, "best", {"symbol": "circle-open", "size": 12})
     _mark_points(figure, stops, "stop, with its rank", {"symbol": "x-thin-open", "size": 9}, True)
-    base = comparison.base_figure("baseline_validation")
-    limits = _range_of_interest(comparison, base)
+    base = ranking.base_figure("baseline_validation")
+    limits = _range_of_interest(ranking, base)
     if base is not None:
         # If it is off the scale, its line stands at the edge and says so.
         level = min(max(base, limits[0]), limits[1]) if limits else base
@@ -84,12 +84,12 @@ def _mark_points(
     )
 
 
-def _range_of_interest(comparison: Comparison, base: float | None) -> list[float] | None:
+def _range_of_interest(ranking: Ranking, base: float | None) -> list[float] | None:
     """An axis for what decided the ranking: the better half of the runs, from their bests on.
 
     The first validations can be many times worse, and would flatten the rest.
     """
-    runs = [run for run in comparison.runs if run.is_ranked and run.curve]
+    runs = [run for run in ranking.runs if run.is_ranked and run.curve]
     if not runs:
         return None
     core = [
@@ -110,39 +110,39 @@ def _axis_around(values: list[float]) -> list[float]:
     return [max(low - margin, 0) if low >= 0 else low - margin, high + margin]
 
 
-def forgetting(comparison: Comparison) -> Any | None:
+def forgetting(ranking: Ranking) -> Any | None:
     figure = _figure("optimiser step", "rise over the base model")
-    for index, row in enumerate(comparison.rows):
+    for index, row in enumerate(ranking.rows):
         for history in filter(None, (run.history("val/guard/forgetting") for run in row.runs)):
             steps, rises = zip((0, 0.0), *history, strict=True)
             name = _text(f"{row.rank or '-'}  {row.label}")
             figure.add_scatter(x=steps, y=rises, name=name, line_color=_colour(index))
-    summaries = [run.summary for run in comparison.runs]
+    summaries = [run.summary for run in ranking.runs]
     for limit in {s.forgetting["max_loss"] for s in summaries if s.forgetting}:
         figure.add_hline(limit, line_dash="dot", line_color=GREY, annotation_text="limit")
     return figure if figure.data else None
 
 
-def heat_map(comparison: Comparison) -> Any | None:
+def heat_map(ranking: Ranking) -> Any | None:
     """Patience against decay if they were swept, else the first two settings that were.
 
     A square stands for its best row. All that are tied with the best have one colour.
     """
-    keys = sorted(comparison.columns, key=lambda k: not k.endswith(("patience", "decay", "factor")))
+    keys = sorted(ranking.columns, key=lambda k: not k.endswith(("patience", "decay", "factor")))
     if len(keys) < 2:
         return None
     down, across = sorted(keys[:2], key=lambda key: not key.endswith("patience"))
     squares: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in comparison.rows:
+    for row in ranking.rows:
         if row.rank:
             squares[str(row.settings[down]), str(row.settings[across])].append(row)
-    ys, xs = (_ordered(comparison, key) for key in (down, across))
+    ys, xs = (_ordered(ranking, key) for key in (down, across))
     grid = [[squares[y, x] for x in xs] for y in ys]
-    figure = _figure(comparison.columns[across], comparison.columns[down])
+    figure = _figure(ranking.columns[across], ranking.columns[down])
     figure.add_heatmap(
         x=[_text(x) for x in xs],
         y=[_text(y) for y in ys],
-        z=[[_shade(comparison, rows[0]) if rows else None for rows in line] for line in grid],
+        z=[[_shade(ranking, rows[0]) if rows else None for rows in line] for line in grid],
         zmin=0,
         zmax=1,
         text=[[_square_text(rows) for rows in line] for line in grid],
@@ -157,12 +157,12 @@ def heat_map(comparison: Comparison) -> Any | None:
     return figure.update_yaxes(type="category", showgrid=False, tickformat="")
 
 
-def rate_against_cost(comparison: Comparison) -> Any:
+def rate_against_cost(ranking: Ranking) -> Any:
     figure = _figure(
-        "optimiser steps", f"best validation {metric_title(comparison.monitor)}", comparison.monitor
+        "optimiser steps", f"best validation {metric_title(ranking.monitor)}", ranking.monitor
     )
     kinds = defaultdict(list)
-    for row in comparison.rows:
+    for row in ranking.rows:
         if row.rank:
             kinds[row.cheapest_of_tied, row.tied_with_best].append(row)
     for kind, name, colour, symbol in (
@@ -219,15 +219,15 @@ def _text(users_text: str) -> str:
     return html.escape(users_text, quote=False)
 
 
-def _ordered(comparison: Comparison, key: str) -> list[str]:
-    values = {str(row.settings[key]): row.settings[key] for row in comparison.rows}
+def _ordered(ranking: Ranking, key: str) -> list[str]:
+    values = {str(row.settings[key]): row.settings[key] for row in ranking.rows}
     numeric = all(isinstance(value, int | float) for value in values.values())
     return sorted(values, key=values.__getitem__ if numeric else str)
 
 
-def _shade(comparison: Comparison, row: Row) -> float:
+def _shade(ranking: Ranking, row: Row) -> float:
     """0 for a row that is tied with the best, and from a half up to 1 for the rest, by rank."""
-    return 0 if row.tied_with_best else (1 + (row.rank or 0) / len(comparison.rows)) / 2
+    return 0 if row.tied_with_best else (1 + (row.rank or 0) / len(ranking.rows)) / 2
 
 
 def _square_text(rows: list[Row]) -> str:

@@ -1,141 +1,37 @@
-"""Ranking settings by validation, and saying which of them can't be told from the best."""
+"""What a ranking comes to: its verdict in a few sentences, and how it is shown."""
 
-import json
-import logging
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
-from eartune.errors import EartuneError
+from rich.text import Text
+
+from eartune.console import make_console, printable, short_path
 from eartune.report.less_patience import stops_by_patience
-from eartune.report.runs import Run, load_runs
-from eartune.report.ties import Validation, is_tied, pooled_clips
-from eartune.report.verdict import Verdict, reach_verdict
-from eartune.runs import Summary
-from eartune.runs.settings import differing_keys, short_names
-from eartune.scoring.metrics import ERROR_RATES
-from eartune.scoring.totals import rate_interval
-
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class Row:
-    """One combination of settings. Its figures are means over its seeds."""
-
-    label: str
-    settings: dict[str, Any]
-    runs: list[Run] = field(repr=False)
-    rank: int | None = None
-    tied_with_best: bool = False
-    cheapest_of_tied: bool = False
-
-    @property
-    def ranked_runs(self) -> list[Run]:
-        return [run for run in self.runs if run.is_ranked]
-
-    @property
-    def finished(self) -> bool:
-        return all(run.summary.finished for run in self.ranked_runs)
-
-    @property
-    def status(self) -> str:
-        return ", ".join(sorted({run.summary.status for run in self.runs}))
-
-    @property
-    def validation_rate(self) -> float | None:
-        return self.mean(lambda summary: summary.best_rate)
-
-    @property
-    def final_rate(self) -> float | None:
-        return self.mean(_final_rate)
-
-    @property
-    def steps(self) -> float | None:
-        return self.mean(lambda summary: summary.steps)
-
-    @property
-    def validations(self) -> float | None:
-        return fmean(len(run.curve) for run in self.ranked_runs) if self.ranked_runs else None
-
-    @property
-    def cost(self) -> tuple[float, float]:
-        """Counted, since the clock differs between machines and from one run to the next."""
-        return self.steps or 0, self.validations or 0
-
-    @cached_property
-    def bounds(self) -> dict[str, list[float] | None]:
-        """The 95% intervals of its mean error rate, on the validation clips and the final ones."""
-
-        def on(name: str, rate: float | None) -> list[float] | None:
-            if rate is None or (summary := self.ranked_runs[0].summary).monitor not in ERROR_RATES:
-                return None
-            seeds = [Validation(rate, run.predictions(name)) for run in self.ranked_runs]
-            return list(rate_interval(pooled_clips(seeds), summary.error_rate))
-
-        return {
-            "validation_bounds": on("best_validation", self.validation_rate),
-            "final_bounds": on("final", self.final_rate),
-        }
-
-    @property
-    def seconds(self) -> float | None:
-        return self.mean(lambda summary: summary.seconds["total"])
-
-    def at_best(self, name: str) -> float | None:
-        """A figure, such as one of the user's metrics, at the best validation."""
-        return self.mean(lambda summary: summary.best and summary.best.get(name))
-
-    def mean(self, figure: Callable[[Summary], Any]) -> float | None:
-        """None unless every seed has the figure."""
-        values = [figure(run.summary) for run in self.ranked_runs]
-        return fmean(values) if values and None not in values else None
-
-    def spread(self, figure: Callable[[Summary], Any]) -> float | None:
-        """The standard deviation over its seeds, if it has several."""
-        values = [figure(run.summary) for run in self.ranked_runs]
-        return stdev(values) if len(values) > 1 and None not in values else None
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "rank": self.rank,
-            "label": self.label,
-            "settings": self.settings,
-            "status": self.status,
-            "validation": self.validation_rate,
-            "final": self.final_rate,
-            **self.bounds,
-            "validation_spread": self.spread(lambda summary: summary.best_rate),
-            "final_spread": self.spread(_final_rate),
-            "metrics": {name: self.at_best(name) for name in self.runs[0].own_metrics},
-            "forgetting": self.mean(lambda s: s.forgetting and s.forgetting["delta"]),
-            "validation_interval": self.mean(lambda s: s.schedule.get("validation_interval")),
-            "patience": self.mean(lambda s: s.schedule.get("patience")),
-            "best_step": self.mean(lambda s: s.best and s.best["step"]),
-            "steps": self.steps,
-            "validations": self.validations,
-            "seconds": self.seconds,
-            "tied_with_best": self.tied_with_best,
-            "cheapest_of_tied": self.cheapest_of_tied,
-            "changes": [run.summary.change for run in self.runs],
-            "warnings": list(dict.fromkeys(w for run in self.runs for w in run.summary.warnings)),
-            "runs": [str(run.folder.path) for run in self.runs],
-        }
+from eartune.report.ranking import Ranking, Row
+from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
+from eartune.report.table_formats import format_table, print_table
+from eartune.scoring.metrics import format_metric, loss_sign, metric_title
+from eartune.scoring.totals import describe_loops
 
 
 @dataclass(frozen=True)
-class Comparison:
-    rows: list[Row]  # best first
-    columns: dict[str, str]  # from each key that differs to its heading
-    monitor: str
+class Verdict:
+    sentence: str
+    remarks: list[str]  # what should make the reader look twice
+    winner: Path  # the run folder
+
+    def to_json(self) -> dict[str, Any]:
+        return {"sentence": self.sentence, "remarks": self.remarks, "winner": str(self.winner)}
+
+
+@dataclass(frozen=True)
+class Comparison(Ranking):
     command: str | None = None  # trains the winner again
-    # If test sets were asked for: each model's label, and its scores by the set's name.
-    test_set_scores: Sequence[tuple[str, dict[str, dict[str, Any]]]] = ()
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return reach_verdict(self)
 
     def to_json(self) -> dict[str, Any]:
         verdict, (only, *others) = self.verdict, self.runs
@@ -154,143 +50,104 @@ class Comparison:
 
     def table(self, format: str) -> str:
         """As `csv`, `markdown` or `latex`: models by test sets, if any, else the ranking."""
-        from eartune.report.table import tabulate, tabulate_test_sets
-        from eartune.report.table_formats import format_table
 
         table = tabulate_test_sets(self) if self.test_set_scores else tabulate(self)
         return format_table(table, format)
 
-    @property
-    def warnings(self) -> list[str]:
-        """Each thing that its runs warned of, once, after their names unless all of them did."""
-        names = defaultdict(list)
-        for run in self.runs:
-            for warning in run.summary.warnings:
-                names[warning].append(run.name)
-        return [
-            warning if len(own) == len(self.runs) else f"{'; '.join(own)}: {warning}"
-            for warning, own in names.items()
-        ]
 
-    @property
-    def winning_row(self) -> Row | None:
-        """The best of those that have finished."""
-        return next((row for row in self.rows if row.rank and row.finished), None)
-
-    @property
-    def winner(self) -> Run | None:
-        """The best seed of the winning row."""
-        row = self.winning_row
-        return min(row.ranked_runs, key=lambda run: run.summary.objective) if row else None
-
-    @property
-    def verdict(self) -> Verdict | None:
-        return reach_verdict(self)
-
-    @property
-    def test_set_names(self) -> list[str]:
-        return list(self.test_set_scores[0][1]) if self.test_set_scores else []
-
-    def base_score(self, field: str) -> dict[str, Any] | None:
-        """A summary's `baseline` or `baseline_validation`, if all runs began from one model."""
-        runs = [run for run in self.runs if getattr(run.summary, field)]
-        starts = {
-            (
-                run.provenance.get("model", {}).get("fingerprint"),
-                run.settings.get("adapter.start_from"),
-            )
-            for run in self.runs
-            if run.summary.baseline
-        }
-        return getattr(runs[0].summary, field) if runs and len(starts) == 1 else None
-
-    def base_figure(self, field: str) -> float | None:
-        return (self.base_score(field) or {}).get(self.monitor)
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for row in self.rows for run in row.runs]
-
-
-def compare_runs(paths: Iterable[Path]) -> Comparison:
-    runs = load_runs(paths)
-    ranked = [run for run in runs if run.is_ranked]
-    _check_comparable(ranked)
-    keys = [key for key in differing_keys([run.settings for run in runs]) if key != "seed"]
-    columns = short_names(keys)
-    rows = sorted(_rows(runs, columns), key=_ranking_order)
-    comparison = Comparison(rows, columns, (ranked or runs)[0].summary.monitor)
-    _mark(comparison)
-    return comparison
-
-
-def _check_comparable(runs: Sequence[Run]) -> None:
-    def grounds(run: Run) -> dict[str, Any]:
-        clips = run.best_validation.clips
-        return {
-            "validation clips": [(clip.id, clip.reference) for clip in clips],
-            "test clips": run.provenance.get("corpora", {}).get("test"),
-            "normalisers": ((run.summary.best or {})["normalizer"], [clip.words for clip in clips]),
-            "monitored rates": (run.summary.monitor, run.summary.direction),
-        }
-
-    audio = {str(run.provenance["audio"]["test"]): run for run in runs if "audio" in run.provenance}
-    for run in runs[1:]:
-        for what, expected in grounds(runs[0]).items():
-            if grounds(run)[what] != expected:
-                causes = (
-                    f" In {r.name}, {w}" for r in (runs[0], run) if (w := r.exclusion_warning)
-                )
-                raise EartuneError(
-                    f"{runs[0].folder.path} and {run.folder.path} were scored with different "
-                    f"{what}, so they can't be ranked. Compare each kind of run on its own."
-                    + "".join(causes)
-                )
-    if len(audio) > 1:
-        one, other, *_ = (run.folder.path for run in audio.values())
-        log.warning(f"{one} and {other} have the same test transcripts, but other audio files.")
-
-
-def _rows(runs: Sequence[Run], columns: dict[str, str]) -> list[Row]:
-    by_settings = defaultdict(list)
-    for run in runs:
-        by_settings[json.dumps([run.settings.get(key) for key in columns])].append(run)
-    rows = []
-    for members in by_settings.values():
-        settings = {key: members[0].settings.get(key) for key in columns}
-        label = ", ".join(f"{columns[key]}={value}" for key, value in settings.items())
-        rows.append(Row(label or members[0].name, settings, members))
-    return rows
-
-
-def _ranking_order(row: Row) -> tuple[float, bool, tuple[float, float]]:
-    """Of equal rates, the finished one that cost least comes first."""
-    rate = row.mean(lambda summary: summary.objective)
-    return math.inf if rate is None else rate, not row.finished, row.cost
-
-
-def _mark(comparison: Comparison) -> None:
-    ranked = [row for row in comparison.rows if row.ranked_runs]
-    for rank, row in enumerate(ranked, start=1):
-        row.rank = rank
-        best, ours = ([run.best_validation for run in r.ranked_runs] for r in (ranked[0], row))
-        row.tied_with_best = is_tied(best, ours, comparison.monitor)
-    # An unfinished run's cost is not known yet.
-    tied = [row for row in ranked if row.tied_with_best and row.finished]
-    if len(tied) == 1 or len({row.cost for row in tied}) > 1:
-        min(tied, key=lambda row: row.cost).cheapest_of_tied = True
-
-
-def _final_rate(summary: Summary) -> Any:
-    return summary.final[summary.monitor] if summary.final else None
-
-
-def winner_of(sweep: Path) -> Path:
-    """The run that a sweep's folder stands for."""
-    if not (winner := compare_runs([sweep]).winner):
-        raise EartuneError(
-            f"The sweep {sweep} has no winner, since none of its settings has finished. Run its "
-            "command again, or name one of its runs."
+def reach_verdict(comparison: Comparison) -> Verdict | None:
+    """None until a run has finished with a best validation."""
+    row, run = comparison.winning_row, comparison.winner
+    if row is None or run is None:
+        return None
+    remarks, summary = [], run.summary
+    if summary.change and (loops := describe_loops(summary.change, summary.error_rate)):
+        remarks.append(f"For the winner against its base model: {loops[0].lower()}{loops[1:]}")
+    if summary.best and summary.best["step"] == summary.steps:
+        remarks.append(
+            "The winner's best validation was its last, so it may gain from training longer: "
+            "raise the limit that ended it."
         )
-    log.info(f"Using the sweep's winner, {winner.name}.")
-    return winner.folder.path
+    base, sign = comparison.base_figure("baseline_validation"), loss_sign(summary.direction)
+    is_trained = summary.best and summary.best["step"]  # else the verdict itself says so
+    if is_trained and base is not None and sign * (row.validation_rate or 0) >= sign * base:
+        remarks.append("The winner is no better than the base model on validation.")
+    if len(comparison.columns) > 1 and not _all_alike(comparison):
+        remarks += [
+            f"{name} made no difference to the best validation."
+            for key, name in comparison.columns.items()
+            if _made_no_difference(comparison, key)
+        ]
+    under_way = [
+        r for r in comparison.runs if r.summary.status in ("running", "interrupted", "waiting")
+    ]
+    if under_way:
+        remarks.append(
+            f"This may change, since {len(under_way)} of the {len(comparison.runs)} runs have yet "
+            "to finish."
+        )
+    return Verdict(_sentence(comparison, row), remarks, run.folder.path)
+
+
+def _sentence(comparison: Comparison, winner: Row) -> str:
+    monitor = comparison.monitor
+    rate = (
+        f"validation {metric_title(monitor)} {format_metric(monitor, winner.validation_rate or 0)}"
+    )
+    if all(run.summary.stands_for_base for run in comparison.runs if run.is_ranked):
+        return f"No training beat the base model, which has {rate}."
+    others = [row for row in comparison.rows if row.rank and row is not winner]
+    if not others:
+        return f"{winner.label} reached {rate}."
+    if _all_alike(comparison):
+        same = f"The settings made no difference: all {len(others) + 1} reached {rate}"
+        if winner.cheapest_of_tied:
+            return f"{same}, and {winner.label} did so at the least cost, {_cost(winner)}."
+        return f"{same}, at the same cost."
+    tied = [row for row in others if row.tied_with_best]
+    if not tied:
+        return f"{winner.label} wins with {rate}, clearly ahead of the rest."
+    which = "any other" if tied == others else f"{len(tied)} of the other {len(others)}"
+    sentence = f"{winner.label} wins with {rate}, but validation can't tell it from {which}"
+    if cheaper := next((row for row in tied if row.cheapest_of_tied), None):
+        return f"{sentence}; the cheapest of those is {cheaper.label}, with {_cost(cheaper)}."
+    return f"{sentence}."
+
+
+def _cost(row: Row) -> str:
+    return f"{row.steps or 0:.0f} steps and {row.validations or 0:.0f} validations"
+
+
+def _all_alike(comparison: Comparison) -> bool:
+    return len({row.validation_rate for row in comparison.rows if row.rank}) == 1
+
+
+def _made_no_difference(comparison: Comparison, key: str) -> bool:
+    """Whether rows that differ in `key` alone all have one rate, and two such have finished."""
+    groups: dict[str, list[Row]] = {}
+    for row in comparison.rows:
+        if row.rank:
+            rest = repr({other: value for other, value in row.settings.items() if other != key})
+            groups.setdefault(rest, []).append(row)
+    was_varied = any(sum(row.finished for row in rows) > 1 for rows in groups.values())
+    return was_varied and all(
+        len({row.validation_rate for row in rows}) == 1 for rows in groups.values()
+    )
+
+
+def print_comparison(comparison: Comparison) -> None:
+    print_table(tabulate(comparison))
+    if comparison.test_set_scores:
+        print_table(tabulate_test_sets(comparison))
+    if len(comparison.runs) == 1 and (patience := tabulate_less_patience(comparison.runs[0])):
+        print_table(patience)
+    lines = [("warning", warning) for warning in comparison.warnings]
+    if verdict := comparison.verdict:
+        lines += [("verdict", verdict.sentence), *(("", remark) for remark in verdict.remarks)]
+        lines += [("winner", short_path(verdict.winner)), ("again", comparison.command or "")]
+    console = make_console()
+    console.print()
+    for label, text in lines:
+        if text:
+            style = "yellow" if label == "warning" else "dim"
+            console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from eartune.report.runs import Run
+from eartune.report.runs import StoredRun
 from eartune.runs.roles import ADAPTER_CHECKPOINT, EARLY_STOPPING, FORGETTING_GUARD
 from eartune.runs.settings import callback_nodes
 from eartune.scoring.metrics import loss_sign
-from eartune.training.stopping_rule import StoppingRule
+from eartune.training.stopping import StoppingRule
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Stop:
     best_rate: float | None
 
 
-def stops_by_patience(run: Run) -> list[Stop]:
+def stops_by_patience(run: StoredRun) -> list[Stop]:
     """From a patience of 1 up to the run's own. Empty if early stopping followed something else.
 
     Patience changes no weight, so this is exact.
@@ -42,7 +42,7 @@ def stops_by_patience(run: Run) -> list[Stop]:
     return stops
 
 
-def _replay(run: Run, stopper: dict[str, Any], patience: int) -> Stop:
+def _replay(run: StoredRun, stopper: dict[str, Any], patience: int) -> Stop:
     monitor, sign = f"val/{run.summary.monitor}", loss_sign(run.summary.direction)
     rule, seen = StoppingRule(patience, stopper.get("min_delta", 0.001)), []
     for line in run.validation_lines:
@@ -65,7 +65,7 @@ def _replay(run: Run, stopper: dict[str, Any], patience: int) -> Stop:
     return Stop(patience, int(seen[-1]["step"]), len(seen), best_step, best_rate)
 
 
-def _can_be_best(run: Run, line: dict[str, float]) -> bool:
+def _can_be_best(run: StoredRun, line: dict[str, float]) -> bool:
     sign, rate = loss_sign(run.summary.direction), line[f"val/{run.summary.monitor}"]
     savers = callback_nodes(run.config, ADAPTER_CHECKPOINT)
     threshold = savers[0].get("threshold") if savers else None

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import jiwer
 import soundfile
 
-from eartune.audio import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
-from eartune.report.runs import Run
+from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
+from eartune.report.runs import StoredRun
 from eartune.scoring import Normalizer, ScoredClip
 from eartune.scoring.edits import error_rate
 
@@ -40,7 +40,7 @@ class ErrorAnalysis:
     worst: list[WorstClip]
 
 
-def analyse_errors(run: Run) -> ErrorAnalysis:
+def analyse_errors(run: StoredRun) -> ErrorAnalysis:
     before, after = (run.folder.read_predictions(name) for name in ("baseline", "final"))
     normalizer = run.normalizer
     old_edits, new_edits = (
@@ -61,7 +61,7 @@ def analyse_errors(run: Run) -> ErrorAnalysis:
     )
 
 
-def speakers_rates(run: Run, with_names: bool) -> dict[str, tuple[float, float]]:
+def speakers_rates(run: StoredRun, with_names: bool) -> dict[str, tuple[float, float]]:
     """Each speaker's error rate before and after, under a number unless `with_names`."""
     old, new = (
         _rates_by_speaker(run.folder.read_predictions(name), run.summary.error_rate)

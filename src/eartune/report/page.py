@@ -10,7 +10,7 @@ from eartune.report.analysis import analyze_predictions
 from eartune.report.analysis_tables import tabulate_breakdowns
 from eartune.report.comparison import Comparison
 from eartune.report.mistakes import analyse_errors, speakers_rates
-from eartune.report.runs import Run
+from eartune.report.runs import StoredRun
 from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
 from eartune.report.templates import render
 from eartune.runs.privacy import without_local_paths
@@ -57,7 +57,7 @@ def render_page(comparison: Comparison, with_clips: bool = False) -> str:
 
 
 def _without_local_paths(comparison: Comparison) -> Comparison:
-    def public(run: Run) -> Run:
+    def public(run: StoredRun) -> StoredRun:
         has_failed = run.summary.status == "failed"  # its error may quote a clip
         summary = replace(
             run.summary,
@@ -83,7 +83,7 @@ def _without_local_paths(comparison: Comparison) -> Comparison:
     return replace(comparison, rows=rows, command=command, test_set_scores=scores)
 
 
-def _facts(run: Run) -> list[tuple[str, str]]:
+def _facts(run: StoredRun) -> list[tuple[str, str]]:
     """What a single run's page opens with."""
     summary, rate = run.summary, run.summary.error_rate
     facts = [("model", str(run.settings.get("model.name", "unknown")))]

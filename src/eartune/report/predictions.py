@@ -9,7 +9,7 @@ from typing import Any
 
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
-from eartune.report.comparison import winner_of
+from eartune.report.ranking import winner_of
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
 from eartune.scoring import ScoredClip

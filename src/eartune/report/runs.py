@@ -20,7 +20,7 @@ TRAINING_DATA = "training clips"  # stands among a run's settings, where no key 
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     folder: RunFolder
     summary: Summary
     config: dict[str, Any]
@@ -71,7 +71,7 @@ class Run:
         return [(int(line["step"]), line[key]) for line in lines if line.get(key) is not None]
 
 
-def load_runs(paths: Iterable[Path]) -> list[Run]:
+def load_runs(paths: Iterable[Path]) -> list[StoredRun]:
     """Each path is a run folder, or holds run folders directly."""
     folders: dict[Path, RunFolder] = {}
     for path in paths:
@@ -90,7 +90,7 @@ def load_runs(paths: Iterable[Path]) -> list[Run]:
     return runs
 
 
-def _tell_data_apart(runs: list[Run]) -> None:
+def _tell_data_apart(runs: list[StoredRun]) -> None:
     """Where the same settings read other training clips, make the clips a setting."""
     known = [run for run in runs if "corpora" in run.provenance]
     versions = defaultdict(set)
@@ -103,6 +103,8 @@ def _tell_data_apart(runs: list[Run]) -> None:
             run.settings[TRAINING_DATA] = "+".join(each[:6] for each in fingerprints)
 
 
-def _load(folder: RunFolder) -> Run:
+def _load(folder: RunFolder) -> StoredRun:
     config, summary = folder.read_config() or {}, folder.read_summary() or Summary()
-    return Run(folder, summary, config, effective_settings(config), folder.read_provenance() or {})
+    return StoredRun(
+        folder, summary, config, effective_settings(config), folder.read_provenance() or {}
+    )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eartune.console import printable
 from eartune.corpora import Utterance
 from eartune.corpora.clips import audio_source
 from eartune.report.mistakes import align, audio_url
 from eartune.report.templates import render
 from eartune.scoring import make_normalizer, score_clip
-from eartune.terminal import printable
 
 SUSPECTS_IN_TERMINAL = 10
 SUSPECTS_ON_PAGE = 100

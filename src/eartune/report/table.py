@@ -1,17 +1,13 @@
-"""A comparison as cells of text, for the terminal, the page and `--table`."""
+"""A ranking as cells of text, for the terminal, the page and `--table`."""
 
 from typing import Any
 
-from rich.text import Text
-
-from eartune.report.comparison import Comparison, Row
 from eartune.report.less_patience import stops_by_patience
-from eartune.report.runs import Run
-from eartune.report.table_formats import TextTable, print_table
-from eartune.runs.command_line import short_path
+from eartune.report.ranking import Ranking, Row
+from eartune.report.runs import StoredRun
+from eartune.report.table_formats import TextTable
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 from eartune.scoring.totals import describe_loops
-from eartune.terminal import make_console, printable
 
 LEGEND = "= tied with the best, within the noise of clips and seeds  * the cheapest tied"
 LEGEND_WITHOUT_A_TEST = (
@@ -23,23 +19,23 @@ SPARE_HEADINGS = ("patience in effect", "interval", "best step", "validations", 
 Cells = list[tuple[str, str]]  # each with its heading
 
 
-def tabulate(comparison: Comparison) -> TextTable:
+def tabulate(ranking: Ranking) -> TextTable:
     """The ranking, and below it the base model if all runs have the same."""
-    rows = [_cells(comparison, row) for row in comparison.rows]
+    rows = [_cells(ranking, row) for row in ranking.rows]
     texts = [[text for _, text in row] for row in rows]
     headings = [heading for heading, _ in rows[0]]
-    settings = len(comparison.columns) or 1  # whose headings are the user's, and may be any
+    settings = len(ranking.columns) or 1  # whose headings are the user's, and may be any
     own_columns = {heading: index for index, heading in enumerate(headings) if index > settings}
     spare = [own_columns[heading] for heading in SPARE_HEADINGS if heading in own_columns]
-    if base := _base_cells(comparison):
+    if base := _base_cells(ranking):
         figures = [base.get(heading, "") for heading in headings[1 + settings :]]
         texts.append(["base", *[""] * settings, *figures])
-    winning_row = comparison.winning_row
-    index = next((i for i, row in enumerate(comparison.rows) if row is winning_row), None)
-    return TextTable(headings, texts, _notes(comparison), index, spare)
+    winning_row = ranking.winning_row
+    index = next((i for i, row in enumerate(ranking.rows) if row is winning_row), None)
+    return TextTable(headings, texts, _notes(ranking), index, spare)
 
 
-def tabulate_less_patience(run: Run) -> TextTable | None:
+def tabulate_less_patience(run: StoredRun) -> TextTable | None:
     stops, monitor = stops_by_patience(run), run.summary.monitor
     if len(stops) < 2:
         return None
@@ -55,11 +51,11 @@ def tabulate_less_patience(run: Run) -> TextTable | None:
     return TextTable(headings, rows, [note])
 
 
-def tabulate_test_sets(comparison: Comparison) -> TextTable:
+def tabulate_test_sets(ranking: Ranking) -> TextTable:
     """Each model's error rate on each of the corpora that it was scored on."""
-    rate, names = comparison.runs[0].summary.error_rate, comparison.test_set_names
+    rate, names = ranking.runs[0].summary.error_rate, ranking.test_set_names
     rows, notes = [], []
-    for label, scores in comparison.test_set_scores:
+    for label, scores in ranking.test_set_scores:
         rows.append([label, *(_test_set_cell(scores[name], rate) for name in names)])
         for name in names:
             if (change := scores[name].get("change")) and (loops := describe_loops(change, rate)):
@@ -67,7 +63,7 @@ def tabulate_test_sets(comparison: Comparison) -> TextTable:
 
     headings = ["model"]
     for name in names:
-        every = [scores[name] for _, scores in comparison.test_set_scores]
+        every = [scores[name] for _, scores in ranking.test_set_scores]
         languages = sorted({code for score in every for code in score["languages"]} - {"und"})
         shown = f" ({', '.join(languages)})" if languages else ""
         headings.append(f"{name}{shown} {rate.upper()}")
@@ -83,29 +79,11 @@ def _test_set_cell(score: dict[str, Any], rate: str) -> str:
     return _figure(rate, score[rate]) + interval
 
 
-def print_comparison(comparison: Comparison) -> None:
-    print_table(tabulate(comparison))
-    if comparison.test_set_scores:
-        print_table(tabulate_test_sets(comparison))
-    if len(comparison.runs) == 1 and (patience := tabulate_less_patience(comparison.runs[0])):
-        print_table(patience)
-    lines = [("warning", warning) for warning in comparison.warnings]
-    if verdict := comparison.verdict:
-        lines += [("verdict", verdict.sentence), *(("", remark) for remark in verdict.remarks)]
-        lines += [("winner", short_path(verdict.winner)), ("again", comparison.command or "")]
-    console = make_console()
-    console.print()
-    for label, text in lines:
-        if text:
-            style = "yellow" if label == "warning" else "dim"
-            console.print(Text.assemble((f"{label:<9}", style), printable(text)), soft_wrap=True)
-
-
-def _notes(comparison: Comparison) -> list[str]:
-    notes, runs = [], comparison.runs
-    if any(row.rank for row in comparison.rows[1:]):
-        notes.append(LEGEND if comparison.monitor in ERROR_RATES else LEGEND_WITHOUT_A_TEST)
-    if _has_seeds(comparison):
+def _notes(ranking: Ranking) -> list[str]:
+    notes, runs = [], ranking.runs
+    if any(row.rank for row in ranking.rows[1:]):
+        notes.append(LEGEND if ranking.monitor in ERROR_RATES else LEGEND_WITHOUT_A_TEST)
+    if _has_seeds(ranking):
         notes.append("Figures are means over seeds, and ± is their standard deviation.")
     if any(run.summary.shared for run in runs):
         notes.append(
@@ -118,20 +96,20 @@ def _notes(comparison: Comparison) -> list[str]:
     ]
 
 
-def _cells(comparison: Comparison, row: Row) -> Cells:
-    figures, monitor = row.to_json(), comparison.monitor
+def _cells(ranking: Ranking, row: Row) -> Cells:
+    figures, monitor = row.to_json(), ranking.monitor
     mark = "*" if row.cheapest_of_tied else "=" if row.tied_with_best else ""
-    cells = [("#", f"{row.rank or '-'}{mark if len(comparison.rows) > 1 else ''}")]
-    cells += [(name, _setting(row.settings[key])) for key, name in comparison.columns.items()]
-    if not comparison.columns:
+    cells = [("#", f"{row.rank or '-'}{mark if len(ranking.rows) > 1 else ''}")]
+    cells += [(name, _setting(row.settings[key])) for key, name in ranking.columns.items()]
+    if not ranking.columns:
         cells.append(("run", row.label))
-    if _has_seeds(comparison):
+    if _has_seeds(ranking):
         cells.append(("seeds", str(len(row.ranked_runs))))
     cells += [
         ("interval", _number(figures["validation_interval"])),
         ("patience in effect", _number(figures["patience"])),
     ]
-    for split, name in _splits(comparison).items():
+    for split, name in _splits(ranking).items():
         spread = figures[f"{name}_spread"]
         scale = 100 if monitor in ERROR_RATES else 1
         plus_minus = "" if spread is None else f" ±{scale * spread:.{1 if scale > 1 else 3}f}"
@@ -140,8 +118,8 @@ def _cells(comparison: Comparison, row: Row) -> Cells:
         )
         if monitor in ERROR_RATES:
             cells.append((f"{split} 95%", _interval(figures[f"{name}_bounds"])))
-    cells += [(f"val {metric_title(n)}", _figure(n, row.at_best(n))) for n in _others(comparison)]
-    if any(run.summary.forgetting for run in comparison.runs):
+    cells += [(f"val {metric_title(n)}", _figure(n, row.at_best(n))) for n in _others(ranking)]
+    if any(run.summary.forgetting for run in ranking.runs):
         lost = figures["forgetting"]
         cells.append(("forgetting", "-" if lost is None else f"{100 * lost:+.1f}"))
     return [
@@ -153,33 +131,33 @@ def _cells(comparison: Comparison, row: Row) -> Cells:
     ]
 
 
-def _base_cells(comparison: Comparison) -> dict[str, str]:
-    cells, monitor = {}, comparison.monitor
+def _base_cells(ranking: Ranking) -> dict[str, str]:
+    cells, monitor = {}, ranking.monitor
     fields = {"val": "baseline_validation", "test": "baseline"}
-    if "test" not in _splits(comparison) and comparison.base_score(fields["val"]) is None:
+    if "test" not in _splits(ranking) and ranking.base_score(fields["val"]) is None:
         fields["val"] = "baseline"  # which is on the validation clips, as there are no others
-    for split in _splits(comparison):
-        if score := comparison.base_score(fields[split]):
+    for split in _splits(ranking):
+        if score := ranking.base_score(fields[split]):
             cells[f"{split} {metric_title(monitor)}"] = _figure(monitor, score.get(monitor))
             cells[f"{split} 95%"] = _interval(score["wer_interval"] if monitor == "wer" else None)
     return cells
 
 
-def _splits(comparison: Comparison) -> dict[str, str]:
+def _splits(ranking: Ranking) -> dict[str, str]:
     """From each split that has a column to the name of a row's figure on it."""
-    finals = [run.summary.final["split"] for run in comparison.runs if run.summary.final]
+    finals = [run.summary.final["split"] for run in ranking.runs if run.summary.final]
     return {"val": "validation"} | ({} if "val" in finals else {"test": "final"})
 
 
-def _others(comparison: Comparison) -> list[str]:
+def _others(ranking: Ranking) -> list[str]:
     """The figures that are shown beside the monitored one."""
-    own = [name for run in comparison.runs for name in run.own_metrics]
-    names = own if comparison.monitor in ERROR_RATES else ["wer", *own]
-    return [name for name in dict.fromkeys(names) if name != comparison.monitor]
+    own = [name for run in ranking.runs for name in run.own_metrics]
+    names = own if ranking.monitor in ERROR_RATES else ["wer", *own]
+    return [name for name in dict.fromkeys(names) if name != ranking.monitor]
 
 
-def _has_seeds(comparison: Comparison) -> bool:
-    return any(len(row.runs) > 1 for row in comparison.rows)
+def _has_seeds(ranking: Ranking) -> bool:
+    return any(len(row.runs) > 1 for row in ranking.rows)
 
 
 def _setting(value: Any) -> str:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from rich.cells import cell_len
 from rich.table import Table
 
+from eartune.console import make_console, printable
 from eartune.errors import EartuneError
-from eartune.terminal import make_console, printable
 
 FORMATS = ("csv", "markdown", "latex")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]?\d+)?%?)?")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from eartune.report.runs import Run
+from eartune.report.runs import StoredRun
 
 Point = tuple[float, float | None]  # a validation's rate and loss, which only equal weights share
 
@@ -12,7 +12,7 @@ Point = tuple[float, float | None]  # a validation's rate and loss, which only e
 class Branch:
     """One pass through the weights, and the runs that followed it to their ends."""
 
-    runs: list[Run] = field(default_factory=list)
+    runs: list[StoredRun] = field(default_factory=list)
     points: dict[int, Point] = field(default_factory=dict)  # by step
     fork_step: int = 0  # up to which an earlier branch has the same points
 
@@ -22,7 +22,7 @@ class Branch:
         return [(s, self.points[s][0]) for s in sorted(self.points) if s >= self.fork_step]
 
 
-def branches_of(runs: Sequence[Run]) -> list[Branch]:
+def branches_of(runs: Sequence[StoredRun]) -> list[Branch]:
     """The first run's branch comes first, and so is the trunk."""
     branches: list[Branch] = []
     for run in runs:

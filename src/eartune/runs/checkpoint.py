@@ -9,8 +9,7 @@ import torch
 
 from eartune.errors import EartuneError
 from eartune.runs.atomic import replacing_file
-from eartune.runs.migration import migrate_checkpoint
-from eartune.stored_format import FORMAT, check_format
+from eartune.runs.migration import FORMAT, check_format, migrate_checkpoint
 
 
 def write_checkpoint(path: Path, checkpoint: Mapping[str, Any]) -> None:

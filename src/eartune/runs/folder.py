@@ -13,18 +13,21 @@ from typing import Any
 
 import yaml
 
-from eartune.errors import EartuneError
+from eartune.errors import EartuneError, damaged
 from eartune.runs.atomic import write_json, write_lines, write_text
 from eartune.runs.migration import (
+    FORMAT,
+    are_format_1_predictions,
+    check_format,
     migrate_config,
     migrate_predictions,
     migrate_provenance,
     migrate_summary,
+    read_stored_json,
 )
 from eartune.runs.roles import changed_settings
 from eartune.runs.summary import Summary
 from eartune.scoring import ScoredClip
-from eartune.stored_format import FORMAT, check_format, damaged, read_stored_json
 
 RESERVE_BYTES = 64 * 1024
 SWEEP_FILE = "multirun.yaml"  # marks the folder that holds a sweep's runs
@@ -44,6 +47,12 @@ class RunFolder:
         self.overrides_path = self.path / ".hydra" / "overrides.yaml"
         self.log_path = self.path / "train.log"
         self._reserve_path = self.path / ".reserve"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RunFolder) and self.path == other.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -131,7 +140,10 @@ class RunFolder:
     def read_provenance(self) -> dict[str, Any] | None:
         if not self.provenance_path.exists():
             return None
-        return migrate_provenance(read_stored_json(self.provenance_path), self)
+        stored = read_stored_json(self.provenance_path)
+        if stored["format"] == FORMAT:
+            return stored
+        return migrate_provenance(stored, self.read_config() or {}, self.read_problems())
 
     def write_provenance(self, provenance: Mapping[str, Any]) -> None:
         write_json(self.provenance_path, {"format": FORMAT, **provenance})
@@ -187,7 +199,14 @@ class RunFolder:
     def read_prediction_lines(self, name: str) -> list[dict[str, Any]]:
         if not (path := self.predictions_path(name)).exists():
             raise self.missing(path)
-        return migrate_predictions(_read_lines(path), self)
+        return self.migrated(_read_lines(path))
+
+    def migrated(self, predictions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Any of this run's stored predictions, as today's release would have written them."""
+        if not are_format_1_predictions(predictions):
+            return predictions
+        config, provenance = self.read_config() or {}, self.read_provenance() or {}
+        return migrate_predictions(predictions, config, provenance)
 
     def read_predictions(self, name: str) -> list[ScoredClip]:
         return list(map(ScoredClip.from_json, self.read_prediction_lines(name)))
@@ -224,7 +243,7 @@ class RunFolder:
         """Those predictions, if the folder has them, and whether migrating changed any count."""
         path = self.predictions_path(name)
         stored = _read_lines(path) if path.exists() else []
-        lines = migrate_predictions(stored, self)
+        lines = self.migrated(stored)
         has_changed = any(new | old != new for old, new in zip(stored, lines, strict=True))
         return list(map(ScoredClip.from_json, lines)), has_changed
 

@@ -1,17 +1,20 @@
-"""Reading format 1 as format 2. No other code asks how old a stored file is.
+"""The format number of stored files, and reading format 1 as format 2.
 
-Each function takes what was read from a file, and returns what today's release would have written.
-Nothing here writes. Format 1 grew while it was in use, so its earliest files lack some fields.
+No other code asks how old a file is. Each `migrate_` function takes what was read, and returns what
+today's release would have written. Format 1 grew while it was in use, so its earliest files lack
+some fields.
 """
 
 import functools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eartune.corpora import Utterance
 from eartune.corpora.manifest_rows import LEFT_OUT_FILE
+from eartune.errors import EartuneError, damaged
 from eartune.scoring import (
     NORMALIZER_NAMES,
     ScoredClip,
@@ -20,10 +23,8 @@ from eartune.scoring import (
     paired_difference,
 )
 from eartune.scoring.casing import has_dotless_i
-from eartune.stored_format import FORMAT
 
-if TYPE_CHECKING:
-    from eartune.runs.folder import RunFolder
+FORMAT = 2
 
 Stored = dict[str, Any]
 
@@ -54,13 +55,29 @@ _CLASSES: dict[str, Stored] = {
     "eartune.training.schedulers.WarmupCosine": {"warmup_steps": 20},
     "eartune.training.schedulers.Plateau": {"factor": 0.1, "patience": 10},
 }
-_PATIENCE, _DECAY = "callbacks.early_stopping.patience", "callbacks.adaptive_schedule.decay"
-# What the presets first swept, which names the folders of the sweeps that they began.
-EARLIER_GRIDS = {
-    "patience_decay": {_PATIENCE: "2,4,8", _DECAY: "-0.002,-0.008,-0.025"},
-    "patience_plateau": {_PATIENCE: "4,8", "scheduler.factor": "0.1,0.3,0.5"},
-}
 _SCORES = ("best", "baseline", "final", "final_at_fitted_window", "baseline_validation")
+
+
+def check_format(stored: Any, path: Path) -> None:
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise EartuneError(
+            f"{path} has no format number, so eartune did not write it. Use another folder."
+        )
+    if version > FORMAT:
+        raise EartuneError(
+            f"{path} has format {version}, but this eartune reads up to format {FORMAT}. "
+            "Upgrade eartune."
+        )
+
+
+def read_stored_json(path: Path) -> dict[str, Any]:
+    try:
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise damaged(path, error) from error
+    check_format(stored, path)
+    return stored
 
 
 def migrate_config(config: Stored, stored_format: int) -> Stored:
@@ -80,17 +97,15 @@ def migrate_config(config: Stored, stored_format: int) -> Stored:
     return config
 
 
-def migrate_provenance(provenance: Stored, run: "RunFolder") -> Stored:
-    if provenance["format"] == FORMAT:
-        return provenance
+def migrate_provenance(provenance: Stored, config: Stored, problems: list[Stored]) -> Stored:
     model, trained = provenance.get("model", {}), provenance.get("corpora", {}).get("train", ())
     detected = {
         f"{model.get('fingerprint')}/{clips}": languages[0]
         for clips, languages in zip(trained, provenance.get("languages", ()), strict=False)
         if len(languages) == 1
     }
-    reasons, root = [], (run.read_config() or {}).get("data", {}).get("root")
-    if any("the same audio is in train" in line["problem"] for line in run.read_problems()):
+    reasons, root = [], config.get("data", {}).get("root")
+    if any("the same audio is in train" in line["problem"] for line in problems):
         reasons.append("The model trained on audio that it is scored on.")
     if root and (Path(str(root)) / LEFT_OUT_FILE).exists():
         reasons.append("The clips are those that `eartune align` could match.")
@@ -121,14 +136,15 @@ def migrate_checkpoint(checkpoint: Stored) -> Stored:
     return checkpoint | {"format": FORMAT}
 
 
-def migrate_predictions(lines: list[Stored], run: "RunFolder") -> list[Stored]:
+def are_format_1_predictions(lines: list[Stored]) -> bool:
+    return bool(lines) and "language" not in lines[0]
+
+
+def migrate_predictions(lines: list[Stored], config: Stored, provenance: Stored) -> list[Stored]:
     """A format 1 run's lines, with their language, and as today's normaliser counts them.
 
     A normaliser of the user's own is code, which reading never runs, so its counts stay.
     """
-    if not lines or "language" in lines[0]:  # which format 1 lacked
-        return lines
-    config, provenance = run.read_config() or {}, run.read_provenance() or {}
     data, name = config.get("data", {}), config.get("scoring", {}).get("normalizer")
     spoken = (provenance.get("languages") or [[]])[0]
     translates = config.get("model", {}).get("task") == "translate"

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from eartune.runs.migration import FORMAT
 from eartune.scoring.metrics import Direction, loss_sign
-from eartune.stored_format import FORMAT
 
 Status = Literal[
     "running", "completed", "early_stopped", "interrupted", "failed", "waiting", "pruned"

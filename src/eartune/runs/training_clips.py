@@ -11,9 +11,9 @@ from pathlib import Path
 
 from eartune.corpora import Utterance
 from eartune.corpora.shared_audio import Span, SpanIndex, digest_of, size_of
+from eartune.errors import damaged
 from eartune.runs.atomic import write_text
 from eartune.runs.migration import format_1_marks, marks_in_format_1_line
-from eartune.stored_format import damaged
 
 TRAINING_CLIPS_FILE = "training_clips.txt"
 

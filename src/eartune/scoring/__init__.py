@@ -1,12 +1,7 @@
 """Error rates: normalise, count edits per clip, sum them, and say how sure the sum is."""
 
 from eartune.scoring.edits import ScoredClip, score_clip, unnormalized_wer
-from eartune.scoring.normalizers import (
-    NORMALIZER_NAMES,
-    Normalizer,
-    make_normalizer,
-    remove_tags,
-)
+from eartune.scoring.normalizers import NORMALIZER_NAMES, Normalizer, make_normalizer, remove_tags
 from eartune.scoring.spelling_advice import spelling_advice
 from eartune.scoring.totals import Difference, Score, figures_of, paired_difference, total_score
 from eartune.scoring.writing import has_case_or_punctuation, lacks_spaces

@@ -5,7 +5,6 @@ import hashlib
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,11 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig, open_dict
 
-from eartune.config import Composer, key_probably_meant, resolved
+from eartune.config.composing import Composer, key_probably_meant, resolved
+from eartune.console import showing_progress
 from eartune.errors import EartuneError
+from eartune.runs.request import Run
 from eartune.runs.settings import short_names
-from eartune.terminal import showing_progress
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,6 @@ CALLBACK_OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Cell:
-    name: str  # of its folder and its W&B run: the swept values
-    overrides: list[str]
-    config: dict[str, Any]
-
-
 class CellMaker:
     """Composes a sweep's cells. Config files are slow to read, so each choice is read once."""
 
@@ -48,10 +41,10 @@ class CellMaker:
         self._parsed: dict[str, tuple[Override, bool]] = {}  # with whether it sets a value
         self._from_files: dict[tuple[str, ...], DictConfig] = {}
 
-    def expand_grid(self, arguments: Sequence[str]) -> list[Cell]:
+    def expand_grid(self, arguments: Sequence[str]) -> list[Run]:
         swept, grid = self._combinations(arguments)
         log.info(f"Planning {len(grid)} cells." if len(grid) > 1 else "Planning 1 cell.")
-        cells: dict[str, Cell] = {}
+        cells: dict[str, Run] = {}
         with showing_progress() as progress:
             for done, overrides in enumerate(grid):
                 progress("planning", done, len(grid))
@@ -60,12 +53,12 @@ class CellMaker:
                 cells[name] = self.cell(name, overrides)
         return list(cells.values())
 
-    def cell(self, name: str, overrides: Sequence[str]) -> Cell:
+    def cell(self, name: str, overrides: Sequence[str]) -> Run:
         """A cell that has begun in the sweep's folder keeps the defaults that it began with."""
-        path = Path(self._sweep_config.hydra.sweep.dir, name)
-        request = self._composer.request(path, self._compose(overrides), overrides)
-        request.report_kept()
-        return Cell(name, list(overrides), dict(request.config))
+        path = Path(self._sweep_config.hydra.sweep.dir, name).resolve()
+        cell = self._composer.request(path, self._compose(overrides), list(overrides))
+        cell.report_kept()
+        return cell
 
     def first_config(self, arguments: Sequence[str]) -> dict[str, Any]:
         """That of the first cell of the grid."""

@@ -1,16 +1,85 @@
-"""Run a grid: plan it, train what is unfinished, and say which cell won."""
+"""A grid of cells: its preset's values, its plan, its training, and which cell won."""
 
 import logging
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import yaml
+
+from eartune.config.overrides import override_key
+from eartune.errors import damaged
 from eartune.runs.continuation import refuse_shorter_run
+from eartune.runs.folder import SWEEP_FILE
+from eartune.sweeps.cells import missing_callback
 from eartune.sweeps.halving import Halving
-from eartune.sweeps.plan import Planner, print_plan
-from eartune.sweeps.preflight import refuse_changed_corpus, refuse_ddp_in_one_process
-from eartune.sweeps.presets import Preset
+from eartune.sweeps.plan import (
+    Planner,
+    print_plan,
+    refuse_changed_corpus,
+    refuse_ddp_in_one_process,
+)
 from eartune.sweeps.sweep import Sweep
 
 log = logging.getLogger(__name__)
+
+
+DECAY = "callbacks.adaptive_schedule.decay"
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`hydra.sweeper.params`, and the validation intervals, in epochs, to sweep the decay for."""
+
+    params: Mapping[str, object]
+    intervals: Sequence[int] = ()
+
+    def overrides(self, sweep: Sweep, planner: Planner, arguments: Sequence[str]) -> list[str]:
+        """What goes before the user's own `arguments`, which replace any that they repeat."""
+        preset = self._as_begun(sweep)
+        overrides = [
+            f"{key}={values}"
+            for key, values in preset.params.items()
+            # One value for a callback only keeps it out of the sweep's way.
+            if "," in str(values) or not missing_callback(sweep.config, key)
+        ]
+        if preset.intervals and DECAY not in map(override_key, arguments):
+            first = sweep.cell_maker.first_config([*overrides, f"{DECAY}=0", *arguments])
+            batches = planner.batches_per_epoch(first)
+            longest = first["callbacks"]["adaptive_schedule"]["max_interval"]
+            decays = (
+                min(math.log(interval / longest), 0) / batches for interval in preset.intervals
+            )
+            overrides.append(f"{DECAY}={','.join(f'{decay:.2g}' for decay in decays)}")
+        return overrides
+
+    def _as_begun(self, sweep: Sweep) -> "Preset":
+        """A sweep goes on with the grid that it began with, even if its preset has changed."""
+        file, hydra = sweep.path / SWEEP_FILE, sweep.config.hydra
+        is_users = any(re.search(r"sweeper\.(params|intervals)", o) for o in hydra.overrides.hydra)
+        if not file.exists() or is_users:
+            return self
+        try:
+            stored = yaml.safe_load(file.read_bytes())["hydra"]
+            begun = Preset(
+                dict(stored["sweeper"].get("params") or {}),
+                list(map(int, stored["sweeper"].get("intervals") or ())),
+            )
+            is_same_preset = stored["runtime"]["choices"]["sweep"] == hydra.runtime.choices["sweep"]
+        except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
+            raise damaged(file, error) from error
+        # A folder may be a stranger's, so it gives numbers, and never a path or a class.
+        is_numeric = all(re.fullmatch(r"[-\d.,e ]+", str(each)) for each in begun.params.values())
+        if begun == self or not (is_same_preset and is_numeric):
+            return self
+        log.info(
+            "The preset has changed, and this sweep keeps the grid that it began with. To sweep "
+            "other values, give them on the command line."
+        )
+        hydra.sweeper.params = None  # or the two would be merged
+        hydra.sweeper.params, hydra.sweeper.intervals = begun.params, begun.intervals  # to store
+        return begun
 
 
 def run_grid(
@@ -26,7 +95,7 @@ def run_grid(
     cells = sweep.cell_maker.expand_grid([*preset.overrides(sweep, planner, arguments), *arguments])
     for cell in cells:
         refuse_ddp_in_one_process(sweep.config.hydra, cell.config)
-        refuse_shorter_run(sweep.folder_of(cell), cell.config)
+        refuse_shorter_run(cell.folder, cell.config)
     unfinished = [cell for cell in cells if not sweep.is_finished(cell)]
     if unfinished:
         refuse_changed_corpus(sweep.path, cells, planner)

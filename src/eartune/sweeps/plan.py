@@ -1,6 +1,7 @@
 """What each cell's settings come to, worked out before anything trains."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,19 +13,22 @@ from rich.table import Table
 
 from eartune.batching.buckets import limited_batches
 from eartune.batching.clip_set import ClipSet
-from eartune.config import build, device_count
+from eartune.config.building import build, device_count
+from eartune.config.checks import check_settings
+from eartune.config.overrides import train_command, typed_arguments
+from eartune.console import make_console, printable
 from eartune.corpora import fingerprint
-from eartune.errors import EartuneError
+from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 from eartune.recognizers.families import read_model_limits
+from eartune.runs import RunFolder
 from eartune.runs.past import RecordedPast
-from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU
+from eartune.runs.request import Run, Training
+from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU, Role, settings_of
 from eartune.runs.settings import Config, callback_nodes
-from eartune.setting_checks import check_settings
-from eartune.sweeps.cells import Cell
-from eartune.sweeps.groups import Group
-from eartune.sweeps.sharing import trajectory_key, why_not_shared
-from eartune.terminal import make_console, printable
-from eartune.training.validation_schedule import planned_epochs
+from eartune.sweeps.trainings import training_key, why_not_shared
+from eartune.training.stopping import planned_epochs
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Planner:
                     plateau = schedule.plateau_patience(plateau, interval)
         return InEffect(interval, patience, plateau)
 
-    def first_validated_epoch(self, cells: Sequence[Cell]) -> int:
+    def first_validated_epoch(self, cells: Sequence[Run]) -> int:
         """By the end of this epoch, counted from 1, every cell has validated."""
         intervals = [1]
         for cell in cells:
@@ -109,14 +113,14 @@ class Planner:
 
 def print_plan(
     planner: Planner,
-    cells: Sequence[Cell],
-    groups: Sequence[Group],
+    cells: Sequence[Run],
+    trainings: Sequence[Training],
     queued: Mapping[str, str],
     *,
     share: bool,
 ) -> None:
     """Show which training serves each cell. `queued` has the Slurm jobs of those under way."""
-    training_of = {cell.name: str(n) for n, group in enumerate(groups, 1) for cell in group.cells}
+    training_of = {cell.name: str(n) for n, each in enumerate(trainings, 1) for cell in each.runs}
     training_of |= {name: f"Slurm job {job_id}" for name, job_id in queued.items()}
     first_alike: dict[str, str] = {}
     table = Table("cell", "interval", "patience", "training", "", box=None, header_style="dim")
@@ -135,17 +139,15 @@ def print_plan(
         table.add_row(cell.name, *figures, training_of.get(cell.name, "done"), printable(note))
     console = make_console()
     console.print(table)
-    trainings = "1 training" if len(groups) == 1 else f"{len(groups)} trainings"
+    how_many = "1 training" if len(trainings) == 1 else f"{len(trainings)} trainings"
     counts = {"done": len(cells) - len(training_of), "already with Slurm": len(queued)}
     asides = "".join(f", {count} of them {state}" for state, count in counts.items() if count)
-    forks = any(
-        g.is_shared and g.cells[0].config["scheduler"]["_target_"] == PLATEAU for g in groups
-    )
+    forks = any(t.is_shared and t.config["scheduler"]["_target_"] == PLATEAU for t in trainings)
     forking = ", and fork where learning rates part" if forks else ""
-    console.print(f"{len(cells)} cells{asides}: {trainings} will run{forking}.")
+    console.print(f"{len(cells)} cells{asides}: {how_many} will run{forking}.")
 
 
-def _outcome_key(cell: Cell, in_effect: InEffect) -> str:
+def _outcome_key(cell: Run, in_effect: InEffect) -> str:
     """Equal for cells that must end alike."""
     if why_not_shared(cell.config):
         return cell.name
@@ -154,4 +156,47 @@ def _outcome_key(cell: Cell, in_effect: InEffect) -> str:
         for index, node in enumerate(callback_nodes(cell.config, EARLY_STOPPING))
     ]
     scheduler = {**cell.config["scheduler"], "patience": None}
-    return json.dumps([trajectory_key(cell.config), stopping, scheduler, vars(in_effect)])
+    return json.dumps([training_key(cell.config), stopping, scheduler, vars(in_effect)])
+
+
+def refuse_ddp_in_one_process(hydra_config: Any, config: Config) -> None:
+    """Under the basic launcher, each new rank would start the whole sweep again."""
+    if hydra_config.launcher["_target_"].endswith(".BasicLauncher") and device_count(config) > 1:
+        command = train_command(
+            [*typed_arguments(without="hydra/launcher"), "hydra/launcher=local"]
+        )
+        log.error(
+            "A sweep over runs on several devices needs a process for each run. Use "
+            f"hydra/launcher=slurm, or on this machine:\n  {command}"
+        )
+        raise SystemExit(USER_ERROR_EXIT_CODE)  # an exception would fail only this one job
+
+
+def refuse_changed_corpus(sweep_path: Path, cells: Sequence[Run], planner: Planner) -> None:
+    """New cells would train on other clips than the sweep's earlier ones, and not compare.
+
+    A cell that has begun checks its own clips when it resumes.
+    """
+
+    def inputs(config: Config) -> str:
+        return json.dumps(settings_of(config, Role.INPUT), sort_keys=True)
+
+    # A class of the user's own may read the same files differently than the planner does.
+    configs = {
+        inputs(cell.config): cell.config
+        for cell in cells
+        if not cell.folder.has_begun()
+        and all(cell.config[key]["_target_"].startswith("eartune.") for key in ("model", "data"))
+    }
+    for file in sorted(sweep_path.glob("*/provenance.json")):
+        run = RunFolder(file.parent)
+        if not (config := configs.get(inputs(run.read_config() or {}))):
+            continue
+        then = (run.read_provenance() or {})["corpora"]
+        now = planner.corpus_facts(config).fingerprints
+        if changed := [split for split in now if now[split] != then[split]]:
+            raise EartuneError(
+                f"The corpus has changed since {run.path.name} began: its {' and '.join(changed)} "
+                "clips differ, so the cells could not be compared. Restore it, or set "
+                "hydra.sweep.dir to a new folder."
+            )

@@ -10,26 +10,29 @@ from typing import Any
 import optuna
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.utils import get_method
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
+from optuna import Trial
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from eartune.config import build, build_partial
+from eartune.config.building import build, build_partial
+from eartune.console import at_level
 from eartune.errors import EartuneError
-from eartune.messages import at_level
 from eartune.runs import RunFolder
 from eartune.runs.atomic import write_text
-from eartune.sweeps.cells import Cell
-from eartune.sweeps.halving_rule import RUNG_GROWTH
-from eartune.sweeps.plan import Planner
-from eartune.sweeps.preflight import refuse_changed_corpus, refuse_ddp_in_one_process
-from eartune.sweeps.search_space import grid_values, read_search_space, suggest
+from eartune.runs.request import Run
+from eartune.sweeps.halving import RUNG_GROWTH
+from eartune.sweeps.plan import Planner, refuse_changed_corpus, refuse_ddp_in_one_process
 from eartune.sweeps.sweep import Sweep
 
 log = logging.getLogger(__name__)
 
+
 STUDY_FILE = "optuna.journal"  # unlike SQLite, a journal is safe on a network file system
 RESULTS_FILE = "optimization_results.yaml"
+
+Distribution = CategoricalDistribution | FloatDistribution | IntDistribution
 
 
 @dataclass(frozen=True)
@@ -38,31 +41,21 @@ class SearchSettings:
 
     sampler: Mapping[str, Any]
     pruner: Mapping[str, Any] | None
-    direction: str
     storage: str | None
     study_name: str | None
     n_trials: int
     n_jobs: int
-    max_failure_rate: float
     params: Mapping[str, Any] | None
-    search_space: Mapping[str, Any] | None
-    custom_search_space: str | None
 
 
 class Search:
-    """Trains `n_jobs` trials at a time. They pause at rungs, where the pruner may end them."""
+    """Trains `n_jobs` trials at a time. They halt at rungs, where the pruner may end them."""
 
     def __init__(self, sweep: Sweep, settings: SearchSettings, arguments: Sequence[str]) -> None:
-        if settings.direction not in ("minimize", "maximize"):
-            raise EartuneError(
-                f"hydra.sweeper.direction={settings.direction} must be minimize or maximize."
-            )
         if settings.n_jobs < 1:
             raise EartuneError(f"hydra.sweeper.n_jobs={settings.n_jobs} must be 1 or more.")
         preset = [f"{key}={values}" for key, values in (settings.params or {}).items()]
-        self._space, self._fixed = read_search_space(
-            settings.search_space or {}, [*preset, *arguments]
-        )
+        self._space, self._fixed = read_search_space([*preset, *arguments])
         self._sweep, self._settings, self._planner = sweep, settings, Planner(sweep.path)
         self._trials_wanted = settings.n_trials
         self._grid = {}
@@ -71,15 +64,11 @@ class Search:
             self._trials_wanted = min(settings.n_trials, math.prod(map(len, self._grid.values())))
 
     def run(self) -> bool:
-        """Returns whether the search has a best trial, and did not end for too many failures."""
+        """Returns whether the search has a best trial."""
         with at_level("optuna", logging.WARNING):
             study = self._open_study()
-            went_well = True
-            while went_well and (trials := self._next_trials(study)):
-                failures = self._train(study, trials)
-                went_well = failures / len(trials) <= self._settings.max_failure_rate
-        if not went_well:
-            log.error("More trials failed than hydra.sweeper.max_failure_rate allows.")
+            while trials := self._next_trials(study):
+                self._train(study, trials)
         if has_best := bool(study.get_trials(states=[TrialState.COMPLETE])):
             results = {
                 "name": "optuna",
@@ -88,10 +77,8 @@ class Search:
             }
             write_text(self._sweep.path / RESULTS_FILE, yaml.safe_dump(results, sort_keys=False))
         folders = [self._folder(trial.number) for trial in study.trials]
-        self._sweep.report(
-            [Cell(f.path.name, [], config) for f in folders if (config := f.read_config())]
-        )
-        return went_well and has_best
+        self._sweep.report([Run(f, config, []) for f in folders if (config := f.read_config())])
+        return has_best
 
     def _open_study(self) -> optuna.Study:
         settings = self._settings
@@ -102,7 +89,6 @@ class Search:
             # In a database that many sweeps share, each needs a name of its own.
             study_name=settings.study_name
             or (self._sweep.path.name if settings.storage else "eartune"),
-            direction=settings.direction,  # type: ignore[arg-type]
             sampler=self._sampler(0),
             pruner=build("hydra.sweeper.pruner", settings.pruner) if settings.pruner else None,
             load_if_exists=True,
@@ -117,7 +103,7 @@ class Search:
             node["seed"] += trial_number
         return build("hydra.sweeper.sampler", node)
 
-    def _next_trials(self, study: optuna.Study) -> dict[optuna.Trial, Cell]:
+    def _next_trials(self, study: optuna.Study) -> dict[optuna.Trial, Run]:
         """The trials that an earlier command left unfinished; if there are none, new ones."""
         unfinished = study.get_trials(states=[TrialState.RUNNING])
         trials = [optuna.Trial(study, frozen._trial_id) for frozen in unfinished]
@@ -125,20 +111,12 @@ class Search:
         first = len(study.get_trials()) - len(study.get_trials(states=[TrialState.WAITING]))
         last = first if cells else min(first + self._settings.n_jobs, self._trials_wanted)
         for number in range(first, last):
-            if number == len(study.trials) and (values := self._values_in_folder(number)):
-                study.enqueue_trial(values)
             study.sampler = self._sampler(number)
             trial = study.ask()
             cells[trial] = self._cell_of(study, trial)
         return cells
 
-    def _values_in_folder(self, number: int) -> dict[str, Any]:
-        """Those of a trial that began before its sweep had a study, as under release 0.1."""
-        overrides = OverridesParser.create().parse_overrides(self._folder(number).read_overrides())
-        values = {override.get_key_element(): override.value() for override in overrides}
-        return {key: values[key] for key in self._space if key in values}
-
-    def _cell_of(self, study: optuna.Study, trial: optuna.Trial) -> Cell:
+    def _cell_of(self, study: optuna.Study, trial: optuna.Trial) -> Run:
         for key, distribution in self._space.items():
             try:
                 suggest(trial, key, distribution)
@@ -147,8 +125,6 @@ class Search:
                     f"The study {study.study_name} can't search {key} like that ({error}). Change "
                     "it back, or set hydra.sweep.dir to a new folder."
                 ) from error
-        if extend := self._settings.custom_search_space:
-            get_method(extend)(self._sweep.config, trial)
         drawn = [f"{key}={'null' if v is None else v}" for key, v in trial.params.items()]
         return self._sweep.cell_maker.cell(
             self._folder(trial.number).path.name, [*drawn, *self._fixed]
@@ -160,9 +136,9 @@ class Search:
         is_plain = name != pattern and "${" not in name and "/" not in name
         return RunFolder(self._sweep.path / (name if is_plain else f"trial-{number}"))
 
-    def _train(self, study: optuna.Study, trials: Mapping[optuna.Trial, Cell]) -> int:
-        """Take the trials to their ends or to their pruning. Returns how many failed."""
-        sweep, live, failures = self._sweep, dict(trials), 0
+    def _train(self, study: optuna.Study, trials: Mapping[optuna.Trial, Run]) -> None:
+        """Take the trials to their ends or to their pruning."""
+        sweep, live = self._sweep, dict(trials)
         refuse_changed_corpus(sweep.path, list(live.values()), self._planner)
         for trial, cell in live.items():
             refuse_ddp_in_one_process(sweep.config.hydra, cell.config)
@@ -171,7 +147,7 @@ class Search:
         while live:
             frozen = study.trials
             unreported = [t for t in live if rung not in frozen[t.number].intermediate_values]
-            sweep.train([live[trial] for trial in unreported], pause_after_epochs=rung or None)
+            sweep.train([live[trial] for trial in unreported], halt_after_epochs=rung or None)
             for trial, cell in list(live.items()):
                 summary = sweep.summary_of(cell)
                 if summary.status == "interrupted" and sweep.has_failed(cell):
@@ -180,7 +156,6 @@ class Search:
                     _tell(study, trial, TrialState.COMPLETE, summary.objective)
                 elif sweep.has_failed(cell):
                     _tell(study, trial, TrialState.FAIL)
-                    failures += 1
                 else:
                     assert rung
                     if trial in unreported:
@@ -191,7 +166,6 @@ class Search:
                     _tell(study, trial, TrialState.PRUNED)
                 del live[trial]
             rung = rung and rung * RUNG_GROWTH
-        return failures
 
 
 def _tell(
@@ -201,3 +175,55 @@ def _tell(
     # At its last point, the grid sampler tries to stop a loop that ask and tell don't have.
     with suppress(RuntimeError) if is_grid else nullcontext():
         study.tell(trial, value, state)
+
+
+def read_search_space(arguments: Sequence[str]) -> tuple[dict[str, Distribution], list[str]]:
+    """What to search, and the overrides that every trial gets. The later of a key's two wins."""
+    space: dict[str, Distribution] = {}
+    fixed: list[str] = []
+    for override in OverridesParser.create().parse_overrides(list(arguments)):
+        key = override.get_key_element()
+        if override.is_sweep_override():
+            space[key] = _swept(override)
+            fixed = [earlier for earlier in fixed if earlier.partition("=")[0] != key]
+        else:
+            space.pop(key, None)
+            fixed.append(str(override.input_line))
+    return space, fixed
+
+
+def suggest(trial: Trial, key: str, distribution: Distribution) -> None:
+    """Have the sampler fill in `trial.params[key]`, unless the trial has that already."""
+    if isinstance(distribution, CategoricalDistribution):
+        trial.suggest_categorical(key, distribution.choices)
+    else:
+        ask = (
+            trial.suggest_int if isinstance(distribution, IntDistribution) else trial.suggest_float
+        )
+        bounds: Any = vars(distribution)
+        ask(key, **bounds)
+
+
+def grid_values(key: str, distribution: Distribution) -> list[Any]:
+    if isinstance(distribution, CategoricalDistribution):
+        return list(distribution.choices)
+    if not (step := distribution.step):
+        raise EartuneError(f"The grid sampler needs choices or a range for {key}, not an interval.")
+    count = round((distribution.high - distribution.low) / step) + 1
+    return [distribution.low + index * step for index in range(count)]
+
+
+def _swept(override: Override) -> Distribution:
+    sweep: Any = override.value()
+    if isinstance(sweep, IntervalSweep):
+        return _numbers(sweep.start, sweep.end, log="log" in sweep.tags)
+    if isinstance(sweep, RangeSweep) and not sweep.shuffle:
+        return _numbers(sweep.start, sweep.stop, step=sweep.step)
+    choices: Any = list(override.sweep_iterator(transformer=Transformer.encode))
+    return CategoricalDistribution(choices)
+
+
+def _numbers(low: Any, high: Any, step: Any = None, *, log: bool = False) -> Distribution:
+    if all(isinstance(number, int) for number in (low, high, step or 1)):
+        return IntDistribution(low, high, log=log, step=step or 1)
+    return FloatDistribution(low, high, log=log, step=step)

@@ -13,20 +13,23 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from eartune.conclusion import conclude
-from eartune.config import Composer
+from eartune.api.conclusion import conclude
+from eartune.config.building import build_partial
+from eartune.config.composing import Composer
+from eartune.config.overrides import path_override
+from eartune.console import short_path
 from eartune.errors import EartuneError
-from eartune.report.table import print_comparison
-from eartune.runs import RunFolder, Summary
+from eartune.report.comparison import Comparison, print_comparison
+from eartune.report.table import tabulate
+from eartune.runs import Summary
 from eartune.runs.atomic import write_text
-from eartune.runs.command_line import path_override, short_path
 from eartune.runs.folder import SWEEP_FILE
-from eartune.runs.privacy import without_api_key
-from eartune.sweeps.cells import Cell, CellMaker
-from eartune.sweeps.groups import Group, group_cells, release_cells, write_group
-from eartune.sweeps.jobs import pause_override
-from eartune.sweeps.slurm_queue import queued_job, wait_for_jobs
-from eartune.sweeps.tracking import log_pruned, log_ranking
+from eartune.runs.privacy import without_api_key, without_local_paths
+from eartune.runs.request import JOB_KEY, Run
+from eartune.runs.settings import Config
+from eartune.sweeps.cells import CellMaker, digest
+from eartune.sweeps.slurm import queued_job, wait_for_jobs
+from eartune.sweeps.trainings import PlannedTraining, plan_trainings, release_cells
 
 log = logging.getLogger(__name__)
 
@@ -54,38 +57,35 @@ class Sweep:
         self._jobs_launched = 0
         self._given_up: set[str] = set()  # cells that have had their try under this command
 
-    def folder_of(self, cell: Cell) -> RunFolder:
-        return RunFolder(self.path / cell.name)
+    def summary_of(self, cell: Run) -> Summary:
+        return cell.folder.read_summary() or Summary()
 
-    def summary_of(self, cell: Cell) -> Summary:
-        return self.folder_of(cell).read_summary() or Summary()
-
-    def is_finished(self, cell: Cell) -> bool:
-        folder = self.folder_of(cell)
+    def is_finished(self, cell: Run) -> bool:
+        folder = cell.folder
         return bool(folder.finished_with(cell.config)) and not folder.lost_results()
 
-    def has_failed(self, cell: Cell) -> bool:
-        """Whether this command launched it, and it neither finished nor reached a pause."""
+    def has_failed(self, cell: Run) -> bool:
+        """Whether this command launched it, and it neither finished nor reached a halt."""
         return cell.name in self._given_up
 
-    def next_wave(self, cells: Sequence[Cell]) -> tuple[list[Group], Mapping[str, str]]:
+    def next_wave(self, cells: Sequence[Run]) -> tuple[list[PlannedTraining], Mapping[str, str]]:
         """The trainings to launch for `cells`, and the Slurm jobs of those already under way."""
-        queued = {c.name: job for c in cells if (job := queued_job(self.path / c.name))}
+        queued = {c.name: job for c in cells if (job := queued_job(c.folder.path))}
         free = [cell for cell in cells if cell.name not in queued]
-        return group_cells(free, self.path, share=self.share), queued
+        return plan_trainings(free, self.path, share=self.share), queued
 
-    def train(self, cells: Sequence[Cell], pause_after_epochs: int | None = None) -> None:
-        """Take the cells to their ends, or to the pause. Each wave runs the forks of the last."""
+    def train(self, cells: Sequence[Run], halt_after_epochs: int | None = None) -> None:
+        """Take the cells to their ends, or to the halt. Each wave runs the forks of the last."""
         config = without_api_key(cast(dict[str, Any], OmegaConf.to_container(self.config)))
         write_text(self.path / SWEEP_FILE, OmegaConf.to_yaml(config))
-        while due := [cell for cell in cells if self._is_due(cell, pause_after_epochs)]:
+        while due := [cell for cell in cells if self._is_due(cell, halt_after_epochs)]:
             before = {cell.name: self.summary_of(cell) for cell in due}
-            groups, queued = self.next_wave(due)
-            self._launch(groups, pause_after_epochs)
+            trainings, queued = self.next_wave(due)
+            self._launch(trainings, halt_after_epochs)
             wait_for_jobs(queued.values())
-            for group in groups:
-                began = max(before[cell.name].steps for cell in group.cells)
-                ended = max(self.summary_of(cell).steps for cell in group.cells)
+            for training in trainings:
+                began = max(before[cell.name].steps for cell in training.runs)
+                ended = max(self.summary_of(cell).steps for cell in training.runs)
                 self.steps_trained += max(ended - began, 0)
             for cell in due:
                 summary = self.summary_of(cell)
@@ -94,19 +94,19 @@ class Sweep:
                     self._give_up(cell)
             release_cells([], self.path)
 
-    def prune(self, cell: Cell, reason: str) -> None:
-        """End a cell that waits at a pause. Its checkpoint stays, so it can be continued."""
-        folder, summary = self.folder_of(cell), self.summary_of(cell)
+    def prune(self, cell: Run, reason: str) -> None:
+        """End a cell that waits at a halt. Its checkpoint stays, so it can be continued."""
+        folder, summary = cell.folder, self.summary_of(cell)
         if summary.status == "waiting":
             with folder.locked():
                 folder.write_summary(summary := replace(summary, status="pruned", reason=reason))
             log.info(f"{cell.name} is pruned. {reason}")
-            log_pruned(folder, cell.config, summary)
+            log_pruned(cell, summary)
 
-    def report(self, cells: Sequence[Cell]) -> bool:
+    def report(self, cells: Sequence[Run]) -> bool:
         """Print the ranking and the verdict. Returns whether every cell finished or was pruned."""
         try:
-            comparison = conclude([self.path / cell.name for cell in cells])
+            comparison = conclude([cell.folder.path for cell in cells])
         except EartuneError as error:  # cells scored on different clips have no ranking
             log.info(str(error))
             for cell in cells:
@@ -125,32 +125,33 @@ class Sweep:
             log.warning(f"{cell.name} did not finish; see train.log in its folder.")
         return not failed
 
-    def _is_due(self, cell: Cell, pause_after_epochs: int | None) -> bool:
+    def _is_due(self, cell: Run, halt_after_epochs: int | None) -> bool:
         summary = self.summary_of(cell)
-        is_at_pause = summary.is_set_aside and summary.epochs >= (pause_after_epochs or math.inf)
-        return not (is_at_pause or self.has_failed(cell) or self.is_finished(cell))
+        is_at_halt = summary.is_set_aside and summary.epochs >= (halt_after_epochs or math.inf)
+        return not (is_at_halt or self.has_failed(cell) or self.is_finished(cell))
 
-    def _launch(self, groups: Sequence[Group], pause_after_epochs: int | None) -> None:
-        for group in groups:
-            if group.is_shared:
-                write_group(group, self.path)
-        release_cells(groups, self.path)
-        jobs = [
-            [
-                *group.cells[0].overrides,
-                path_override("hydra.sweep.subdir", group.subfolder),
-                *([pause_override(pause_after_epochs)] if pause_after_epochs else []),
-            ]
-            for group in groups
-        ]
+    def _launch(self, trainings: Sequence[PlannedTraining], halt_after_epochs: int | None) -> None:
+        jobs = []
+        for training in trainings:
+            training.prepare_folder()
+            job_file = replace(training, halt_after_epochs=halt_after_epochs).write_job(self.path)
+            subfolder = training.folder.path.relative_to(self.path)
+            jobs.append(
+                [
+                    *training.runs[0].overrides,  # which Hydra needs to compose its own settings
+                    path_override("hydra.sweep.subdir", subfolder),
+                    path_override(f"+{JOB_KEY}", job_file),
+                ]
+            )
+        release_cells(trainings, self.path)
         if jobs:
             self._launcher.launch(jobs, initial_job_idx=self._jobs_launched)
             self._jobs_launched += len(jobs)
 
-    def _give_up(self, cell: Cell) -> None:
+    def _give_up(self, cell: Run) -> None:
         """If its job was killed outright, and so could not say so, record the failure."""
         self._given_up.add(cell.name)
-        folder = self.folder_of(cell)
+        folder = cell.folder
         with suppress(EartuneError), folder.locked():
             summary = folder.read_summary()
             if summary is None:
@@ -158,3 +159,45 @@ class Sweep:
             if summary is None or summary.status == "running":
                 reason = "Its job ended without a result: it may have been killed."
                 folder.write_summary(replace(summary or Summary(), status="failed", reason=reason))
+
+
+def log_pruned(cell: Run, summary: Summary) -> None:
+    """No job is left to tell them, and a shared cell's loggers have heard nothing of it yet."""
+    from eartune.fit.loggers import Tracking, build_loggers
+
+    run_id = (cell.folder.read_provenance() or {})["id"]
+    tracking = Tracking(cell.folder, build_loggers(cell, run_id), cell.config)
+    try:
+        tracking.start(summary)
+        tracking.finish(summary)
+    except Exception as error:  # the result is in the folder whatever a logger does
+        log.warning(f"A logger failed to record the result: {error}")
+
+
+def log_ranking(sweep_path: Path, config: Config, comparison: Comparison) -> None:
+    """Make one W&B run for the whole sweep, in its cells' group."""
+    from eartune.training.tracking import WandbRunLogger
+
+    verdict, table = comparison.verdict, tabulate(comparison)
+    if not verdict or len(comparison.runs) < 2:
+        return
+    # The same each time that the sweep is run, while its first cell stays.
+    first = min(comparison.runs, key=lambda run: run.name)
+    run_id = f"sweep{digest([first.provenance.get('id', str(sweep_path))])}"
+    for name, node in (config.get("logger") or {}).items():
+        if not node or (make := build_partial(f"logger.{name}", node)).func is not WandbRunLogger:
+            continue
+        logger = make(
+            save_dir=str(sweep_path),
+            id=run_id,
+            name=f"{sweep_path.name} ranking",
+            group=node.get("group") or sweep_path.name,
+            job_type="sweep",
+        )
+        if run := logger.experiment:
+            with logger.surviving():
+                logger.log_table("ranking", table.headings, without_local_paths(table.rows))
+                said = " ".join([verdict.sentence, *verdict.remarks])
+                found = {"verdict": said, "winner": verdict.winner.name}
+                run.summary.update(without_local_paths(found | {"command": comparison.command}))
+                run.finish()

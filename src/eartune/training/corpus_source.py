@@ -13,9 +13,8 @@ from eartune.corpora.labels import is_all_capitals, wants_restyling
 from eartune.corpora.preparation import list_corpus
 from eartune.corpora.splitting import ListedCorpus
 from eartune.errors import EartuneError
-from eartune.language_detection import LanguageDetector
-from eartune.recognizers import Recognizer
-from eartune.recognizers.protocol import translates_into
+from eartune.recognizers import BaseRecognizer
+from eartune.training.language_detection import LanguageDetector
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +85,7 @@ class CorpusSource:
         seed = hold_out_seed if trains and self.validate else None
         return ListedCorpus(corpus, seed, excluded, self.skip_unusable)
 
-    def takes_base_style(self, corpus: Corpus, recognizer: Recognizer[Any]) -> bool:
+    def takes_base_style(self, corpus: Corpus, recognizer: BaseRecognizer[Any]) -> bool:
         """Whether its labels are to be given the base model's capitals and punctuation."""
         setting = f"{self.section}.restyle"
         if not (corpus.train and wants_restyling(self.restyle, corpus.train.utterances, setting)):
@@ -108,7 +107,7 @@ class CorpusSource:
     def label(
         self,
         corpus: Corpus,
-        recognizer: Recognizer[Any],
+        recognizer: BaseRecognizer[Any],
         drop_tags: bool,
         detector: LanguageDetector,
         trust_splits: bool = False,
@@ -130,7 +129,6 @@ class CorpusSource:
                 f"{self.name} is all in capitals, which the model tokenises badly: training on "
                 "sentence case."
             )
-        lower_case = bool(getattr(recognizer, "prefers_lower_case", False))
         return {
             role: ClipSet(
                 self.name,
@@ -138,8 +136,8 @@ class CorpusSource:
                 languages,
                 sentence_case,
                 drop_tags,
-                lower_case=lower_case,
-                written_in=translates_into(recognizer),
+                lower_case=recognizer.prefers_lower_case,
+                written_in=recognizer.translates_into,
                 is_scored=role != "train" and not trust_splits,
             )
             for role, split in splits.items()

@@ -20,14 +20,7 @@ from eartune.batching.clip_set import ClipSet
 from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batch_loader
 from eartune.batching.mix import TrainingMix
 from eartune.batching.timing import TimingShares
-from eartune.corpora import (
-    Corpus,
-    ModelLimits,
-    Problem,
-    Utterance,
-    fingerprint,
-    spread_evenly,
-)
+from eartune.corpora import Corpus, ModelLimits, Problem, Utterance, fingerprint, spread_evenly
 from eartune.corpora.exclusion import exclusion_warning
 from eartune.corpora.labels import CLIPS_SHOWN
 from eartune.corpora.manifest_rows import is_aligned
@@ -35,11 +28,12 @@ from eartune.corpora.overview import describe_reading
 from eartune.corpora.shared_audio import AudioIndex
 from eartune.corpora.splitting import Past, describe_overlap, settle_splits
 from eartune.errors import EartuneError
-from eartune.language_detection import LanguageDetector
-from eartune.recognizers import Recognizer
+from eartune.recognizers import BaseRecognizer
+from eartune.runs.past import RecordedPast
 from eartune.runs.training_clips import TrainingClips
 from eartune.scoring import remove_tags
 from eartune.training.corpus_source import CorpusSource
+from eartune.training.language_detection import LanguageDetector
 from eartune.training.loops import position
 
 log = logging.getLogger(__name__)
@@ -106,13 +100,10 @@ class SpeechDataModule(LightningDataModule):
         self.seed = seed
         self.train_sets: list[ClipSet] = []
         self.val_sets: list[ClipSet] = []
-        self.guard_set: ClipSet | None = None  # ForgettingGuard's, validated last
+        self._further_val_sets: list[ClipSet] = []
         self.problems: list[Problem] = []
         self.excluded: Counter[str] = Counter()  # by split, over all corpora
         self.overlapping = 0  # training clips that were dropped, as they share held-out audio
-        self.inherited = TrainingClips()  # those of the model that the run starts from
-        self.detector = LanguageDetector()
-        self.samples_validation = True  # else limit_val_batches takes the longest clips
 
     def read(self, limits: ModelLimits, past: Past | None = None) -> list[Corpus]:
         """Each source's splits, as the run will use them."""
@@ -122,15 +113,19 @@ class SpeechDataModule(LightningDataModule):
 
     def load(
         self,
-        recognizer: Recognizer[Any],
-        past: Past | None = None,
-        restyle: Callable[[ClipSet, str], ClipSet] | None = None,
+        recognizer: BaseRecognizer[Any],
+        past: RecordedPast,
+        detector: LanguageDetector,
+        restyle: Callable[[ClipSet, str], ClipSet],
     ) -> None:
         """Read and check the manifests. No audio is kept.
 
         `restyle` takes a set of clips and its role, and returns it with the base model's style.
         """
-        self._limits = recognizer.limits
+        self._limits, self.detector = recognizer.limits, detector
+        self._inherited = past.inherited  # the clips that its starting model trained on
+        # If not, limit_val_batches takes the longest clips, as a stored run may have.
+        self.samples_validation = past.provenance.get("samples_validation", True)
         if not recognizer.learns_timestamps:
             self.timing = replace(self.timing, timed=0.0, joined=0.0)
         self._bucket_seconds = recognizer.bucket_seconds
@@ -145,7 +140,7 @@ class SpeechDataModule(LightningDataModule):
             labelled.append(
                 source.label(corpus, recognizer, self.drop_tags, self.detector, self.trust_splits)
             )
-            if restyle and source.takes_base_style(corpus, recognizer):
+            if source.takes_base_style(corpus, recognizer):
                 sets = labelled[-1].items()
                 labelled[-1] |= {
                     role: restyle(clips, role) for role, clips in sets if role != "test"
@@ -180,7 +175,7 @@ class SpeechDataModule(LightningDataModule):
     def training_clips(self) -> TrainingClips:
         """All that the run's model will have trained on, here or before."""
         own = (clip for clips in self.train_sets for clip in clips.utterances)
-        return self.inherited | TrainingClips.of(own)
+        return self._inherited | TrainingClips.of(own)
 
     @cached_property
     def reasons_for_doubt(self) -> list[str]:
@@ -192,7 +187,7 @@ class SpeechDataModule(LightningDataModule):
                 AudioIndex(held_out),
                 (c for s in self.train_sets for c in s.utterances),
             )
-            if any(map(index.twin_of, trained)) or any(c in self.inherited for c in held_out):
+            if any(map(index.twin_of, trained)) or any(c in self._inherited for c in held_out):
                 reasons.append(
                     "With data.trust_splits, the model trained on audio that it is scored on, so "
                     "its scores are too good."
@@ -274,8 +269,12 @@ class SpeechDataModule(LightningDataModule):
         return batch_loader(dataset, mix, workers, persistent=True)
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:
-        clip_sets = (*self.val_sets, self.guard_set)
-        return [self.validation_loader(clips, persistent=True) for clips in clip_sets if clips]
+        clip_sets = (*self.val_sets, *self._further_val_sets)
+        return [self.validation_loader(clips, persistent=True) for clips in clip_sets]
+
+    def also_validate(self, clips: ClipSet) -> None:
+        """Add a callback's own set to each validation, after the corpora's."""
+        self._further_val_sets.append(clips)
 
     def validation_loader(
         self, clips: ClipSet, *, persistent: bool = False

@@ -3,18 +3,21 @@
 Lightning has no hook for the moment when a step or an epoch is wholly done: validation and the
 plateau scheduler come after the last one. It never validates trailing steps, and it guesses from
 counters where a checkpoint was taken. Two thin subclasses of its loops add those moments and an
-explicit position; the order of work in a step stays Lightning's.
+explicit position, and hand the epochs to a recipe. The order of work in a step stays Lightning's.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.loops.fit_loop import _FitLoop
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 
 from eartune.errors import EartuneError
+
+Epochs = Iterator[None]
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,23 @@ class LoopCallback(Callback):
 
     def on_scoring_progress(self, trainer: Trainer, title: str, done: int, total: int) -> None:
         """So many batches of the scoring before or after training are done."""
+
+
+def fit(
+    trainer: Trainer,
+    module: LightningModule,
+    data: LightningDataModule,
+    checkpoint_path: str | None,
+    recipe: Callable[[Epochs], None],
+) -> None:
+    """`trainer.fit`, which calls `recipe` once the model is on its device and restored.
+
+    The recipe trains by going through its argument, which stops before the first epoch and after
+    each whole one. Before and after that, it can score the model on all ranks.
+    """
+    _extended(trainer)
+    cast(_TrainingLoop, trainer.fit_loop).recipe = recipe
+    trainer.fit(module, datamodule=data, ckpt_path=checkpoint_path, weights_only=True)
 
 
 def call_hook(trainer: Trainer, name: str, *arguments: Any) -> None:
@@ -187,11 +207,32 @@ class _EpochLoop(_TrainingEpochLoop):
 
 class _TrainingLoop(_FitLoop):
     epoch_loop: _EpochLoop
+    recipe: Callable[[Epochs], None] | None = None
 
-    @property
-    def skip(self) -> bool:
-        # A resumed run with no steps left still has its final scoring to do.
-        return not self.epoch_loop.resuming and super().skip
+    def run(self) -> None:
+        if self.recipe is None:  # eartune's callbacks, in somebody else's training
+            super().run()
+            return
+        self.setup_data()
+        self.reset()
+        self.on_run_start()
+        self.recipe(self._epochs())
+
+    def _epochs(self) -> Epochs:
+        yield
+        while not self.done:
+            try:
+                self.on_advance_start()
+                self.advance()
+                self.on_advance_end()
+            except StopIteration:
+                break
+            finally:
+                self.on_iteration_done()
+            if epoch_is_complete(self.trainer):
+                yield
+        self._restarting = False
+        self.on_run_end()
 
     @property
     def done(self) -> bool:

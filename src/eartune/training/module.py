@@ -15,42 +15,33 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from eartune.adapters import (
-    AdapterMethod,
-    hold_frozen_in,
-    load_trainable_weights,
-    set_adapter_dropout,
-    trainable_weights,
-    widen_trainable,
-)
+from eartune.adapters.half_precision import hold_frozen_in, widen_trainable
+from eartune.adapters.methods import AdapterMethod, set_adapter_dropout
+from eartune.adapters.storage import load_trainable_weights, trainable_weights
 from eartune.batching.augmentation import SpecAugment
 from eartune.batching.loading import AudioBatch
 from eartune.corpora import Problem
-from eartune.cpu import LargeBatchWatch
+from eartune.devices import LargeBatchWatch
 from eartune.errors import EartuneError
-from eartune.evaluation import (
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.records import TokenLoss
+from eartune.scoring import Normalizer
+from eartune.scoring.metrics import Direction, Metric
+from eartune.training.averaging import MovingAverage
+from eartune.training.evaluation import (
     Evaluation,
+    ScoringWeights,
     evaluate_batch,
     gather_from_ranks,
     is_mostly_blank,
 )
-from eartune.gpu import HALF_TYPES
-from eartune.recognizers import Recognizer, TokenLoss
-from eartune.recognizers.whisper.padding import PaddingStore
-from eartune.scoring import Normalizer
-from eartune.scoring.metrics import Direction, Metric
-from eartune.training.averaging import MovingAverage
 from eartune.training.randomness import seed_generators
 from eartune.training.replay import Replay
 from eartune.training.schedulers import make_scheduler
-from eartune.training.scoring_weights import ScoringWeights
 
 # A step's true token count is known only after its last micro-batch, on all ranks. Until then the
 # loss is divided by this, which keeps half-precision gradients in range.
 NOMINAL_TOKENS = 128
-
-# The cached window's padding is recorded again this often, and once early, when it moves fastest.
-PADDING_STEPS, EARLY_PADDING_STEP = 20, 10
 
 
 class SpeechModule(LightningModule):
@@ -77,7 +68,7 @@ class SpeechModule(LightningModule):
 
     def __init__(
         self,
-        recognizer: Recognizer[Any],
+        recognizer: BaseRecognizer[Any],
         adapter: AdapterMethod,
         optimizer: Callable[..., Optimizer],
         scheduler: Callable[..., LRScheduler],
@@ -95,6 +86,7 @@ class SpeechModule(LightningModule):
         super().__init__()
         seed_generators(seed)
         self.recognizer = recognizer
+        self.adapter = adapter
         self.model = adapter.attach(recognizer)
         self.normalizer = normalizer
         self.metrics = metrics
@@ -109,8 +101,7 @@ class SpeechModule(LightningModule):
         self.bf16_steps = bf16_steps
         self.last_validations: dict[str, Evaluation] = {}  # of each set, by its name
         self.problems: dict[Problem, None] = {}  # unreadable clips, in the order they were met
-        # By validation set: a rate's name and the base model's value, to log the rise over it.
-        self.base_rates: dict[str, tuple[str, float]] = {}
+        self._base_rates: dict[str, tuple[str, float]] = {}
         self._make_optimizer = optimizer
         self._make_scheduler = scheduler
         self._adapter_dropout: float = getattr(adapter, "dropout", 0.0)
@@ -119,7 +110,7 @@ class SpeechModule(LightningModule):
         self._batch_tokens = NOMINAL_TOKENS
         self._validations: dict[str, Evaluation] = {}
         self._validated_weights: ScoringWeights | None = None
-        self._restored: dict[str, Any] = {}  # from a checkpoint, until the model has moved
+        self._stored_average: dict[str, Tensor] = {}  # from a checkpoint, until the model has moved
 
     @property
     def last_validation(self) -> Evaluation:
@@ -139,17 +130,20 @@ class SpeechModule(LightningModule):
     @property
     def half_type(self) -> torch.dtype | None:
         """The type that mixed precision computes in, if the recogniser takes weights of it."""
-        takes_half = getattr(self.recognizer, "takes_half_weights", False)
-        return HALF_TYPES.get(self.trainer.precision) if takes_half else None
+        return self.recognizer.half_type_under(self.trainer.precision)
+
+    @property
+    def trains_whole_model(self) -> bool:
+        return self.model is self.recognizer.model
 
     def direction_of(self, logged_name: str) -> Direction:
         """Whether a logged figure, such as `val/wer`, is better lower or higher."""
         rising = ["token_accuracy", *(m.name for m in self.metrics if m.direction == "max")]
         return "max" if logged_name.rpartition("/")[2] in rising else "min"
 
-    @property
-    def caches_padding(self) -> bool:
-        return bool(getattr(self.recognizer, "caches_padding", False))
+    def log_rise_over(self, set_name: str, rate: str, base_value: float) -> None:
+        """From now on, log as `forgetting` how far a validation set's rate is above this value."""
+        self._base_rates[set_name] = rate, base_value
 
     def averaged(self) -> AbstractContextManager[None]:
         """A context in which the model has the weights that are validated and saved."""
@@ -166,8 +160,8 @@ class SpeechModule(LightningModule):
                     "not be the one that was validated. Remove it, and use averaging=ema."
                 )
         # Before the model moves. A whole model is saved with its frozen weights, so they stay.
-        has_adapter = self.model is not self.recognizer.model
-        if self.half_type and has_adapter and self.trainer.strategy.root_device.type != "cpu":
+        on_cpu = self.trainer.strategy.root_device.type == "cpu"
+        if self.half_type and not (self.trains_whole_model or on_cpu):
             hold_frozen_in(self.model, self.half_type)
 
     def on_train_epoch_start(self) -> None:
@@ -177,9 +171,8 @@ class SpeechModule(LightningModule):
     def on_fit_start(self) -> None:
         self.train()  # pretrained models load in eval mode, and Lightning leaves them so
         if self.averaging:
-            self.averaging.restore(self._restored.pop("average", {}), self.device)
-        if store := self._restored.pop("padding", None):
-            self.recognizer.padding_store = PaddingStore(**store).to(self.device)  # type: ignore[attr-defined]
+            self.averaging.restore(self._stored_average, self.device)
+        self._stored_average = {}
 
     def on_train_batch_start(self, batch: AudioBatch, batch_idx: int) -> None:
         self.problems.update(dict.fromkeys(batch.problems))
@@ -278,9 +271,7 @@ class SpeechModule(LightningModule):
         step = self.global_step + 1  # Lightning counts it only after this hook
         if self.averaging:
             self.averaging.update(self, step)
-        # Without a store, the next step records one.
-        if self.caches_padding and (step % PADDING_STEPS == 0 or step == EARLY_PADDING_STEP):
-            self.recognizer.padding_store = None  # type: ignore[attr-defined]
+        self.recognizer.after_step(step)
 
     def on_validation_epoch_start(self) -> None:
         self._validations = defaultdict(Evaluation)
@@ -292,13 +283,7 @@ class SpeechModule(LightningModule):
         # Batch by batch, since a signal may have the model's own weights saved between two.
         assert self._validated_weights
         with self._validated_weights.in_use():
-            evaluation = evaluate_batch(
-                self.recognizer,
-                batch,
-                self.normalizer,
-                stock_window=batch.stock_window,
-                with_loss=True,
-            )
+            evaluation = evaluate_batch(self.recognizer, batch, self.normalizer, with_loss=True)
         self._validations[batch.corpus_name].add(evaluation)
 
     def on_validation_epoch_end(self) -> None:
@@ -314,8 +299,8 @@ class SpeechModule(LightningModule):
             metrics = evaluation.to_log(self.normalizer, self.metrics)
             if self.recognizer.new_modules:
                 metrics["blank"] = is_mostly_blank(evaluation.predictions)
-            if name in self.base_rates:
-                rate, base_value = self.base_rates[name]
+            if name in self._base_rates:
+                rate, base_value = self._base_rates[name]
                 metrics["forgetting"] = metrics[rate] - base_value
             for metric, value in metrics.items():
                 logged.update({f"{prefix}/{metric}": value for prefix in prefixes})
@@ -351,12 +336,12 @@ class SpeechModule(LightningModule):
         checkpoint["state_dict"] = trainable_weights(self)
         if self.averaging:
             checkpoint["average"] = {name: w.cpu() for name, w in self.averaging.weights.items()}
-        if store := getattr(self.recognizer, "padding_store", None):
-            checkpoint["padding"] = vars(store.to("cpu"))
+        self.recognizer.save_derived(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         load_trainable_weights(self, checkpoint["state_dict"])
-        self._restored = {key: checkpoint.get(key, {}) for key in ("average", "padding")}
+        self._stored_average = checkpoint.get("average", {})
+        self.recognizer.load_derived(checkpoint)
         checkpoint["state_dict"] = self.state_dict()  # whole, for Lightning's strict load
 
     def _step_precision(self) -> AbstractContextManager[Any]:

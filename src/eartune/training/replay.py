@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eartune.batching.clip import Clip
-from eartune.recognizers import Recognizer, Transcript
-from eartune.recognizers.protocol import Guide
+from eartune.batching.clip_set import Clip
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.records import Guide, Transcript
 
 LIKELIEST_TOKENS = 32  # the others count as one
 LEAST_PROBABILITY = 1e-6
@@ -62,7 +62,7 @@ class Replay:
         return bool(self.root and Path(audio).resolve().is_relative_to(self.root.resolve()))
 
     @torch.no_grad()
-    def learn(self, base: Recognizer[Any], clips: Sequence[Clip]) -> None:
+    def learn(self, base: BaseRecognizer[Any], clips: Sequence[Clip]) -> None:
         """Record the base model's predictions on these clips, and replay them from now on."""
         encoded = base.encode([c.waveform for c in clips], [c.language for c in clips])
         guides = [_guide(transcript, base) for transcript in base.transcribe(encoded)]
@@ -87,7 +87,7 @@ class Replay:
         return self.weight * torch.stack(divergences).sum()
 
 
-def _guide(transcript: Transcript, base: Recognizer[Any]) -> Guide:
+def _guide(transcript: Transcript, base: BaseRecognizer[Any]) -> Guide:
     """Any text will do, since only the predictions along it are taught. So a loop is cut short."""
     text = transcript.text[: len(transcript.text) // 3] if transcript.runaway else transcript.text
     while text and base.limits.count_tokens(text) > base.limits.max_tokens:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from eartune.batching.loading import AudioBatch
-from eartune.cpu import release_freed_memory
-from eartune.evaluation import Evaluation, evaluate_batch
+from eartune.devices import release_freed_memory
+from eartune.training.evaluation import Evaluation, evaluate_batch
 from eartune.training.loops import call_hook
 from eartune.training.module import SpeechModule
 
@@ -36,14 +36,14 @@ def score_batches(
     batches: Iterable[AudioBatch],
     count: int,
     title: str,
-    stock_window: bool = True,
+    full_window: bool = False,
 ) -> Evaluation:
     evaluation = Evaluation()
 
     def score(batch: AudioBatch) -> None:
         module.problems.update(dict.fromkeys(batch.problems))
         evaluation.add(
-            evaluate_batch(module.recognizer, batch, module.normalizer, stock_window=stock_window)
+            evaluate_batch(module.recognizer, batch, module.normalizer, full_window=full_window)
         )
 
     for_each_batch(module, batches, count, title, score)

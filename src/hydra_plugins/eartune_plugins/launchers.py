@@ -23,8 +23,7 @@ class LocalLauncher(Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from eartune.sweeps.jobs import prepare_jobs
-        from eartune.sweeps.local_launch import run_locally
+        from eartune.sweeps.launch import prepare_jobs, run_locally
 
         with exiting_on_user_error():
             jobs = prepare_jobs(self._context, self._config, job_overrides, initial_job_idx)
@@ -38,8 +37,8 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc]
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from eartune.sweeps.jobs import prepare_jobs
-        from eartune.sweeps.slurm_launch import run_on_slurm
+        from eartune.sweeps.launch import prepare_jobs
+        from eartune.sweeps.slurm import run_on_slurm
 
         with exiting_on_user_error():
             jobs = prepare_jobs(self.hydra_context, self.config, job_overrides, initial_job_idx)

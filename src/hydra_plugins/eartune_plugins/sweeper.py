@@ -52,8 +52,7 @@ class GridSweeper(_EartuneSweeper):
         self._preset = dict(params or {}), list(intervals or ())
 
     def _run(self, sweep: "Sweep", arguments: list[str]) -> bool:
-        from eartune.sweeps.grid import run_grid
-        from eartune.sweeps.presets import Preset
+        from eartune.sweeps.grid import Preset, run_grid
 
         preset = Preset(*self._preset)
         return run_grid(sweep, preset, arguments, self._halving(), dry_run=self._dry_run)

@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from eartune.audio import AudioBytes, AudioError
+from eartune.audio.decoding import AudioBytes, AudioError
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.cache import file_stamp
 from eartune.corpora.channels import with_channels

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from eartune.audio import AudioHeader
+from eartune.audio.decoding import AudioHeader
 from eartune.corpora.fields import header_of, parse_seconds
 from eartune.corpora.layouts.tiers import Annotation, Tier
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from eartune.adapters import Origin
+from eartune.adapters.origin import Origin
 from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer, WhisperRecognizer
 from eartune.recognizers.base import BaseListener
-from eartune.recognizers.protocol import Waveform
+from eartune.recognizers.records import Waveform
 
 MAX_PROMPT_TOKENS = 4  # the start, the language, the task, and no timestamps
 

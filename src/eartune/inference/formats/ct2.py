@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from eartune.adapters import Origin
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.adapters.origin import Origin
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
 from eartune.inference.formats.base import MAX_PROMPT_TOKENS, WhisperFormat
 from eartune.inference.formats.tool_listener import ToolListener
-from eartune.recognizers import BaseRecognizer, Segment, Word, WordedSegment
-from eartune.recognizers.protocol import Taught, Waveform
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.records import Segment, Taught, Waveform, Word, WordedSegment
 
 log = logging.getLogger(__name__)
 

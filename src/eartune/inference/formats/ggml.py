@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from eartune.adapters import Origin
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.adapters.origin import Origin
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
 from eartune.inference.formats.base import WhisperFormat
 from eartune.inference.formats.ggml_file import FILE_TYPES, check_shape, write_ggml_file
 from eartune.inference.formats.tool_listener import ToolListener
-from eartune.recognizers import BaseRecognizer, Segment
-from eartune.recognizers.protocol import Waveform
+from eartune.recognizers import BaseRecognizer
+from eartune.recognizers.records import Segment, Waveform
 
 MIN_SAMPLES = int(1.1 * SAMPLE_RATE_HZ)  # some versions skip anything under a second
 # What whisper.cpp bans first: a bare space, and the end token of English-only and other models.

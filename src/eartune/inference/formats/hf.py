@@ -8,11 +8,11 @@ from typing import Any
 import torch
 import transformers
 
-from eartune.adapters import Origin
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.adapters.origin import Origin
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.inference.formats.base import MAX_PROMPT_TOKENS, ExportFormat
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.protocol import Waveform
+from eartune.recognizers.records import Waveform
 
 PIPELINE_MAX_TOKENS = 256  # unless it is told otherwise
 USAGE = """```python

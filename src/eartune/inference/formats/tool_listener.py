@@ -4,11 +4,11 @@ import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.recognizers.base import BaseListener, cap_characters
-from eartune.recognizers.protocol import FeatureAugmentation, Segment, Transcript, Waveform
+from eartune.recognizers.records import FeatureAugmentation, Segment, Transcript, Waveform
 from eartune.recognizers.whisper.tokens import language_code
 
 Request = tuple[Waveform, str]  # a clip and its language
@@ -49,7 +49,7 @@ class ToolListener(BaseListener[list[Request]]):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        stock_window: bool = False,
+        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[Request]:
         return list(zip(waveforms, languages, strict=True))

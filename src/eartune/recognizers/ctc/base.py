@@ -16,16 +16,16 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.devices import upload
 from eartune.errors import EartuneError
-from eartune.gpu import upload
 from eartune.recognizers.base import BaseRecognizer
 from eartune.recognizers.ctc.terms import TermCorrector
 from eartune.recognizers.ctc.vocabulary import CtcVocabulary, SpelledWord, join_words
 from eartune.recognizers.families import CTC_LIMITS
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
-from eartune.recognizers.protocol import (
+from eartune.recognizers.records import (
     FeatureAugmentation,
     Guide,
     Label,
@@ -171,7 +171,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        stock_window: bool = False,
+        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[Tensor]:
         """Each clip's logits. Its features are made alone, and what pads them is masked."""

@@ -11,10 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from eartune.errors import EartuneError
+from eartune.errors import EartuneError, damaged
 from eartune.recognizers.model_files import ModelFiles, fetch_language_weights
 from eartune.scoring.writing import main_language
-from eartune.stored_format import damaged
 
 # In the config of a model that was saved whole, since its weights are then one language's.
 LANGUAGE_KEY = "adapter_language"

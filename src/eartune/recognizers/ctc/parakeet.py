@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.recognizers.ctc.base import BaseCtcRecognizer
 from eartune.recognizers.ctc.subwords import SubwordVocabulary
 from eartune.recognizers.families import FAMILIES

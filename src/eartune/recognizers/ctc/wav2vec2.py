@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.devices import upload
 from eartune.errors import EartuneError
-from eartune.gpu import upload
 from eartune.recognizers.ctc import mms
 from eartune.recognizers.ctc.base import MIN_SAMPLES, BaseCtcRecognizer
 from eartune.recognizers.ctc.vocabulary import CtcVocabulary
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles, fetch_model
-from eartune.recognizers.protocol import FeatureAugmentation, Waveform
+from eartune.recognizers.records import FeatureAugmentation, Waveform
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj")
 FEED_FORWARD = ("intermediate_dense", "output_dense")
@@ -112,7 +112,7 @@ class CtcRecognizer(BaseCtcRecognizer):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        stock_window: bool = False,
+        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[Tensor]:
         """Each clip's logits. Group norm sees padding, so only training pads, up to a bucket."""

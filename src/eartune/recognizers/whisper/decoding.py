@@ -9,10 +9,10 @@ from torch.utils.hooks import RemovableHandle
 from transformers import GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
-from eartune.gpu import upload
+from eartune.devices import upload
 from eartune.recognizers.base import cap_characters
-from eartune.recognizers.protocol import Segment, Transcript
-from eartune.recognizers.whisper.attention import pad_windows
+from eartune.recognizers.records import Segment, Transcript
+from eartune.recognizers.whisper.model import pad_windows
 from eartune.recognizers.whisper.padding import PaddingStore
 from eartune.recognizers.whisper.tokens import WhisperTokens
 

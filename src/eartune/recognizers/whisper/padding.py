@@ -14,12 +14,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from eartune.audio import load_audio
-from eartune.gpu import upload
-from eartune.recognizers.protocol import Waveform
+from eartune.audio.decoding import load_audio
+from eartune.devices import upload
+from eartune.recognizers.records import Waveform
 
 PROBE_FILE = Path(__file__).with_name("probe.flac")
-PROBE_SHARE = 0.05  # of the stock window: 1.5 s
+PROBE_SHARE = 0.05  # of the full window: 1.5 s
 CLUSTERS = 48
 K_MEANS_ROUNDS = 3
 HEADS_AT_A_TIME = 256  # bounds the memory that clustering takes
@@ -85,7 +85,9 @@ class PaddingStore:
         bias = torch.cat([own, sizes.log().clamp(min=HIDDEN)], dim=-1)
         return Padding(self.keys, self.values, bias[:, :, :, None].to(self.keys.dtype))
 
-    def to(self, device: torch.device | str) -> "PaddingStore":
+    def to(self, device: torch.device) -> "PaddingStore":
+        if self.keys.device == device:
+            return self
         keys, values, clusters = (t.to(device) for t in (self.keys, self.values, self.clusters))
         return PaddingStore(keys, values, clusters, self.first_position)
 

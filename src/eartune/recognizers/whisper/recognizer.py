@@ -1,8 +1,9 @@
 """Whisper as a recogniser: encoding at each window, the loss, and decoding."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -10,16 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from eartune.audio import SAMPLE_RATE_HZ
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.audio.pauses import find_pauses
 from eartune.corpora import ModelLimits
+from eartune.devices import HALF_TYPES, upload
 from eartune.errors import EartuneError
-from eartune.gpu import HALF_TYPES, upload
-from eartune.pauses import find_pauses
 from eartune.recognizers.base import BaseRecognizer
 from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
-from eartune.recognizers.protocol import (
+from eartune.recognizers.records import (
     FeatureAugmentation,
     Label,
     Segment,
@@ -30,30 +31,34 @@ from eartune.recognizers.protocol import (
     Word,
     WordedSegment,
 )
-from eartune.recognizers.whisper.attention import install_attention
 from eartune.recognizers.whisper.decoding import (
     decode_greedily,
     decode_long_form,
     decode_with_beams,
 )
-from eartune.recognizers.whisper.encoder import (
+from eartune.recognizers.whisper.loading import load_whisper, stored_prompt
+from eartune.recognizers.whisper.model import (
+    SAMPLES_PER_POSITION,
+    WhisperPasses,
+    WindowLengths,
     cast_norm_outputs_once,
+    install_attention,
     log_mel,
+    run_decoder,
     run_encoder,
 )
-from eartune.recognizers.whisper.loading import load_whisper, stored_prompt
 from eartune.recognizers.whisper.padding import PROBE_SHARE, Padding, PaddingStore, probe
-from eartune.recognizers.whisper.passes import WhisperPasses, run_decoder
-from eartune.recognizers.whisper.pauses import cut_passage
+from eartune.recognizers.whisper.segments import SegmentCutter
 from eartune.recognizers.whisper.tokens import WhisperTokens
-from eartune.recognizers.whisper.window import SAMPLES_PER_POSITION, FittedWindow
-from eartune.recognizers.whisper.words import place_words, weigh_tokens
+from eartune.recognizers.whisper.words import TokenEvidence, place_words, weigh_tokens
 
 WINDOWS = ("cached", "fitted", "full")
 TASKS = ("transcribe", "translate")
 LEADING_SPACES = ("auto", "always")
 FITTED_TAIL_SECONDS = 0.5
 WINDOWS_PER_PASSAGE = 10
+# The cached window's padding is recorded again this often, and once early, when it moves fastest.
+PADDING_STEPS, EARLY_PADDING_STEP = 20, 10
 # More audio at once takes memory and saves no time.
 CPU_DECODING_GROUP_SAMPLES = 60 * SAMPLE_RATE_HZ
 
@@ -73,13 +78,13 @@ class WindowGroup:
 
 
 class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
-    """Whisper behind the `Recognizer` protocol.
+    """Whisper, trained and validated at a window that may be as short as each clip.
 
     Args:
         name: A hub name or a folder.
         revision: The hub's branch, tag or commit.
-        window: `cached`, `fitted` or `full`: see docs/training.md. At the cached one, set
-            `padding_store` from `record_padding` after changing the weights.
+        window: `cached` or `full`: see docs/training.md. Runs stored by earlier releases may have
+            `fitted`, which is the clip and a tail of silence.
         tail_seconds: Silence encoded after each clip. None is 0.5 at the fitted window, else 0.
         bucket_seconds: A window's length is rounded up to a multiple of this.
         gradient_checkpointing: Whether to compute activations again rather than keep them.
@@ -119,13 +124,13 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         install_attention(self.model)
         cast_norm_outputs_once(self.model)
         self.passes = WhisperPasses(self.model)
-        self.fits_window, self.caches_padding = window != "full", window == "cached"
+        self.window = window
         self.padding_store: PaddingStore | None = None  # recorded when first needed
         if tail_seconds is None:
             tail_seconds = FITTED_TAIL_SECONDS if window == "fitted" else 0.0
-        stock_samples = self._extractor.n_samples
-        shortest = round(PROBE_SHARE * stock_samples) if self.caches_padding else 1
-        self.window = FittedWindow(tail_seconds, bucket_seconds, stock_samples, shortest)
+        full_samples = self._extractor.n_samples
+        shortest = round(PROBE_SHARE * full_samples) if window == "cached" else 1
+        self.lengths = WindowLengths(tail_seconds, bucket_seconds, full_samples, shortest)
         self.passage_seconds = WINDOWS_PER_PASSAGE * self.limits.max_seconds
 
     @classmethod
@@ -177,7 +182,7 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         codes, token_ids = zip(*self.tokens.languages.items(), strict=True)
         starts = torch.full((len(waveforms), 1), self.tokens.start, device=self.model.device)
         with self.precision():
-            features = self._features(waveforms, self.window.max_samples)
+            features = self._features(waveforms, self.lengths.max_samples)
             states = run_encoder(self.model.model.encoder, features)
             logits = self.model.proj_out(
                 run_decoder(self.model.model.decoder, starts, states)[:, 0]
@@ -187,11 +192,11 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
 
     @torch.no_grad()
     def record_padding(self) -> PaddingStore:
-        """Run the probe through the stock window, with the present weights and no dropout."""
+        """Run the probe through the full window, with the present weights and no dropout."""
         recording: list[tuple[Tensor, Tensor]] = []
         training = [module for module in self.model.modules() if module.training]
         self.model.eval()
-        features = self._features([probe()[: self.window.min_samples]], self.window.max_samples)
+        features = self._features([probe()[: self.lengths.min_samples]], self.lengths.max_samples)
         start = torch.full((1, 1), self.tokens.start, device=self.model.device)
         with self.precision():
             states = run_encoder(self.model.model.encoder, features, recording=recording)
@@ -199,20 +204,37 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         for module in training:
             module.training = True
         keys, values = (torch.stack(tensors) for tensors in zip(*recording, strict=True))
-        return PaddingStore.of(keys, values, self.window.min_samples // SAMPLES_PER_POSITION)
+        return PaddingStore.of(keys, values, self.lengths.min_samples // SAMPLES_PER_POSITION)
+
+    def after_step(self, step: int) -> None:
+        if step % PADDING_STEPS == 0 or step == EARLY_PADDING_STEP:
+            self.padding_store = None  # so the next step records one
+
+    def swap_derived(self, derived: PaddingStore | None) -> PaddingStore | None:
+        previous, self.padding_store = self.padding_store, derived
+        return previous
+
+    def save_derived(self, checkpoint: dict[str, Any]) -> None:
+        if self.padding_store:
+            checkpoint["padding"] = vars(self.padding_store.to(torch.device("cpu")))
+
+    def load_derived(self, checkpoint: Mapping[str, Any]) -> None:
+        if stored := checkpoint.get("padding"):
+            self.padding_store = PaddingStore(**stored)
 
     def encode(
         self,
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        stock_window: bool = False,
+        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[WindowGroup]:
         store = None
-        if self.caches_padding and not stock_window:
-            store = self.padding_store = self.padding_store or self.record_padding()
-        windows = list(self._group_rows(waveforms, self.fits_window and not stock_window))
+        if self.window == "cached" and not full_window:
+            store = (self.padding_store or self.record_padding()).to(self.model.device)
+            self.padding_store = store
+        windows = list(self._group_rows(waveforms, self.window != "full" and not full_window))
         # Padding costs a CPU its arithmetic, while a GPU pays more for each further pass.
         one_by_one = self.model.device.type == "cpu" or not windows
         passes = [[window] for window in windows] if one_by_one else [windows]
@@ -303,9 +325,15 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
             if self.tokens.added_words:  # transformers would take them for timestamps
                 segments = super().find_segments(passage, language)
             else:
-                features = self._features([passage], max(len(passage), self.window.max_samples))
+                features = self._features([passage], max(len(passage), self.lengths.max_samples))
                 segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
-            return cut_passage(self, segments, passage, language, with_words)
+            weigh = partial(self._weigh_tokens, language=language)
+            cutter = SegmentCutter(self.tokens, self.limits, language, weigh, with_words)
+            return cutter.cut_passage(segments, passage)
+
+    def _weigh_tokens(self, audio: Waveform, token_ids: list[int], language: str) -> TokenEvidence:
+        (group,) = self.encode([audio[: self.lengths.max_samples]], [language], full_window=True)
+        return weigh_tokens(self.model, group.prompts[0], token_ids, group.encoder_states)
 
     def save_processor(self, folder: Path) -> None:
         self.processor.tokenizer.save_pretrained(folder)
@@ -332,7 +360,7 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         """A window in samples, and the rows that the encoder takes together at it."""
         rows_by_window = defaultdict(list)
         for row, waveform in enumerate(waveforms):
-            samples = self.window.samples(len(waveform)) if fitted else self.window.max_samples
+            samples = self.lengths.samples(len(waveform)) if fitted else self.lengths.max_samples
             rows_by_window[samples].append(row)
         decodes_on_cpu = self.model.device.type == "cpu" and not torch.is_grad_enabled()
         for samples, rows in rows_by_window.items():
@@ -351,12 +379,12 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         """One pass over the rows of these windows, in which each clip sees only its own window."""
         rows = [row for _, own in windows for row in own]
         positions = [samples // SAMPLES_PER_POSITION for samples, own in windows for _ in own]
-        # A position more, so that the convolutions meet silence there as at the stock window.
+        # A position more, so that the convolutions meet silence there as at the full window.
         margin = SAMPLES_PER_POSITION if store else 0
         features = []
         for samples, own in windows:
             clips = [waveforms[row] for row in own]
-            mel = self._features(clips, min(samples + margin, self.window.max_samples))
+            mel = self._features(clips, min(samples + margin, self.lengths.max_samples))
             audio_frames = [len(clip) // self._extractor.hop_length for clip in clips]
             features.append(augment(mel, audio_frames, own) if augment else mel)
         frames = max(each.shape[-1] for each in features)

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from eartune.pauses import Pause
-from eartune.recognizers.protocol import Word
+from eartune.audio.pauses import Pause
+from eartune.recognizers.records import Word
 from eartune.recognizers.whisper.tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
 
 

@@ -1,0 +1,335 @@
+"""Training, scoring, comparing and exporting models."""
+
+import logging
+import os
+import signal
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eartune.console import ShowProgress, quiet_models, showing_messages_unless_logging_is_set_up
+from eartune.corpora import ReadOptions
+from eartune.corpora.discovery import find_splits
+from eartune.corpora.terms import Terms, read_terms
+from eartune.errors import EartuneError
+from eartune.report.analysis import Analysis, analyze_predictions
+from eartune.report.comparison import Comparison
+from eartune.runs import Summary
+from eartune.runs.atomic import write_lines, write_text
+from eartune.runs.outputs import check_output_file, check_output_folder, write_output
+from eartune.scoring.totals import describe_loops
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+
+    from eartune.inference.corpus_scoring import CorpusScore
+    from eartune.inference.export import ExportCheck
+    from eartune.inference.rescaling import Rescaling
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    path: Path  # its folder, which the other functions take as a model
+    summary: Summary
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self.summary)
+
+
+def train(
+    overrides: Sequence[str] = (),
+    *,
+    folder: PathLike | None = None,
+    callbacks: Sequence["Callback"] = (),
+) -> TrainedRun:
+    """Train one run, or go on with the one in `folder`.
+
+    Args:
+        overrides: What would follow `python train.py`, such as `["data=corpus", "seed=1"]`.
+        folder: The run folder. By default, a new one under `outputs/`.
+        callbacks: Lightning callbacks, added after the config's. Give them again on a resume.
+
+    Ctrl-C saves and then raises `KeyboardInterrupt`. Other signals save and raise `SystemExit`.
+    """
+    with warnings.catch_warnings():  # libraries add filters as they are imported
+        from lightning.pytorch import Callback
+
+        from eartune.config.composing import compose_training
+        from eartune.fit import recipe
+        from eartune.fit.interruption import RunInterrupted
+        from eartune.fit.trainer import quiet_training
+        from eartune.training.randomness import restoring_generators
+
+    with showing_messages_unless_logging_is_set_up(), quiet_training():
+        for callback in callbacks:
+            if not isinstance(callback, Callback):
+                raise EartuneError(f"callbacks= has {callback!r}, which is no Lightning callback.")
+        training = compose_training(overrides, folder)
+        try:
+            with restoring_generators():
+                (summary,) = recipe.train(training, callbacks)
+        except RunInterrupted as interruption:
+            log.info(
+                f"Interrupted. To go on, train again with folder={str(training.folder.path)!r}."
+            )
+            if interruption.signal == signal.SIGINT:
+                raise KeyboardInterrupt from None
+            raise
+        _say_result(summary, training.folder.path)
+    return TrainedRun(training.folder.path, summary)
+
+
+def _say_result(summary: Summary, folder: Path) -> None:
+    if summary.baseline and summary.final:
+        rate, split = summary.error_rate, summary.final["split"]
+        before, after = summary.baseline[rate], summary.final[rate]
+        log.info(f"{rate.upper()} on {split} went from {before:.1%} to {after:.1%}: {folder}")
+    if summary.change and (loops := describe_loops(summary.change, summary.error_rate)):
+        log.info(loops)
+    for warning in summary.warnings:
+        log.warning(warning)
+
+
+def evaluate(
+    model: PathLike,
+    corpus: PathLike,
+    *,
+    split: str | None = None,
+    base: str | None = None,
+    language: str | None = None,
+    beams: int = 1,
+    device: str = "auto",
+    precision: str | None = None,
+    window: str = "full",
+    normalizer: str | Callable[[str], str] | None = None,
+    drop_tags: bool | None = None,
+    batch_size: int = 16,
+    predictions: PathLike | None = None,
+    overwrite: bool = False,
+    terms: Terms = None,
+    progress: ShowProgress = lambda *_: None,
+    **reading: Any,
+) -> "CorpusScore":
+    """Score a model on one split of a corpus.
+
+    Args:
+        model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
+        corpus: A folder, or one manifest.
+        split: `train`, `val` or `test`. By default, the last of these that the corpus has.
+            The clips that a run held out of a corpus are its `val`. Those that the model trained on
+            are scored only if this is `train`.
+        base: Where an adapter's base model is, if it has moved.
+        language: By default each clip's own, else the one that the model was trained on, unless
+            the corpus is clearly in another.
+        beams: 1 decodes greedily.
+        device: Such as `cpu` or `cuda:1`.
+        precision: `32-true`, `bf16-mixed` or `16-mixed`. By default, the run's.
+        window: Whisper's stock one, `full`; or `cached`, which is close to it and much faster.
+        normalizer: A built-in one's name, or a function from text to text. By default, the run's.
+        drop_tags: Whether to ignore `[noise]`, `<unk>` and the like. By default, as the run did.
+        batch_size: Clips decoded at a time.
+        predictions: A file to write a JSON line for each clip to.
+        overwrite: Whether that may replace a file. It never replaces a run's or a corpus's.
+        terms: Words and phrases to favour: a list, or a file with one on each line.
+        progress: Is told what is being done, how much of it, and of how much.
+        reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
+    """
+    if batch_size < 1:
+        raise EartuneError(f"--batch-size {batch_size} must be 1 or more.")
+    if predictions:
+        check_output_file("--predictions", Path(predictions), overwrite, [corpus])
+    options = ReadOptions(language=language, **reading)
+    favoured = read_terms(terms, options.encoding)
+    with quiet_models():
+        from eartune.inference import corpus_scoring as scoring
+        from eartune.inference.opening import ModelSource
+        from eartune.inference.run_corpus import read_for_evaluation
+
+        source = ModelSource.find(model)
+        normalize = scoring.choose_normalizer(normalizer, drop_tags, source)
+        chosen = read_for_evaluation(os.fspath(corpus), split, options, [source])
+        precision = source.choose_precision(precision)
+        spoken = chosen.forced_language or scoring.only_language([chosen.split])
+        listener = source.listen(base, beams, device, precision, window, favoured, spoken)
+        unstated = listener.language if chosen.is_own else None
+        clips = scoring.label_split(chosen.split, listener, chosen.forced_language, unstated)
+        score = scoring.score_split(listener, clips, normalize, batch_size, precision, progress)
+        score = replace(score, figures={**score.figures, **chosen.counts})
+    if predictions:
+        lines = map(asdict, score.predictions)
+        write_output("--predictions", predictions, lambda path: write_lines(path, lines))
+    return score
+
+
+def compare(
+    *folders: PathLike | Sequence[PathLike],
+    html: PathLike | None = None,
+    with_clips: bool = False,
+    overwrite: bool = False,
+    test_sets: Sequence[PathLike] = (),
+    skip_unusable: bool = False,
+    progress: ShowProgress = lambda *_: None,
+) -> Comparison:
+    """Rank runs by their best validation, and reach a verdict.
+
+    Args:
+        folders: Run folders and sweep folders, finished or not; or one list of them.
+        html: A file to write a self-contained web page to.
+        with_clips: Whether the page holds audio, transcripts, speakers' names and local paths.
+        overwrite: Whether the page may replace a file. It never replaces a run's or a corpus's.
+        test_sets: Corpora to score the base model and each finished run on, as `evaluate` does.
+        skip_unusable: Whether to leave out their clips that can't be scored, instead of refusing.
+        progress: Is told what is being done, how much of it, and of how much.
+    """
+    from eartune.api.conclusion import conclude
+
+    if not (paths := _paths(folders)):
+        raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
+    if html:
+        check_output_file("--html", Path(html), overwrite, test_sets)
+    comparison = conclude(paths)
+    if test_sets:
+        names = [Path(corpus).resolve().name for corpus in test_sets]
+        if len(set(names)) < len(names):
+            names = [os.fspath(corpus) for corpus in test_sets]
+        corpora = {name: os.fspath(corpus) for name, corpus in zip(names, test_sets, strict=True)}
+        options = ReadOptions(skip_unusable=skip_unusable)
+        with quiet_models():
+            from eartune.inference.other_corpora import score_on_test_sets
+
+            scores = score_on_test_sets(comparison, corpora, options, progress)
+        comparison = replace(comparison, test_set_scores=scores)
+    if html:
+        from eartune.report.page import render_page
+
+        page = render_page(comparison, with_clips)
+        write_output("--html", html, lambda path: write_text(path, page))
+    return comparison
+
+
+def analyze(
+    *sources: PathLike | Sequence[PathLike],
+    by: str | Sequence[str] = (),
+    terms: Terms = None,
+    normalizer: str | Callable[[str], str] | None = None,
+) -> Analysis:
+    """Break down the errors in saved predictions, without decoding anything.
+
+    Args:
+        sources: Runs, sweeps or files of predictions, or one list of them. Each after the first is
+            paired with the first. A run on its own is paired with its base model.
+        by: Columns of the manifest, `speaker` or `duration`. By default, duration and each column
+            that has a few values.
+        terms: Words and phrases whose recall and precision to give: a list, or a file.
+        normalizer: A built-in one's name, or a function from text to text, to count errors anew.
+    """
+    if not (paths := _paths(sources)):
+        raise EartuneError("There is nothing to analyse. Give a run, or a file of predictions.")
+    columns = [by] if isinstance(by, str) else by
+    return analyze_predictions(paths, columns, read_terms(terms), normalizer)
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    *,
+    format: str = "hf",
+    quantization: str | None = None,
+    base: str | None = None,
+    check_audio: Sequence[PathLike] = (),
+    overwrite: bool = False,
+) -> "ExportCheck":
+    """Merge an adapter into its model for other tools, and check that they transcribe alike.
+
+    Args:
+        model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
+        out: A new folder, which appears only if the check passes.
+        format: `hf` for transformers, `ct2` for faster-whisper, or `ggml` for whisper.cpp.
+        quantization: A smaller type for the weights, such as `float16` for `hf`, `int8` for `ct2`
+            or `q5_1` for `ggml`.
+        base: Where an adapter's base model is, if it has moved.
+        check_audio: Clips to check on. By default, some of the run's.
+        overwrite: Whether `out` may be a folder with files in it, such as an earlier export.
+    """
+    with quiet_models():
+        from eartune.inference.export import export_model
+
+        clips = [Path(clip) for clip in check_audio]
+        try:
+            return export_model(
+                os.fspath(model), Path(out), format, quantization, base, clips, overwrite
+            )
+        except OSError as error:
+            raise EartuneError(f"{out} can't be written ({error}).") from error
+
+
+def rescale(
+    run: PathLike,
+    out: PathLike,
+    *,
+    general: PathLike,
+    max_loss: float = 0.01,
+    max_clips: int = 100,
+    corpus: PathLike | None = None,
+    base: str | None = None,
+    device: str = "auto",
+    normalizer: str | Callable[[str], str] | None = None,
+    overwrite: bool = False,
+    progress: ShowProgress = lambda *_: None,
+) -> "Rescaling":
+    """Move a run's adapter back towards its base model, until it forgets no more than `max_loss`.
+
+    Args:
+        run: A run folder, or one of its adapter folders.
+        out: A new folder for the adapter. It appears only if the result's `chosen` is not None.
+        general: A corpus of the speech that must not be forgotten; its `val` split if it has one.
+        max_loss: How far the error rate on that may be above the base model's, as a fraction.
+        max_clips: How many of its clips to use.
+        corpus: Where the run's own corpus is, if it has moved.
+        base: Where the base model is, if it has moved.
+        device: Such as `cpu` or `cuda:1`.
+        normalizer: For the run's validation clips, as in `evaluate`.
+        overwrite: Whether `out` may be a folder with files in it, such as an earlier result.
+        progress: Is told what is being done, how much of it, and of how much.
+    """
+    folder = Path(out)
+    if not abs(max_loss) < 1:
+        raise EartuneError(f"--max-loss {max_loss} must be a fraction (0.01 is one point).")
+    if max_clips < 1:
+        raise EartuneError(f"--max-clips {max_clips} must be 1 or more.")
+    check_output_folder(folder, overwrite, [run, general])
+    found, _ = find_splits(Path(general).expanduser(), ReadOptions())
+    with quiet_models():
+        from eartune.inference.corpus_scoring import choose_normalizer
+        from eartune.inference.opening import ModelSource
+        from eartune.inference.rescaling import rescale_adapter
+        from eartune.inference.run_corpus import read_for_evaluation
+
+        source, options = ModelSource.find(run, trained=True), ReadOptions(skip_unusable=True)
+        split = "val" if "val" in found else None
+        clips = read_for_evaluation(os.fspath(general), split, options, [source]).split
+        try:
+            return rescale_adapter(
+                source,
+                folder,
+                clips,
+                choose_normalizer(normalizer, None, source),
+                max_loss=max_loss,
+                max_clips=max_clips,
+                corpus=os.fspath(corpus) if corpus else None,
+                base=base,
+                device=device,
+                progress=progress,
+            )
+        except OSError as error:
+            raise EartuneError(f"{out} can't be written ({error}).") from error
+
+
+def _paths(given: Sequence[PathLike | Sequence[PathLike]]) -> list[Path]:
+    return [Path(p) for g in given for p in ([g] if isinstance(g, str | os.PathLike) else g)]

@@ -1,0 +1,1 @@
+"""Reading audio files as samples, and finding the pauses in them."""

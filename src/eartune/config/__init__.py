@@ -1,0 +1,1 @@
+"""From Hydra's overrides to a run's config, and from its nodes to objects."""

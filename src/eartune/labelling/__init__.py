@@ -1,0 +1,1 @@
+"""Making and checking a corpus by what a model hears in it."""

@@ -1,0 +1,98 @@
+"""Runs of words that a transcript and a model agree on, found in time linear in their length."""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from rapidfuzz.distance import LCSseq
+
+UNIQUE_RUN_WORDS = 4
+MIN_PINS_TOGETHER, TOGETHER_WORDS = 8, 100
+WINDOW_WORDS = 2_000  # matched at a time, at a cost of its square
+
+
+class Agreement(NamedTuple):
+    typed: int  # the index of its first word on each side
+    heard: int
+    length: int
+
+
+def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]:
+    """In order on both sides. Phrases that occur once on each side keep the rest in step."""
+    pins = [
+        (0, 0),
+        *_in_company(_longest_chain(_unique_pairs(typed, heard))),
+        (len(typed), len(heard)),
+    ]
+    runs: list[Agreement] = []
+    for (typed_from, heard_from), (typed_to, heard_to) in pairwise(pins):
+        for run in _common_runs(typed[typed_from:typed_to], heard[heard_from:heard_to]):
+            run = Agreement(typed_from + run.typed, heard_from + run.heard, run.length)
+            if runs and run[:2] == (
+                runs[-1].typed + runs[-1].length,
+                runs[-1].heard + runs[-1].length,
+            ):
+                earlier = runs.pop()
+                run = earlier._replace(length=earlier.length + run.length)
+            runs.append(run)
+    return runs
+
+
+def _unique_pairs(typed: Sequence[str], heard: Sequence[str]) -> list[tuple[int, int]]:
+    def once(words: Sequence[str]) -> dict[tuple[str, ...], int]:
+        phrases = [
+            tuple(words[i : i + UNIQUE_RUN_WORDS]) for i in range(len(words) - UNIQUE_RUN_WORDS + 1)
+        ]
+        counts = Counter(phrases)
+        return {phrase: index for index, phrase in enumerate(phrases) if counts[phrase] == 1}
+
+    in_heard = once(heard)
+    return [
+        (index, in_heard[phrase]) for phrase, index in once(typed).items() if phrase in in_heard
+    ]
+
+
+def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The most pairs whose second numbers rise, as their first ones do."""
+    tails: list[int] = []  # for each length, the pair that ends the lowest chain of it
+    before: list[int] = []
+    for index, (_, heard) in enumerate(pairs):
+        length = bisect.bisect_left(tails, heard, key=lambda tail: pairs[tail][1])
+        before.append(tails[length - 1] if length else -1)
+        tails[length : length + 1] = [index]
+    chain, index = [], tails[-1] if tails else -1
+    while index >= 0:
+        chain.append(pairs[index])
+        index = before[index]
+    return chain[::-1]
+
+
+def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Where much is said more than once, a lone phrase may be unique on each side by accident."""
+    later = pins[MIN_PINS_TOGETHER - 1 :]
+    return [
+        pin
+        for pin, last in zip(pins, later, strict=False)
+        if max(last[0] - pin[0], last[1] - pin[1]) < TOGETHER_WORDS
+    ]
+
+
+def _common_runs(typed: Sequence[str], heard: Sequence[str]) -> Iterator[Agreement]:
+    """A window at a time. Only its first half is believed, since its end is arbitrary."""
+    typed_at = heard_at = 0
+    while typed_at < len(typed) and heard_at < len(heard):
+        ours, theirs = (
+            typed[typed_at : typed_at + WINDOW_WORDS],
+            heard[heard_at : heard_at + WINDOW_WORDS],
+        )
+        is_last = max(len(ours), len(theirs)) < WINDOW_WORDS
+        blocks = [b for b in LCSseq.opcodes(ours, theirs).as_matching_blocks() if b.size]
+        believed = [b for b in blocks if is_last or max(b.a, b.b) < WINDOW_WORDS // 2] or blocks[:1]
+        yield from (Agreement(typed_at + b.a, heard_at + b.b, b.size) for b in believed)
+        if is_last:
+            return
+        last = believed[-1] if believed else None
+        typed_at += last.a + last.size if last else WINDOW_WORDS // 2
+        heard_at += last.b + last.size if last else WINDOW_WORDS // 2

@@ -1,0 +1,75 @@
+"""What a speech model is given and gives back: audio, labels, losses and transcripts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+Waveform = NDArray[np.float32]
+
+
+class FeatureAugmentation(Protocol):
+    def __call__(
+        self, features: Tensor, audio_frames: Sequence[int], rows: Sequence[int] | None = None
+    ) -> Tensor:
+        """Change features of the shape (clips, channels, frames).
+
+        `audio_frames` are each clip's frames of real audio. `rows` are the clips' places in their
+        batch, by which replayed ones are left as they are.
+        """
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float  # seconds
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Word(Segment):
+    confidence: float  # from 0 to 1: the geometric mean of its tokens' probabilities
+
+
+@dataclass(frozen=True)
+class WordedSegment(Segment):
+    words: Sequence[Word]
+
+
+Label = str | tuple[Segment, ...]  # the second kind teaches timestamps too
+
+
+class Guide(str):
+    """A label that is followed but not taught. Its clip only gives `TokenLoss.guided_logits`."""
+
+
+@dataclass(frozen=True)
+class TokenLoss:
+    """Sums rather than means, so that batches and ranks add up with each token weighing one."""
+
+    total: Tensor
+    tokens: int
+    correct_tokens: Tensor
+    logits: Tensor | None = None  # a row for each token or frame, for a loss term of the user's
+    guided_logits: Sequence[Tensor] = ()  # the same, for each clip whose label is a Guide
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    runaway: bool  # decoding was cut off because it did not end
+
+
+@dataclass(frozen=True)
+class Taught:
+    """What a model's training labels ask of whatever decodes with it."""
+
+    # Those that its base model's decoding bans. None is all, where the labels are not known.
+    allowed_tokens: tuple[int, ...] | None = ()
+    longest_label_tokens: int = 0
+
+    def allows(self, token_id: int) -> bool:
+        return self.allowed_tokens is None or token_id in self.allowed_tokens
