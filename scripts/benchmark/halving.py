@@ -17,7 +17,7 @@ from lightning.pytorch import LightningModule, Trainer
 
 import eartune
 from eartune.config.overrides import path_override
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 from eartune.report.ties import Validation
 from eartune.runs import RunFolder
 from eartune.sweeps.halving import RUNG_GROWTH, HalvingRule

@@ -68,24 +68,19 @@ def computing_like(weight: Tensor) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-def is_the_cpu(device: str) -> bool:
-    """Whether a `--device` comes to the CPU."""
-    return device == "cpu" or (device == "auto" and not was_given_gpus())
-
-
 def avoid_cudnn_attention() -> None:
     """cuDNN plans its attention anew for each length, and clips come in every length."""
     torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 @contextmanager
-def reusing_memory(on_cpu: bool = True) -> Iterator[None]:
-    """Tune the whole process for a CPU's steps, and put glibc's defaults back afterwards.
+def reusing_memory(device: str = "cpu") -> Iterator[None]:
+    """If `device` comes to the CPU, tune the whole process for it until the block ends.
 
     Left alone, glibc returns each large tensor to the system and faults it in again, and oneDNN
     keeps a kernel for each of 1,024 shapes, of which fitted windows keep bringing new ones.
     """
-    if not on_cpu:
+    if not (device == "cpu" or (device == "auto" and not was_given_gpus())):
         yield
         return
     unset = [variable for variable in KERNEL_CACHE_VARIABLES if variable not in os.environ]
@@ -101,7 +96,7 @@ def reusing_memory(on_cpu: bool = True) -> Iterator[None]:
 
 
 def release_freed_memory() -> None:
-    """Before work with larger tensors, which would pass the free gaps by and add to them."""
+    """Return freed memory to the system. Call it before a larger batch, which can't reuse it."""
     if glibc := _glibc():
         glibc.malloc_trim(0)
 

@@ -9,7 +9,7 @@ from eartune.batching.timing import Style, TimingShares
 from eartune.corpora import Utterance
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.records import Segment
+from eartune.recognizers.protocol import Segment
 from tests.support import tiny
 
 

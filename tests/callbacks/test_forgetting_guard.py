@@ -4,7 +4,7 @@ import pytest
 
 from eartune.inference.opening import ModelSource
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.records import Transcript
+from eartune.recognizers.protocol import Transcript
 from eartune.runs import RunFolder
 from eartune.training.module import SpeechModule
 from tests.support import faults, tiny

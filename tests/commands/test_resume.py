@@ -77,7 +77,10 @@ MOMENTS = {
         {"everything": 8, "accumulating": 26},
     ),
     "while saving the checkpoint": ("eartune.runs.checkpoint.torch.save", 9),
-    "while saving an adapter": ("eartune.adapters.origin.Origin.write", 2),  # the first is of step 0
+    "while saving an adapter": (
+        "eartune.adapters.origin.Origin.write",
+        2,
+    ),  # the first is of step 0
     "during the final scoring": (SCORING_STEP, 7),
 }
 

@@ -12,7 +12,7 @@ from lightning.pytorch import Callback
 import eartune
 from eartune.general_speech import HELD_OUT_FOLDER, REPLAYED_FOLDER
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.records import TokenLoss
+from eartune.recognizers.protocol import TokenLoss
 from eartune.scoring.drift import describe_drift
 from eartune.training.module import SpeechModule
 from eartune.training.replay import BasePredictions

@@ -7,7 +7,7 @@ import pytest
 from lightning.pytorch import Callback
 
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.records import Transcript
+from eartune.recognizers.protocol import Transcript
 from tests.support import faults, tiny
 from tests.support.runs import outcome
 

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from eartune.inference.subtitles import to_srt, to_vtt
-from eartune.inference.transcriber import Transcriber
-from eartune.recognizers.records import Segment
+from eartune.inference.transcriber import Transcriber, to_srt, to_vtt
+from eartune.recognizers.protocol import Segment
 from tests.support import tiny
 
 

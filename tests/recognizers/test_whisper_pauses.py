@@ -4,7 +4,7 @@ import torch
 
 from eartune.audio.pauses import find_pauses
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.records import Segment
+from eartune.recognizers.protocol import Segment
 from eartune.recognizers.whisper.segments import cut_at_pauses
 from eartune.recognizers.whisper.words import weigh_tokens
 from tests.support import tiny

@@ -10,7 +10,7 @@ from eartune.batching.augmentation import SpecAugment
 from eartune.config.building import build
 from eartune.config.composing import compose_training
 from eartune.inference.opening import ModelSource
-from eartune.recognizers.records import Guide
+from eartune.recognizers.protocol import Guide
 from tests.support import by_heart, faults, tiny
 from tests.support.runs import NOISY, outcome, train_into, trained_adapter, validations
 
@@ -63,11 +63,13 @@ class Conformance:
 
     def test_its_loss_is_the_stock_models(self, recognizer, folder):
         expected = sum(self.stock_loss(folder, *pair) for pair in zip(CLIPS, TEXTS, strict=True))
-        loss = recognizer.loss(encode(recognizer, CLIPS, full_window=True), TEXTS)
+        loss = recognizer.loss(recognizer.encode_at_full_window(CLIPS, ["en"] * len(CLIPS)), TEXTS)
         assert loss.total.item() == pytest.approx(expected, rel=1e-4)
 
     def test_it_decodes_as_the_stock_model_does(self, recognizer, folder):
-        transcripts = recognizer.transcribe(encode(recognizer, CLIPS, full_window=True))
+        transcripts = recognizer.transcribe(
+            recognizer.encode_at_full_window(CLIPS, ["en"] * len(CLIPS))
+        )
         assert any(transcript.text for transcript in transcripts)
         for transcript, audio in zip(transcripts, CLIPS, strict=True):
             stock = " ".join(self.stock_text(folder, audio).split())

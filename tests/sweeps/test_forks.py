@@ -9,7 +9,7 @@ from lightning.pytorch import Callback
 from eartune.callbacks import AdapterCheckpoint, AdaptiveTrainScheduling, EarlyStoppingOnWER
 from eartune.fit.recorder import RunRecorder
 from eartune.fit.shared import SharedCells
-from eartune.report.runs import load_runs
+from eartune.report.stored_runs import load_runs
 from eartune.report.tree import branches_of
 from eartune.training.loops import LoopCallback
 from tests.support import faults

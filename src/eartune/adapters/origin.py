@@ -8,7 +8,7 @@ from typing import Any
 
 from eartune.errors import damaged
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Taught
+from eartune.recognizers.protocol import Taught
 from eartune.runs.migration import FORMAT, migrate_origin, read_stored_json
 from eartune.scoring import Normalizer
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 
 MASKS_PER_AXIS = 2
 FREQUENCY_MASK_SHARE = 1 / 3  # of the mel bins, at most, per mask, at strength 1

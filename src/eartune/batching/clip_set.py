@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.corpora import Utterance
-from eartune.recognizers.records import Label, Waveform
+from eartune.recognizers.protocol import Label, Waveform
 from eartune.scoring import remove_tags
 from eartune.scoring.casing import lower_case, sentence_case
 

@@ -21,7 +21,7 @@ from eartune.batching.timing import Style
 from eartune.corpora import ModelLimits, Problem, Utterance, load_clip
 from eartune.corpora.records import NO_LIMITS
 from eartune.errors import EartuneError
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 
 BYTES_PER_MEGABYTE = 1_000_000
 

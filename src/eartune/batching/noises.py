@@ -9,7 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 
 Signal = NDArray[np.float64]
 

@@ -15,7 +15,7 @@ from eartune.batching.clip_set import Clip
 from eartune.batching.noises import make_noise
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.recognizers.records import Segment
+from eartune.recognizers.protocol import Segment
 
 
 class Style(Enum):

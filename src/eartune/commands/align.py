@@ -11,7 +11,6 @@ from eartune.api.corpora import MIN_SCORE, align
 from eartune.commands import arguments as shared
 from eartune.console import clock, printable, showing_progress
 from eartune.corpora.manifest_rows import LEFT_OUT_FILE
-from eartune.devices import reusing_memory
 
 if TYPE_CHECKING:
     from eartune.labelling.aligning import Alignment
@@ -23,10 +22,10 @@ PASSED_ON = ("language", "min_score", "base", "device", "overwrite")
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    from eartune.devices import is_the_cpu  # late, for a quick --help
+    from eartune.devices import reusing_memory  # late, for a quick --help
 
     options = {name: getattr(given, name) for name in PASSED_ON} | shared.reading_options(given)
-    with reusing_memory(is_the_cpu(given.device)), showing_progress() as show:
+    with reusing_memory(given.device), showing_progress() as show:
         result = align(given.model, given.corpus, given.out, progress=show, **options)
     if given.json:
         print(json.dumps(result.to_json(), indent=2))

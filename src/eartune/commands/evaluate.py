@@ -13,7 +13,6 @@ from eartune.api.models import evaluate
 from eartune.commands import arguments as shared
 from eartune.console import make_console, showing_progress
 from eartune.corpora import printable
-from eartune.devices import reusing_memory
 from eartune.scoring import NORMALIZER_NAMES
 from eartune.scoring.totals import describe_words_heard
 
@@ -26,9 +25,9 @@ PASSED_ON += ["drop_tags", "batch_size", "terms", "overwrite", "skip_unusable"]
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    from eartune.devices import is_the_cpu  # late, for a quick --help
+    from eartune.devices import reusing_memory  # late, for a quick --help
 
-    with reusing_memory(is_the_cpu(given.device)), showing_progress() as show:
+    with reusing_memory(given.device), showing_progress() as show:
         score = evaluate(
             given.model,
             given.corpus,

@@ -10,7 +10,6 @@ from rich.table import Table
 from eartune.api.models import rescale
 from eartune.commands.arguments import add_overwrite_argument, normalizer_spec
 from eartune.console import make_console, printable, showing_progress
-from eartune.devices import reusing_memory
 from eartune.errors import EartuneError
 
 if TYPE_CHECKING:
@@ -35,9 +34,9 @@ def main(arguments: Sequence[str]) -> int:
     add_overwrite_argument(parser)
     given = vars(parser.parse_args(arguments))
     as_json = given.pop("json")
-    from eartune.devices import is_the_cpu  # late, for a quick --help
+    from eartune.devices import reusing_memory  # late, for a quick --help
 
-    with reusing_memory(is_the_cpu(given["device"])), showing_progress() as show:
+    with reusing_memory(given["device"]), showing_progress() as show:
         result = rescale(**given, progress=show)
     if as_json:
         print(json.dumps(result.to_json(), indent=2))

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from eartune.console import clock, make_console, printable, short_path
 from eartune.report.less_patience import stops_by_patience
-from eartune.report.runs import load_runs
+from eartune.report.stored_runs import load_runs
 from eartune.runs import RunFolder, Summary
 from eartune.runs.settings import own_metrics
 from eartune.scoring.drift import describe_drift

@@ -18,7 +18,6 @@ from eartune.audio.decoding import AudioError
 from eartune.commands import arguments as shared
 from eartune.console import printable, printable_json, quiet_models, showing_progress
 from eartune.corpora.audio_paths import find_recordings
-from eartune.devices import reusing_memory
 from eartune.errors import EartuneError
 from eartune.runs.atomic import write_text
 from eartune.runs.outputs import check_output_file
@@ -43,9 +42,9 @@ def main(arguments: Sequence[str]) -> int:
     if len(names) > 1 and not outputs and given.format in ("srt", "vtt"):
         raise EartuneError(f"{len(names)} recordings need a subtitle file each: give --output-dir.")
 
-    from eartune.devices import is_the_cpu  # late, for a quick --help
+    from eartune.devices import reusing_memory  # late, for a quick --help
 
-    with quiet_models(), reusing_memory(is_the_cpu(given.device)):
+    with quiet_models(), reusing_memory(given.device):
         return _write_corpus(given) if given.corpus else _transcribe_all(names, outputs, given)
 
 
@@ -146,7 +145,7 @@ def _transcribe(
     with_words: bool,
     progress: Callable[[float, float], None],
 ) -> str:
-    from eartune.inference.subtitles import to_srt, to_vtt
+    from eartune.inference.transcriber import to_srt, to_vtt
 
     if output_format == "txt":
         return printable(" ".join(transcriber.text(path, progress).split())) + "\n"

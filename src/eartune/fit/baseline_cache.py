@@ -13,7 +13,7 @@ import eartune
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora.cache import cache_folder, file_stamp
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Transcript
+from eartune.recognizers.protocol import Transcript
 from eartune.runs.atomic import write_text
 from eartune.scoring import Normalizer
 from eartune.training.evaluation import Evaluation, Prediction

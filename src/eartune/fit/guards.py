@@ -67,8 +67,7 @@ class Guards:
             self.trainer = build_trainer(training.config, training.folder.path)
             self._ranks.join(self.trainer)
             check_devices(self.trainer)
-            on_cpu = self.trainer.strategy.root_device.type == "cpu"
-            self._held.enter_context(reusing_memory(on_cpu))
+            self._held.enter_context(reusing_memory(self.trainer.strategy.root_device.type))
             self._lock_folders()
             self._training = replace(training, runs=self._runs_to_serve())
             if self._training.runs:

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -71,13 +71,13 @@ class Scorer:
             started, clips = time.perf_counter(), self.data.monitored_set
             # As many as validation takes, which limit_val_batches may lower.
             count = int(self.trainer.num_val_batches[self.data.val_sets.index(clips)])
-            batches = islice(self.data.validation_loader(clips), count)
             # The fitted window would add errors of its own, above all to the base model's.
             window = self.module.recognizer.window
-            full_window = window == "fitted"
+            clips = replace(clips, full_window=window == "fitted")
+            batches = islice(self.data.validation_loader(clips), count)
             title = "step 0 on val" + ", cached window" * (window == "cached")
             with self._as_base_model():
-                evaluation = score_batches(self.module, batches, count, title, full_window)
+                evaluation = score_batches(self.module, batches, count, title)
             self._base_validation = ScoringPass(evaluation, time.perf_counter() - started)
         return self._base_validation
 
@@ -111,8 +111,8 @@ class Scorer:
             yield
 
     def _decode(self, title: str, full_window: bool) -> Evaluation:
-        loader = self.data.evaluation_loader(self.data.final_set)
-        return score_batches(self.module, loader, len(loader), title, full_window)
+        loader = self.data.evaluation_loader(replace(self.data.final_set, full_window=full_window))
+        return score_batches(self.module, loader, len(loader), title)
 
     def _recall_or_decode(self, baselines: BaselineCache, title: str) -> Evaluation:
         # The first rank's, since ranks that disagreed would wait for each other for ever.

@@ -15,10 +15,11 @@ from eartune.audio.decoding import AudioError, load_audio
 from eartune.demo import DEMO_CORPUS
 from eartune.errors import EartuneError
 from eartune.inference.formats import FORMATS, ExportFormat
+from eartune.inference.formats.base import Export
 from eartune.inference.model_card import model_card
 from eartune.inference.opening import ModelSource
 from eartune.recognizers import BaseRecognizer, WhisperRecognizer
-from eartune.recognizers.records import Transcript, Waveform
+from eartune.recognizers.protocol import Transcript, Waveform
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import MODEL_FILES, check_output_folder
 from eartune.scoring import Normalizer, make_normalizer, score_clip, total_score
@@ -68,8 +69,9 @@ def export_model(
         replacing_folder(folder.resolve(), MODEL_FILES) as draft,
         system_errors_of_safetensors(folder),
     ):
-        target.write(recognizer, draft, origin, quantization)
-        heard = target.hear(draft, clips, language, recognizer, origin)
+        export = Export(recognizer, origin, draft, quantization)
+        target.write(export)
+        heard = target.hear(export, clips, language)
         # Each tool cuts a loop at another place.
         pairs = [
             (ours.text, theirs[: len(ours.text)] if ours.runaway else theirs)
@@ -79,7 +81,7 @@ def export_model(
         check = _compare(pairs, MAX_DISAGREEMENT if is_exact else MAX_ROUNDED_DISAGREEMENT)
         origin.write(draft)
         source.training_clips.write(draft)
-        card = model_card(source, recognizer, origin, folder.resolve().name, target, quantization)
+        card = model_card(export, target, source, folder.resolve().name)
         (draft / "README.md").write_text(card, encoding="utf-8")
     return check
 

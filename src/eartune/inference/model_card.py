@@ -13,6 +13,7 @@ from huggingface_hub import EvalResult, ModelCardData, metadata_load
 from eartune import __version__
 from eartune.adapters.origin import Origin
 from eartune.inference.formats import ExportFormat
+from eartune.inference.formats.base import Export
 from eartune.inference.opening import ModelSource
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.model_files import fetch_file
@@ -34,16 +35,9 @@ LICENCE_KEYS = ("license", "license_name", "license_link")
 METRICS = {"wer": ("WER", 100), "cer": ("CER", 100), "chrf": ("chrF", 1)}
 
 
-def model_card(
-    source: ModelSource,
-    recognizer: BaseRecognizer[Any],
-    origin: Origin,
-    name: str,
-    target: ExportFormat,
-    quantization: str | None,
-) -> str:
-    """The card of the export called `name`, which holds `recognizer` and has this `origin`."""
-    base, run = origin.base_model, source.run
+def model_card(export: Export, target: ExportFormat, source: ModelSource, name: str) -> str:
+    """The card of an export whose folder will be called `name`."""
+    base, run = export.origin.base_model, source.run
     summary = (run and run.read_summary()) or Summary()
     score = summary.final if _was_scored(source, summary) else None
     provenance = (run and run.read_provenance()) or {}
@@ -51,25 +45,17 @@ def model_card(
     if score and score["split"] != "test":
         doubts.append("These clips also chose the adapter, so the rates are optimistic.")
     corpus = next(iter(data.get("train", {})), "corpus")  # the main one, whose test split is scored
-    header = hub_metadata(
-        recognizer,
-        origin,
-        name,
-        target.library,
-        None if doubts else score,
-        corpus,
-        bool(quantization),
-    )
+    header = hub_metadata(export, name, target.library, None if doubts else score, corpus)
     facts = {
         "base_model": base and base.name,
         "revision": base and base.revision,
-        "step": origin.step,
-        "quantization": quantization,
+        "step": export.origin.step,
+        "quantization": export.quantization,
     }
     parts = [
         f"---\n{_yaml(header)}---\n\n# A fine-tuned speech recogniser",
         f"Exported by eartune {__version__}. The terms of its base model and its data apply to it.",
-        target.usage(name, recognizer),
+        target.usage(name, export.recognizer),
         "## Error rates",
         _error_rates(summary, doubts) if score else NOT_SCORED,
     ]
@@ -136,16 +122,10 @@ def _yaml(values: Mapping[str, Any]) -> str:
 
 
 def hub_metadata(
-    recognizer: BaseRecognizer[Any],
-    origin: Origin,
-    name: str,
-    library: str,
-    score: Mapping[str, Any] | None,
-    corpus: str,
-    is_quantised: bool,
+    export: Export, name: str, library: str, score: Mapping[str, Any] | None, corpus: str
 ) -> dict[str, Any]:
-    """`score` is that of these weights on `corpus`, if they have one."""
-    base = origin.base_model
+    """The card's header, in the form that the Hub accepts. `score` is on `corpus`."""
+    recognizer, origin, base = export.recognizer, export.origin, export.origin.base_model
     stated = [*origin.languages, recognizer.translates_into or ""]
     codes = list(dict.fromkeys(filter(None, map(iso_639_code, stated))))
     if not codes:  # MMS was told its language, even if the corpus states none
@@ -156,7 +136,7 @@ def hub_metadata(
         language=codes or None,
         base_model=base.name if base and base.revision else None,
         model_name=name,
-        eval_results=_results(score, corpus, is_quantised) if score else None,
+        eval_results=_results(score, corpus, bool(export.quantization)) if score else None,
         **_licence(recognizer, origin),
     )
     return {key: value for key, value in data.to_dict().items() if key != "model_name"}

@@ -14,9 +14,9 @@ from eartune.inference.opening import ModelSource
 from eartune.inference.run_corpus import EvaluationSet, read_for_evaluation
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.model_files import fetch_model
-from eartune.recognizers.records import Taught
+from eartune.recognizers.protocol import Taught
 from eartune.report.comparison import Comparison
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 from eartune.scoring import paired_difference
 from eartune.scoring.normalizers import saved_normalizer
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE, detect_language

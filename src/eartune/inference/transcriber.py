@@ -1,7 +1,8 @@
-"""Transcribing recordings of any length, a passage at a time."""
+"""Transcribing recordings of any length, a passage at a time, and writing that as subtitles."""
 
+import html
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -10,9 +11,10 @@ import torch
 from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioSource, length_seconds, load_audio
 from eartune.audio.pauses import is_silent
 from eartune.console import quiet_models
+from eartune.corpora import printable
 from eartune.corpora.terms import Terms, read_terms
 from eartune.inference.opening import ModelSource
-from eartune.recognizers.records import Segment, Waveform, WordedSegment
+from eartune.recognizers.protocol import Segment, Waveform, WordedSegment
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 MIN_REMAINDER_SECONDS = 0.2  # holds no word, and a header's length may be off by as much
@@ -110,3 +112,30 @@ def _moved(segment: Found, offset: float, earliest: float, latest: float) -> Fou
     if isinstance(moved, WordedSegment):
         return replace(moved, words=[_moved(word, offset, start, end) for word in moved.words])
     return moved
+
+
+def to_srt(segments: Iterable[Segment]) -> str:
+    # SRT has no escapes: what players would read as a tag or a time gets a look-alike.
+    harmless = str.maketrans("<>{}", "‹›()")
+    return "".join(
+        f"{number}\n{_times(segment, ',')}\n{_one_line(segment).translate(harmless)}\n\n"
+        for number, segment in enumerate(segments, start=1)
+    )
+
+
+def to_vtt(segments: Iterable[Segment]) -> str:
+    cues = (f"{_times(s, '.')}\n{html.escape(_one_line(s), quote=False)}\n\n" for s in segments)
+    return "WEBVTT\n\n" + "".join(cues)
+
+
+def _one_line(segment: Segment) -> str:
+    return printable(" ".join(segment.text.split()))
+
+
+def _times(segment: Segment, decimal_mark: str) -> str:
+    def stamp(seconds: float) -> str:
+        minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+        whole, fraction = divmod(milliseconds, 1000)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{whole:02}{decimal_mark}{fraction:03}"
+
+    return f"{stamp(segment.start)} --> {stamp(segment.end)}"

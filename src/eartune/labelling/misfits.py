@@ -18,7 +18,7 @@ from eartune.corpora.labels import is_all_capitals
 from eartune.inference.corpus_scoring import label_split
 from eartune.labelling.typed_text import comparable
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 from eartune.report.suspects import Suspect
 from eartune.scoring import make_normalizer, remove_tags
 from eartune.scoring.casing import lower_case, sentence_case

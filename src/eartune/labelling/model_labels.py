@@ -15,7 +15,7 @@ from eartune.corpora.manifest_rows import manifest_row
 from eartune.errors import EartuneError
 from eartune.labelling.recordings import MadeCorpus, hear_pieces
 from eartune.recognizers.base import BaseListener
-from eartune.recognizers.records import Word
+from eartune.recognizers.protocol import Word
 from eartune.runs.atomic import replacing_folder, write_lines
 from eartune.runs.outputs import CORPUS_FILES
 from eartune.scoring import remove_tags

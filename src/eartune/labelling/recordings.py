@@ -10,7 +10,7 @@ from eartune.audio.decoding import AudioSource
 from eartune.audio.pauses import Piece, cut_into_pieces
 from eartune.corpora import Problem
 from eartune.recognizers.base import BaseListener
-from eartune.recognizers.records import Word
+from eartune.recognizers.protocol import Word
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 PIECES_PER_BATCH = 16

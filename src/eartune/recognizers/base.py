@@ -20,7 +20,7 @@ from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.families import Family, advice_for
 from eartune.recognizers.model_files import ModelFiles, fetch_model
 from eartune.recognizers.pretrained import weights_fingerprint
-from eartune.recognizers.records import (
+from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
     Segment,
@@ -51,7 +51,7 @@ class BaseListener(ABC, Generic[Encoded]):
     beams = 1  # 1 is greedy
     takes_beams = True
     passage_seconds = 5 * MAX_PIECE_SECONDS  # how much audio `find_segments` takes at a time
-    window = "full"  # or the name of the shorter one that `encode` uses without `full_window`
+    window = "full"  # or the name of the shorter one that `encode` uses
 
     @property
     def translates_into(self) -> str | None:
@@ -64,7 +64,6 @@ class BaseListener(ABC, Generic[Encoded]):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> Encoded:
         """Whatever `transcribe` and `loss` need of these clips."""
@@ -72,6 +71,12 @@ class BaseListener(ABC, Generic[Encoded]):
     @abstractmethod
     def transcribe(self, encoded: Encoded) -> list[Transcript]:
         """Each clip's text, which must not depend on the other clips."""
+
+    def encode_at_full_window(
+        self, waveforms: Sequence[Waveform], languages: Sequence[str]
+    ) -> Encoded:
+        """As other tools run the model. Only one with a shorter `window` has to override this."""
+        return self.encode(waveforms, languages)
 
     def resolve_language(self, language: str) -> str:
         """The model's own code for a language, or an error that says what to use."""
@@ -93,7 +98,7 @@ class BaseListener(ABC, Generic[Encoded]):
         segments = []
         for start, end in pieces_of(passage, self.limits.max_seconds):
             clip = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
-            (transcript,) = self.transcribe(self.encode([clip], [language], full_window=True))
+            (transcript,) = self.transcribe(self.encode_at_full_window([clip], [language]))
             if transcript.text:
                 segments.append(Segment(start, end, transcript.text))
         return segments

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from eartune.devices import upload
-from eartune.recognizers.records import Guide, Label, TokenLoss
+from eartune.recognizers.protocol import Guide, Label, TokenLoss
 
 
 def cross_entropy(

@@ -18,7 +18,7 @@ from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
-from eartune.recognizers.records import FeatureAugmentation, Label, TokenLoss, Transcript, Waveform
+from eartune.recognizers.protocol import FeatureAugmentation, Label, TokenLoss, Transcript, Waveform
 from eartune.recognizers.term_bias import TermBias, written_forms
 
 MIN_SAMPLES = SAMPLE_RATE_HZ // 10  # the convolutions fail on much less
@@ -56,7 +56,6 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[EncodedClip]:
         """Clip by clip, since the encoder's group norm would see any padding."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 from eartune.runs.roles import ADAPTER_CHECKPOINT, EARLY_STOPPING, FORGETTING_GUARD
 from eartune.runs.settings import callback_nodes
 from eartune.scoring.metrics import loss_sign

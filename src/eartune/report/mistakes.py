@@ -10,7 +10,7 @@ import jiwer
 import soundfile
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 from eartune.scoring import Normalizer, ScoredClip
 from eartune.scoring.edits import error_rate
 

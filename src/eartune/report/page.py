@@ -10,7 +10,7 @@ from eartune.report.analysis import analyze_predictions
 from eartune.report.analysis_tables import tabulate_breakdowns
 from eartune.report.comparison import Comparison
 from eartune.report.mistakes import analyse_errors, speakers_rates
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
 from eartune.report.templates import render
 from eartune.runs.privacy import without_local_paths

@@ -12,7 +12,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from eartune.errors import EartuneError
-from eartune.report.runs import StoredRun, load_runs
+from eartune.report.stored_runs import StoredRun, load_runs
 from eartune.report.ties import Validation, is_tied, pooled_clips
 from eartune.runs import Summary
 from eartune.runs.settings import differing_keys, short_names

@@ -4,7 +4,7 @@ from typing import Any
 
 from eartune.report.less_patience import stops_by_patience
 from eartune.report.ranking import Ranking, Row
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 from eartune.report.table_formats import TextTable
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 from eartune.scoring.totals import describe_loops

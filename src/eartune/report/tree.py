@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from eartune.report.runs import StoredRun
+from eartune.report.stored_runs import StoredRun
 
 Point = tuple[float, float | None]  # a validation's rate and loss, which only equal weights share
 

@@ -1,6 +1,6 @@
 """Decoding and counting, batch by batch, with weights that are kept apart from training's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, cast
@@ -12,13 +12,13 @@ from eartune.adapters.half_precision import MergedWeights
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.audio.pauses import pieces_of
 from eartune.batching.buckets import BatchSize, evaluation_batches
-from eartune.batching.clip_set import ClipSet
+from eartune.batching.clip_set import Clip, ClipSet
 from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches
 from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.base import BaseListener
-from eartune.recognizers.records import Transcript, Waveform
+from eartune.recognizers.protocol import Transcript
 from eartune.scoring import Normalizer, Score, ScoredClip, figures_of, score_clip
 from eartune.scoring.metrics import Metric
 
@@ -127,25 +127,18 @@ def evaluate_batch(
     batch: AudioBatch,
     normalizer: Normalizer,
     *,
-    full_window: bool = False,
     with_loss: bool = False,
 ) -> Evaluation:
     """Decode and score a batch. A clip that is longer than the window is cut at its pauses."""
-    full_window |= batch.full_window
+    encode = recognizer.encode_at_full_window if batch.full_window else recognizer.encode
     max_samples = recognizer.limits.max_seconds * SAMPLE_RATE_HZ
     whole = [clip for clip in batch.clips if 0 < len(clip.waveform) <= max_samples]
-    encoded = recognizer.encode(
-        [clip.waveform for clip in whole],
-        [clip.language for clip in whole],
-        full_window=full_window,
-    )
+    encoded = encode([clip.waveform for clip in whole], [clip.language for clip in whole])
     heard = dict(zip(map(id, whole), recognizer.transcribe(encoded), strict=True))
 
     evaluation = Evaluation(problems=list(batch.problems))
     for clip in batch.clips:
-        transcript = heard.get(id(clip)) or _transcribe_in_pieces(
-            recognizer, clip.waveform, clip.language, full_window
-        )
+        transcript = heard.get(id(clip)) or _transcribe_in_pieces(recognizer, encode, clip)
         language = recognizer.translates_into or clip.language
         evaluation.predictions.append(
             Prediction.of(clip.utterance, transcript, normalizer, language)
@@ -175,15 +168,15 @@ def decode_clips(
 
 
 def _transcribe_in_pieces(
-    recognizer: BaseListener[Any], audio: Waveform, language: str, full_window: bool
+    recognizer: BaseListener[Any], encode: Callable[..., Any], clip: Clip
 ) -> Transcript:
+    audio = clip.waveform
     spans = pieces_of(audio, recognizer.limits.max_seconds) if len(audio) else []
     pieces = [audio[round(a * SAMPLE_RATE_HZ) : round(b * SAMPLE_RATE_HZ)] for a, b in spans]
     heard: list[Transcript] = []
     for first in range(0, len(pieces), PIECES_AT_A_TIME):
         batch = pieces[first : first + PIECES_AT_A_TIME]
-        encoded = recognizer.encode(batch, [language] * len(batch), full_window=full_window)
-        heard += recognizer.transcribe(encoded)
+        heard += recognizer.transcribe(encode(batch, [clip.language] * len(batch)))
     text = " ".join(transcript.text for transcript in heard if transcript.text)
     return Transcript(text, runaway=any(transcript.runaway for transcript in heard))
 

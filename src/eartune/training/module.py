@@ -24,7 +24,7 @@ from eartune.corpora import Problem
 from eartune.devices import LargeBatchWatch
 from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import TokenLoss
+from eartune.recognizers.protocol import TokenLoss
 from eartune.scoring import Normalizer
 from eartune.scoring.metrics import Direction, Metric
 from eartune.training.averaging import MovingAverage

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from eartune.batching.clip_set import Clip
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Guide, Transcript
+from eartune.recognizers.protocol import Guide, Transcript
 
 LIKELIEST_TOKENS = 32  # the others count as one
 LEAST_PROBABILITY = 1e-6

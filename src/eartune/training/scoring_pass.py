@@ -32,19 +32,13 @@ def for_each_batch(
 
 
 def score_batches(
-    module: SpeechModule,
-    batches: Iterable[AudioBatch],
-    count: int,
-    title: str,
-    full_window: bool = False,
+    module: SpeechModule, batches: Iterable[AudioBatch], count: int, title: str
 ) -> Evaluation:
     evaluation = Evaluation()
 
     def score(batch: AudioBatch) -> None:
         module.problems.update(dict.fromkeys(batch.problems))
-        evaluation.add(
-            evaluate_batch(module.recognizer, batch, module.normalizer, full_window=full_window)
-        )
+        evaluation.add(evaluate_batch(module.recognizer, batch, module.normalizer))
 
     for_each_batch(module, batches, count, title, score)
     module.share_problems()

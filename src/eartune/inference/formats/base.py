@@ -1,21 +1,37 @@
-"""What an export format has to say and do."""
+"""What an export format has to say and do, and what the tools that run only Whisper share."""
 
 import importlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from eartune.adapters.origin import Origin
+from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer, WhisperRecognizer
-from eartune.recognizers.base import BaseListener
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.base import BaseListener, cap_characters
+from eartune.recognizers.protocol import FeatureAugmentation, Segment, Transcript, Waveform
+from eartune.recognizers.whisper.tokens import language_code
 
 MAX_PROMPT_TOKENS = 4  # the start, the language, the task, and no timestamps
+
+Request = tuple[Waveform, str]  # a clip and its language
+
+
+@dataclass(frozen=True)
+class Export:
+    """A merged model, and where and how it is to be written."""
+
+    recognizer: BaseRecognizer[Any]
+    origin: Origin
+    folder: Path
+    quantization: str | None
 
 
 class ExportFormat(ABC):
@@ -38,25 +54,12 @@ class ExportFormat(ABC):
             ) from None
 
     @abstractmethod
-    def write(
-        self,
-        recognizer: BaseRecognizer[Any],
-        folder: Path,
-        origin: Origin,
-        quantization: str | None,
-    ) -> None:
-        """Write a merged model into `folder`, or refuse one that the tool can't run."""
+    def write(self, export: Export) -> None:
+        """Write the files, or refuse one that the tool can't run."""
 
     @abstractmethod
-    def hear(
-        self,
-        folder: Path,
-        clips: Sequence[Waveform],
-        language: str,
-        recognizer: BaseRecognizer[Any],
-        origin: Origin,
-    ) -> list[str]:
-        """The tool's greedy transcripts, from the export of `recognizer` in `folder`."""
+    def hear(self, export: Export, clips: Sequence[Waveform], language: str) -> list[str]:
+        """The tool's greedy transcripts, from the files that `write` made."""
 
     @abstractmethod
     def usage(self, folder_name: str, recognizer: BaseRecognizer[Any]) -> str:
@@ -74,15 +77,8 @@ class WhisperFormat(ExportFormat):
     ) -> BaseListener[Any]:
         """The export in `folder`, run by its tool."""
 
-    def hear(
-        self,
-        folder: Path,
-        clips: Sequence[Waveform],
-        language: str,
-        recognizer: BaseRecognizer[Any],
-        origin: Origin,
-    ) -> list[str]:
-        listener = self.listener(folder, 1, torch.device("cpu"), origin)
+    def hear(self, export: Export, clips: Sequence[Waveform], language: str) -> list[str]:
+        listener = self.listener(export.folder, 1, torch.device("cpu"), export.origin)
         transcripts = listener.transcribe(listener.encode(clips, [language] * len(clips)))
         return [transcript.text for transcript in transcripts]
 
@@ -99,3 +95,54 @@ class WhisperFormat(ExportFormat):
                 "drop: use --format hf."
             )
         return recognizer
+
+
+class ToolListener(BaseListener[list[Request]]):
+    """Whisper in another tool, which takes a clip from samples to text in one call."""
+
+    limits = ModelLimits(30.0, sys.maxsize, len)
+    passage_seconds = 300.0
+
+    @property
+    @abstractmethod
+    def languages(self) -> Sequence[str]:
+        """The codes of those that the model has."""
+
+    @abstractmethod
+    def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
+        """`plainly` is without timestamps or sampling, as the other models are scored."""
+
+    @abstractmethod
+    def guess_language(self, waveform: Waveform) -> dict[str, float]:
+        """How likely each of several is."""
+
+    def resolve_language(self, language: str) -> str:
+        if (code := language_code(language)) not in self.languages:
+            choices = ", ".join(sorted(self.languages))
+            raise EartuneError(f"{self.name} has no language {language!r}. It has: {choices}.")
+        return code
+
+    def language_chances(self, waveforms: Sequence[Waveform]) -> list[dict[str, float]]:
+        if len(self.languages) == 1:
+            return [{self.languages[0]: 1.0} for _ in waveforms]
+        return list(map(self.guess_language, waveforms))
+
+    def encode(
+        self,
+        waveforms: Sequence[Waveform],
+        languages: Sequence[str],
+        *,
+        augment: FeatureAugmentation | None = None,
+    ) -> list[Request]:
+        return list(zip(waveforms, languages, strict=True))
+
+    def transcribe(self, encoded: list[Request]) -> list[Transcript]:
+        transcripts = []
+        for waveform, language in encoded:
+            text = " ".join(each.text for each in self.decode(waveform, language, plainly=True))
+            cap = int(cap_characters(len(waveform) / SAMPLE_RATE_HZ))
+            transcripts.append(Transcript(text[: cap + 1], runaway=len(text) > cap))
+        return transcripts
+
+    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
+        return self.decode(passage, language, plainly=False)

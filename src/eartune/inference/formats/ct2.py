@@ -14,10 +14,9 @@ import torch
 from eartune.adapters.origin import Origin
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
-from eartune.inference.formats.base import MAX_PROMPT_TOKENS, WhisperFormat
-from eartune.inference.formats.tool_listener import ToolListener
+from eartune.inference.formats.base import MAX_PROMPT_TOKENS, Export, ToolListener, WhisperFormat
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Segment, Taught, Waveform, Word, WordedSegment
+from eartune.recognizers.protocol import Segment, Taught, Waveform, Word, WordedSegment
 
 log = logging.getLogger(__name__)
 
@@ -41,21 +40,16 @@ class Ct2Format(WhisperFormat):
     extra_modules = ("faster_whisper",)
     weights_file = "model.bin"
 
-    def write(
-        self,
-        recognizer: BaseRecognizer[Any],
-        folder: Path,
-        origin: Origin,
-        quantization: str | None,
-    ) -> None:
+    def write(self, export: Export) -> None:
         from ctranslate2.converters import TransformersConverter
 
-        whisper = self.plain_whisper(recognizer)
+        whisper = self.plain_whisper(export.recognizer)
+        folder, origin = export.folder, export.origin
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".merged") as merged:
             whisper.model.save_pretrained(merged)
             whisper.save_processor(Path(merged))
             TransformersConverter(merged).convert(
-                str(folder), quantization=quantization, force=True
+                str(folder), quantization=export.quantization, force=True
             )
             for name in ("tokenizer.json", "preprocessor_config.json"):
                 shutil.copy(Path(merged, name), folder)

@@ -12,11 +12,10 @@ import torch
 from eartune.adapters.origin import Origin
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
-from eartune.inference.formats.base import WhisperFormat
+from eartune.inference.formats.base import Export, ToolListener, WhisperFormat
 from eartune.inference.formats.ggml_file import FILE_TYPES, check_shape, write_ggml_file
-from eartune.inference.formats.tool_listener import ToolListener
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Segment, Waveform
+from eartune.recognizers.protocol import Segment, Waveform
 
 MIN_SAMPLES = int(1.1 * SAMPLE_RATE_HZ)  # some versions skip anything under a second
 # What whisper.cpp bans first: a bare space, and the end token of English-only and other models.
@@ -32,16 +31,12 @@ class GgmlFormat(WhisperFormat):
     weights_file = "ggml-model.bin"
     max_tokens = 220
 
-    def write(
-        self,
-        recognizer: BaseRecognizer[Any],
-        folder: Path,
-        origin: Origin,
-        quantization: str | None,
-    ) -> None:
-        whisper = self.plain_whisper(recognizer)
+    def write(self, export: Export) -> None:
+        whisper = self.plain_whisper(export.recognizer)
         check_shape(whisper)
-        write_ggml_file(whisper, folder / self.weights_file, quantization or "float16")
+        write_ggml_file(
+            whisper, export.folder / self.weights_file, export.quantization or "float16"
+        )
 
     def listener(
         self, folder: Path, beams: int, device: torch.device, origin: Origin

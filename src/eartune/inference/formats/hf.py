@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from eartune.adapters.origin import Origin
 from eartune.audio.decoding import SAMPLE_RATE_HZ
-from eartune.inference.formats.base import MAX_PROMPT_TOKENS, ExportFormat
+from eartune.inference.formats.base import MAX_PROMPT_TOKENS, Export, ExportFormat
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 
 PIPELINE_MAX_TOKENS = 256  # unless it is told otherwise
 USAGE = """```python
@@ -28,31 +26,19 @@ class HfFormat(ExportFormat):
     quantizations = ("float16", "bfloat16")
     computes_alike = True
 
-    def write(
-        self,
-        recognizer: BaseRecognizer[Any],
-        folder: Path,
-        origin: Origin,
-        quantization: str | None,
-    ) -> None:
-        recognizer.model.to(getattr(torch, quantization or "float32")).save_pretrained(folder)
-        recognizer.save_processor(folder)
+    def write(self, export: Export) -> None:
+        dtype = getattr(torch, export.quantization or "float32")
+        export.recognizer.model.to(dtype).save_pretrained(export.folder)
+        export.recognizer.save_processor(export.folder)
 
-    def hear(
-        self,
-        folder: Path,
-        clips: Sequence[Waveform],
-        language: str,
-        recognizer: BaseRecognizer[Any],
-        origin: Origin,
-    ) -> list[str]:
+    def hear(self, export: Export, clips: Sequence[Waveform], language: str) -> list[str]:
         pipeline: Any = transformers.pipeline(
             "automatic-speech-recognition",
-            str(folder),
+            str(export.folder),
             device="cpu",
             model_kwargs={"use_kernels": False},
         )
-        options = recognizer.pipeline_options(language)
+        options = export.recognizer.pipeline_options(language)
         inputs = ({"raw": clip, "sampling_rate": SAMPLE_RATE_HZ} for clip in clips)
         texts = (pipeline(clip, **options)["text"] for clip in inputs)
         # A CTC pipeline spells out control tokens, such as <unk>, which eartune leaves out.

@@ -25,7 +25,7 @@ from eartune.recognizers.ctc.vocabulary import CtcVocabulary, SpelledWord, join_
 from eartune.recognizers.families import CTC_LIMITS
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
-from eartune.recognizers.records import (
+from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Guide,
     Label,
@@ -171,7 +171,6 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[Tensor]:
         """Each clip's logits. Its features are made alone, and what pads them is masked."""

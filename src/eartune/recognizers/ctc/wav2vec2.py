@@ -19,7 +19,7 @@ from eartune.recognizers.ctc.base import MIN_SAMPLES, BaseCtcRecognizer
 from eartune.recognizers.ctc.vocabulary import CtcVocabulary
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles, fetch_model
-from eartune.recognizers.records import FeatureAugmentation, Waveform
+from eartune.recognizers.protocol import FeatureAugmentation, Waveform
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "out_proj")
 FEED_FORWARD = ("intermediate_dense", "output_dense")
@@ -112,7 +112,6 @@ class CtcRecognizer(BaseCtcRecognizer):
         waveforms: Sequence[Waveform],
         languages: Sequence[str],
         *,
-        full_window: bool = False,
         augment: FeatureAugmentation | None = None,
     ) -> list[Tensor]:
         """Each clip's logits. Group norm sees padding, so only training pads, up to a bucket."""

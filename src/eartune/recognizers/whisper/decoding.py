@@ -11,7 +11,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from eartune.devices import upload
 from eartune.recognizers.base import cap_characters
-from eartune.recognizers.records import Segment, Transcript
+from eartune.recognizers.protocol import Segment, Transcript
 from eartune.recognizers.whisper.model import pad_windows
 from eartune.recognizers.whisper.padding import PaddingStore
 from eartune.recognizers.whisper.tokens import WhisperTokens

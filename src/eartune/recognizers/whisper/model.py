@@ -22,7 +22,7 @@ from eartune.devices import upload
 from eartune.errors import EartuneError
 from eartune.recognizers.cpu_speed import is_bf16_step
 from eartune.recognizers.graphs import GraphedPass
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 from eartune.recognizers.whisper.padding import Padding, PaddingStore
 
 SAMPLES_PER_POSITION = 320  # a 10 ms hop, then a convolution of stride 2

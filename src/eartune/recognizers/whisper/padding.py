@@ -16,7 +16,7 @@ from torch import Tensor
 
 from eartune.audio.decoding import load_audio
 from eartune.devices import upload
-from eartune.recognizers.records import Waveform
+from eartune.recognizers.protocol import Waveform
 
 PROBE_FILE = Path(__file__).with_name("probe.flac")
 PROBE_SHARE = 0.05  # of the full window: 1.5 s

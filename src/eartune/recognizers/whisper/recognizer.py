@@ -20,7 +20,7 @@ from eartune.recognizers.base import BaseRecognizer
 from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
-from eartune.recognizers.records import (
+from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
     Segment,
@@ -239,6 +239,11 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         one_by_one = self.model.device.type == "cpu" or not windows
         passes = [[window] for window in windows] if one_by_one else [windows]
         return [self._encode_together(p, waveforms, languages, augment, store) for p in passes]
+
+    def encode_at_full_window(
+        self, waveforms: Sequence[Waveform], languages: Sequence[str]
+    ) -> list[WindowGroup]:
+        return self.encode(waveforms, languages, full_window=True)
 
     def loss(
         self,

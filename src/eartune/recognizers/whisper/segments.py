@@ -8,7 +8,7 @@ from torch import Tensor
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.audio.pauses import Pause, find_pauses
 from eartune.corpora import ModelLimits
-from eartune.recognizers.records import Segment, Waveform, WordedSegment
+from eartune.recognizers.protocol import Segment, Waveform, WordedSegment
 from eartune.recognizers.whisper.tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
 from eartune.recognizers.whisper.words import TokenEvidence, place_words
 

@@ -8,7 +8,7 @@ from typing import Any
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from eartune.errors import EartuneError
-from eartune.recognizers.records import Label, Taught
+from eartune.recognizers.protocol import Label, Taught
 from eartune.recognizers.term_bias import TermBias, written_forms
 from eartune.scoring.writing import begins_unspaced_word
 

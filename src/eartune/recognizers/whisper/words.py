@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eartune.audio.pauses import Pause
-from eartune.recognizers.records import Word
+from eartune.recognizers.protocol import Word
 from eartune.recognizers.whisper.tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
 
 

@@ -1,4 +1,4 @@
-"""What a speech model is given and gives back: audio, labels, losses and transcripts."""
+"""What passes between eartune and a speech model: audio, labels, losses and transcripts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
