@@ -13,7 +13,8 @@ from scripts.benchmark.joined import write_joined
 from tests.support import tiny
 from tests.support.runs import PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+DOCS = sorted((PROJECT / "docs").rglob("*.md"))
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", PROJECT / "CONTRIBUTING.md", *DOCS]
 
 
 def run_commands(page, folder):
@@ -66,7 +67,7 @@ def without_code_blocks(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", without_code_blocks(page)):
         target = page.parent / path if path else page
@@ -74,5 +75,20 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
 
 
+def test_every_page_that_the_code_cites_exists():
+    files = [*(PROJECT / "src").rglob("*"), *(PROJECT / "configs").rglob("*")]
+    citations = [
+        (file, PROJECT / path, anchor)
+        for file in files
+        if file.suffix in (".py", ".yaml", ".jinja", ".md")
+        for path, anchor in re.findall(r"(docs/[\w/-]+\.md)#?([\w-]*)", file.read_text())
+    ]
+    assert citations
+    for file, page, anchor in citations:
+        assert page.exists(), f"{file} cites {page}"
+        assert not anchor or anchor in anchors_of(page), f"{file} cites {page}#{anchor}"
+
+
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    readme = (PROJECT / "README.md").read_text()
+    assert not [page for page in DOCS if f"({page.relative_to(PROJECT)})" not in readme]
