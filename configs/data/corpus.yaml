@@ -35,7 +35,7 @@ num_workers: auto # processes that decode audio: up to 4 for each GPU, none on a
 cache_megabytes: 256 # of decoded training audio, 230 an hour; unused with workers
 speeds: [0.9, 1.0, 1.1] # each batch is played at one of these
 
-# Shares of the batches that keep Whisper's timestamps and long audio working: docs/training.md
+# Shares of the batches that keep Whisper's timestamps and long audio working: docs/reference/training.md
 timed_share: 0.0
 joined_share: 0.0
 

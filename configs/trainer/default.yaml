@@ -4,7 +4,7 @@ accelerator: auto
 devices: 1
 num_nodes: 1
 strategy: auto
-precision: auto # bf16 where the device has it (docs/training.md); 32-true turns that off
+precision: auto # bf16 where the device has it (docs/reference/training.md); 32-true turns that off
 max_epochs: 30 # -1: no limit
 max_steps: -1
 max_time: null # DD:HH:MM:SS

@@ -130,7 +130,7 @@ def evaluate(
         beams: 1 decodes greedily.
         device: Such as `cpu` or `cuda:1`.
         precision: `32-true`, `bf16-mixed` or `16-mixed`. By default, the run's.
-        window: Whisper's stock one, `full`; or `cached`, which is close to it and much faster.
+        window: Whisper's 30 s, `full`; or `cached`, which is close to it and much faster.
         normalizer: A built-in one's name, or a function from text to text. By default, the run's.
         drop_tags: Whether to ignore `[noise]`, `<unk>` and the like. By default, as the run did.
         batch_size: Clips decoded at a time.

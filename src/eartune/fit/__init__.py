@@ -1,1 +1,1 @@
-"""One training from start to end. Read `run.py` first: the rest are its steps."""
+"""One training, from its config to its scores. `recipe.py` tells it in order."""

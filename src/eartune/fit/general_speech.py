@@ -49,7 +49,8 @@ class GeneralSpeech:
         if self.clips.replayed and not replay.clips:
             log.warning(
                 f"{type(recognizer).__name__}.loss gives no guided_logits, so nothing is "
-                "replayed, and the model may forget more. docs/forking.md says how to add them."
+                "replayed, and the model may forget more. docs/reference/model-family.md says how "
+                "to add them."
             )
 
     @torch.no_grad()

@@ -95,7 +95,7 @@ class RunRecorder(LoopCallback):
         trainer = self._trainer
         self._score_baseline()
         if trainer.enable_validation and not self._standings.base:
-            with self.stopwatch.paused():
+            with self.stopwatch.stopped():
                 scored = self._scorer.validate_base_model()
             self.stopwatch.add(total=scored.seconds)
             self._standings.enter_base(scored.evaluation.predictions)
@@ -218,7 +218,7 @@ class RunRecorder(LoopCallback):
         title = f"{subject} on {self._scorer.data.final_split}"
         if window != "full":
             title += f", {'full' if is_kept else window} window"
-        with self.stopwatch.paused():  # the pass may be another run's, remembered
+        with self.stopwatch.stopped():  # the pass may be another run's, remembered
             scored = self._scorer.score(title, step, weights, full_window=is_kept)
         self.stopwatch.add(total=scored.seconds)
         if keep_as:

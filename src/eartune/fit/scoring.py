@@ -33,7 +33,7 @@ class ScoringPass:
 
 
 class Scorer:
-    """Remembers each pass, so that runs which share a trajectory score given weights once."""
+    """Remembers each pass, so that runs which share a training score given weights once."""
 
     def __init__(
         self,

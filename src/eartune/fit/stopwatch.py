@@ -31,7 +31,7 @@ class Stopwatch:
         self._running = running
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def stopped(self) -> Iterator[None]:
         was_running = self._running
         self.set_running(False)
         try:

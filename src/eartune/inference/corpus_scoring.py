@@ -32,7 +32,7 @@ class CorpusScore:
     """A model's score on a split, with each clip's prediction. Rates are fractions."""
 
     predictions: Sequence[Prediction]
-    figures: Mapping[str, Any]  # docs/using-a-model.md lists them
+    figures: Mapping[str, Any]  # docs/reference/using-a-model.md lists them
 
     @property
     def wer(self) -> float:

@@ -101,7 +101,7 @@ def advice_for(model_type: str) -> str:
         if model_type in family.model_types:
             return f"Set model={option} beside model.name."
     known = ", ".join(each for family in FAMILIES.values() for each in family.model_types)
-    return f"The types that eartune knows are {known}; docs/forking.md shows how to add one."
+    return f"eartune knows the types {known}. To add one, see docs/reference/model-family.md."
 
 
 def read_model_limits(model: str, revision: str | None = None) -> ModelLimits:

@@ -14,7 +14,7 @@ Status = Literal[
 
 @dataclass
 class Summary:
-    """docs/run-folder.md describes each field."""
+    """docs/reference/run-folder.md describes each field."""
 
     format: int = FORMAT
     status: Status = "running"

@@ -1,1 +1,1 @@
-"""Planning a grid of runs, launching it, and sharing one trajectory among its cells."""
+"""Planning a grid of runs, launching it, and sharing one training among its cells."""
