@@ -9,7 +9,7 @@ from eartune.batching.buckets import BatchSize, LengthBuckets, evaluation_batche
 from eartune.batching.mix import TrainingMix
 from eartune.corpora import Utterance
 from eartune.corpora.labels import is_all_capitals
-from eartune.scoring.casing import sentence_case
+from eartune.scoring.writing import sentence_case
 
 
 def durations(count, seed=0):

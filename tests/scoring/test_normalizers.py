@@ -4,7 +4,8 @@ import pickle
 import pytest
 
 from eartune.errors import EartuneError
-from eartune.scoring import has_case_or_punctuation, lacks_spaces, make_normalizer, remove_tags
+from eartune.scoring import lacks_spaces, make_normalizer, remove_tags
+from eartune.scoring.writing import has_case_or_punctuation
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,8 @@ import numpy as np
 import pytest
 
 from eartune.errors import EartuneError
-from eartune.scoring import (
-    ScoredClip,
-    make_normalizer,
-    paired_difference,
-    score_clip,
-    total_score,
-    unnormalized_wer,
-)
+from eartune.scoring import ScoredClip, make_normalizer, paired_difference, score_clip, total_score
+from eartune.scoring.edits import unnormalized_wer
 
 NORMALIZER = make_normalizer()
 

@@ -63,23 +63,17 @@ def cut_into_pieces(
         seconds, decibels = len(passage) / SAMPLE_RATE_HZ, _decibels(passage)
         gaps = _gaps(decibels)
         sounds = _sounds(gaps, decibels, max_seconds)
+        spans = _with_margins(sounds, max(piece_ended - offset, 0), seconds)
         is_last = seconds < PASSAGE_SECONDS - 1 or span_end - offset < PASSAGE_SECONDS + 1e-3
         done = seconds
         if not is_last and sounds and sounds[-1][0] > PASSAGE_SECONDS / 2:
             done = sounds.pop()[0]  # it may end mid-word, so the next passage has it again
-        for index, (start, end) in enumerate(sounds):
-            following = sounds[index + 1][0] if index + 1 < len(sounds) else done
-            first = max(start - PIECE_MARGIN_SECONDS, piece_ended - offset, 0)
-            last = min(
-                end + PIECE_MARGIN_SECONDS,
-                (end + following) / 2 if following < seconds else seconds,
-            )
+        for (start, end), (first, last) in zip(sounds, spans, strict=False):
+            samples = passage[round(first * SAMPLE_RATE_HZ) : round(last * SAMPLE_RATE_HZ)]
             yield Piece(
                 start=round(offset + first, 3),
                 end=round(offset + last, 3),
-                samples=passage[
-                    round(first * SAMPLE_RATE_HZ) : round(last * SAMPLE_RATE_HZ)
-                ].copy(),
+                samples=samples.copy(),
                 pause_before_seconds=offset + start - sound_ended,
                 pauses=[(offset + a, offset + b) for a, b in gaps if start < a and b < end],
             )
@@ -93,8 +87,13 @@ def pieces_of(passage: Samples, max_seconds: float) -> list[Pause]:
     """The starts and ends of the pieces of audio that is in memory already."""
     decibels = _decibels(passage)
     sounds = _sounds(_gaps(decibels), decibels, max_seconds)
+    return _with_margins(sounds, 0.0, len(passage) / SAMPLE_RATE_HZ)
+
+
+def _with_margins(sounds: list[Pause], first: float, last: float) -> list[Pause]:
+    """Widen each sound, at most half way to its neighbours and never past `first` or `last`."""
     middles = ((end + start) / 2 for (_, end), (start, _) in pairwise(sounds))
-    edges = [0.0, *middles, len(passage) / SAMPLE_RATE_HZ]
+    edges = [first, *middles, last]
     return [
         (max(start - PIECE_MARGIN_SECONDS, earliest), min(end + PIECE_MARGIN_SECONDS, latest))
         for (start, end), (earliest, latest) in zip(sounds, pairwise(edges), strict=False)

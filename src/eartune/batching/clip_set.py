@@ -13,7 +13,7 @@ from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.corpora import Utterance
 from eartune.recognizers.records import Label, Waveform
 from eartune.scoring import remove_tags
-from eartune.scoring.casing import lower_case, sentence_case
+from eartune.scoring.writing import lower_case, sentence_case
 
 MAX_GAP_SECONDS = 1.0  # a longer gap between segments may hold speech that has no transcript
 
@@ -41,7 +41,18 @@ class ClipSet:
 
     @cached_property
     def following(self) -> dict[int, tuple[int, float]]:
-        return following_segments(self.utterances)
+        """Map each segment that another follows closely to that one's index and the gap."""
+        by_recording = defaultdict(list)
+        for index, clip in enumerate(self.utterances):
+            if clip.is_segment:
+                by_recording[clip.audio, clip.channel, clip.language].append((clip.start, index))
+        following = {}
+        for segments in by_recording.values():
+            for (start, index), (next_start, next_index) in pairwise(sorted(segments)):
+                gap_seconds = round(next_start - start - self.utterances[index].duration, 3)
+                if 0 <= gap_seconds <= MAX_GAP_SECONDS:
+                    following[index] = next_index, gap_seconds
+        return following
 
     def language(self, utterance: Utterance) -> str:
         return self.languages[utterance.language]
@@ -68,18 +79,3 @@ class Clip:
     @property
     def seconds(self) -> float:
         return len(self.waveform) / SAMPLE_RATE_HZ
-
-
-def following_segments(utterances: Sequence[Utterance]) -> dict[int, tuple[int, float]]:
-    """For each segment that another follows closely: that one's index, and the gap in seconds."""
-    by_recording = defaultdict(list)
-    for index, clip in enumerate(utterances):
-        if clip.is_segment:
-            by_recording[clip.audio, clip.channel, clip.language].append((clip.start, index))
-    following = {}
-    for segments in by_recording.values():
-        for (start, index), (next_start, next_index) in pairwise(sorted(segments)):
-            gap_seconds = round(next_start - start - utterances[index].duration, 3)
-            if 0 <= gap_seconds <= MAX_GAP_SECONDS:
-                following[index] = next_index, gap_seconds
-    return following

@@ -50,16 +50,11 @@ def builtin_clips(
     """At most so many of each kind, in the languages that the model can be expected to know."""
 
     def read(folder: Path, count: int) -> list[Clip]:
-        files = [
-            file
-            for file in sorted(folder.glob("*/*.ogg"))
-            if _may_know(recognizer, file.parent.name, run_languages)
-        ]
-        clips = [
-            clip
-            for file in spread_evenly(files, count)
-            for clip in _clips_of(file, file.relative_to(folder), file.parent.name, recognizer)
-        ]
+        files = sorted(folder.glob("*/*.ogg"))
+        known = [file for file in files if _may_know(recognizer, file.parent.name, run_languages)]
+        clips: list[Clip] = []
+        for file in spread_evenly(known, count):
+            clips += _clips_of(file, file.relative_to(folder), file.parent.name, recognizer)
         return clips[:count]
 
     return GeneralClips(read(REPLAYED_FOLDER, replayed), read(HELD_OUT_FOLDER, held_out), True)

@@ -124,11 +124,7 @@ class PlannedBatches(Dataset[AudioBatch]):
 
 
 def batch_loader(
-    dataset: PlannedBatches,
-    plans: Iterable[BatchPlan],
-    num_workers: int,
-    *,
-    persistent: bool = False,
+    dataset: PlannedBatches, plans: Iterable[BatchPlan], num_workers: int, persistent: bool = False
 ) -> DataLoader[AudioBatch]:
     """`persistent` keeps the workers from one pass over `plans` to the next."""
     return DataLoader(

@@ -48,9 +48,8 @@ def _calls(samples: int, random: Generator) -> Signal:
     while start < samples:
         length = int(usual_seconds * random.uniform(0.5, 1.5) * SAMPLE_RATE_HZ)
         arch = np.sin(np.pi * np.linspace(0, 1, length) ** random.uniform(0.3, 1.2))
-        octaves = arch * random.uniform(0, 0.6) + _wander(length, 8, random) * random.uniform(
-            0, 0.15
-        )
+        octaves = arch * random.uniform(0, 0.6)
+        octaves += _wander(length, 8, random) * random.uniform(0, 0.15)
         octaves += _wander(length, 200, random) * random.uniform(0, 0.25) ** 2  # hoarseness
         breath = np.exp(_wander(length, 5, random)) * _amplitude(random.uniform(-40, 0))
         voice = _sawtooth(usual_hz * 2**octaves) + breath * random.standard_normal(length)

@@ -11,7 +11,6 @@ from eartune.api.corpora import MIN_SCORE, align
 from eartune.commands import arguments as shared
 from eartune.console import clock, printable, showing_progress
 from eartune.corpora.manifest_rows import LEFT_OUT_FILE
-from eartune.devices import reusing_memory
 
 if TYPE_CHECKING:
     from eartune.labelling.aligning import Alignment
@@ -23,7 +22,7 @@ PASSED_ON = ("language", "min_score", "base", "device", "overwrite")
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    from eartune.devices import is_the_cpu  # late, for a quick --help
+    from eartune.devices import is_the_cpu, reusing_memory  # late, for a quick --help
 
     options = {name: getattr(given, name) for name in PASSED_ON} | shared.reading_options(given)
     with reusing_memory(is_the_cpu(given.device)), showing_progress() as show:
@@ -67,10 +66,8 @@ def _describe(result: "Alignment") -> list[str]:
             f"({result.kept_words / result.words:.0%})."
         )
     if result.left_out:
-        lines += [
-            "",
-            f"{result.path / LEFT_OUT_FILE} has all that was left out but silence. The longest:",
-        ]
+        file = result.path / LEFT_OUT_FILE
+        lines += ["", f"{file} has all that was left out but silence. The longest:"]
     for gap in sorted(result.left_out, key=lambda g: -len(g.typed + g.heard))[:STRETCHES_SHOWN]:
         lines += [
             f"  {gap.where}, {clock(gap.start)} to {clock(gap.end)}",

@@ -7,12 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from eartune.api.corpora import check
-from eartune.commands.arguments import (
-    add_corpus_arguments,
-    add_device_argument,
-    add_overwrite_argument,
-    reading_options,
-)
+from eartune.commands import arguments as shared
 from eartune.console import printable_json, showing_progress
 from eartune.corpora import Corpus
 from eartune.corpora.overview import describe_corpus, describe_problem
@@ -20,13 +15,14 @@ from eartune.report.suspects import describe_suspects
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
 RESTYLE_CHOICES: dict[str, bool | str] = {"auto": "auto", "true": True, "false": False}
+HOW_TO_HEAR = "--html FILE writes a page to hear them on."
 PASSED_ON = ("model", "language", "listen", "html", "base", "device", "overwrite")
 
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
     with showing_progress() as show:
-        options = {name: getattr(given, name) for name in PASSED_ON} | reading_options(given)
+        options = {name: getattr(given, name) for name in PASSED_ON} | shared.reading_options(given)
         restyle = False if given.list else RESTYLE_CHOICES[given.restyle]  # a list has no labels
         checked = check(given.corpus, restyle=restyle, progress=show, **options)
     corpus, problems = checked.corpus, checked.problems
@@ -42,12 +38,8 @@ def main(arguments: Sequence[str]) -> int:
     else:
         print(describe_corpus(corpus, given.corpus, given.all, checked.examples))
         if checked.suspects:
-            page = (
-                f"Wrote {given.html}"
-                if given.html
-                else "--html FILE writes a page to hear them on."
-            )
-            print(f"\n{describe_suspects(checked.suspects)}\n{page}")
+            print(f"\n{describe_suspects(checked.suspects)}")
+            print(f"Wrote {given.html}" if given.html else HOW_TO_HEAR)
     return 0 if all(problem.usable for problem in problems) else UNUSABLE_CLIPS_EXIT_CODE
 
 
@@ -57,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Read every clip of a corpus and report what is wrong with it.",
         epilog="Exits with 1 if a clip is unusable, and with 2 if the corpus cannot be read.",
     )
-    add_corpus_arguments(parser)
+    shared.add_corpus_arguments(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--all", action="store_true", help="show every problem, not just the first")
     output.add_argument("--json", action="store_true", help="print totals and problems as JSON")
@@ -81,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
         "--html", metavar="FILE", help="with --listen: a page on which to hear them"
     )
     parser.add_argument("--base", help="where the base model of --listen is, if it has moved")
-    add_device_argument(parser)
-    add_overwrite_argument(parser)
+    shared.add_device_argument(parser)
+    shared.add_overwrite_argument(parser)
     return parser
 
 

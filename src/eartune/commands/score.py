@@ -7,25 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from eartune.commands.arguments import (
-    add_drop_tags_argument,
-    add_encoding_argument,
-    normalizer_spec,
-)
+from eartune.commands import arguments as shared
 from eartune.console import printable
 from eartune.corpora import Problem
 from eartune.corpora.text_pairs import keyed_texts, read_pairs
 from eartune.errors import EartuneError
-from eartune.scoring import (
-    NORMALIZER_NAMES,
-    figures_of,
-    lacks_spaces,
-    make_normalizer,
-    score_clip,
-    spelling_advice,
-)
+from eartune.scoring import NORMALIZER_NAMES, lacks_spaces, make_normalizer, score_clip
 from eartune.scoring.spellings import language_by_letters
-from eartune.scoring.totals import describe_words_heard
+from eartune.scoring.totals import describe_words_heard, figures_of, spelling_advice
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -37,13 +26,13 @@ def main(arguments: Sequence[str]) -> int:
     references, hypotheses = pairs.references, pairs.hypotheses
     if not references:
         raise EartuneError(f"{given.reference} is empty, so there is nothing to score.")
-    normalizer = make_normalizer(normalizer_spec(given.normalizer), given.drop_tags)
+    normalizer = make_normalizer(shared.normalizer_spec(given.normalizer), given.drop_tags)
     language = given.language or language_by_letters([*references.values(), *hypotheses.values()])
     if language == "tr" and not given.language and normalizer.name == "default":
         _warn("the letters look Turkish, so I pairs with ı; --language overrules that.")
-    speakers = (
-        keyed_texts(given.utt2spk, given.encoding, _warn_of) if given.utt2spk else pairs.speakers
-    )
+    speakers = pairs.speakers
+    if given.utt2spk:
+        speakers = keyed_texts(given.utt2spk, given.encoding, _warn_of)
     clips = [
         score_clip(key, speakers.get(key), text, hypotheses.get(key, ""), normalizer, language)
         for key, text in references.items()
@@ -84,14 +73,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help=f"{', '.join(NORMALIZER_NAMES)}, or your own package.function from text to text",
     )
-    add_drop_tags_argument(parser, default=True)
+    shared.add_drop_tags_argument(parser, default=True)
     parser.add_argument(
         "--utt2spk",
         metavar="FILE",
         type=Path,
         help="`id speaker` lines, so that the interval is resampled by speaker",
     )
-    add_encoding_argument(parser)
+    shared.add_encoding_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     return parser
 

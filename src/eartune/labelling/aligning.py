@@ -7,21 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from eartune.audio.decoding import length_seconds
+from eartune.audio.pauses import PIECE_MARGIN_SECONDS, Piece
 from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts import sidecar
+from eartune.corpora.layouts.jsonl import Row
 from eartune.corpora.manifest_rows import LEFT_OUT_FILE, manifest_row
+from eartune.corpora.splitting import list_problems
 from eartune.corpora.text_files import log_problem, read_lines
 from eartune.errors import EartuneError
-from eartune.labelling.bursts import bursts_of
 from eartune.labelling.matching import Burst, Match, match_clips
 from eartune.labelling.recordings import MadeCorpus, hear_pieces
-from eartune.labelling.typed_text import TypedWord, typed_words
+from eartune.labelling.typed_text import TypedWord, comparable, typed_words
 from eartune.recognizers.base import BaseListener
+from eartune.recognizers.records import Word
 from eartune.runs.atomic import replacing_folder, write_lines
 from eartune.runs.outputs import CORPUS_FILES
+from eartune.scoring import remove_tags
+from eartune.scoring.writing import close_up_unspaced, split_words
 
 log = logging.getLogger(__name__)
+
 
 MAX_CLIP_SECONDS = 30.0
 MAX_TRANSCRIPT_CHARACTERS = 2_000_000
@@ -73,7 +79,7 @@ class Aligner:
         result = Alignment(out)
         rows = {name: list(self._rows(name, items, result)) for name, items in splits.items()}
         if not result.clips:
-            causes = "".join(f"\n  {p.where}: {p.problem}" for p in result.problems[:5])
+            causes = list_problems(result.problems)
             raise EartuneError(
                 "Nothing was written: no part of a transcript matched its recording. Check that "
                 f"they belong together, and try --language or a larger model.{causes}"
@@ -91,7 +97,7 @@ class Aligner:
 
     def _rows(
         self, split: str, items: Sequence[Utterance | Problem], result: Alignment
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Row]:
         has_warned = split == "train"
         for number, item in enumerate(items, 1):
             if isinstance(item, Problem):
@@ -101,9 +107,8 @@ class Aligner:
             try:
                 recording = _with_duration(item)
                 # Timed clips need no aligning, and to drop hard ones would flatter a score.
-                if recording.duration <= self._max_seconds and (
-                    item.is_segment or split != "train"
-                ):
+                is_short = recording.duration <= self._max_seconds
+                if is_short and (item.is_segment or split != "train"):
                     result.clips += 1
                     yield manifest_row(item)
                     continue
@@ -118,15 +123,14 @@ class Aligner:
                 result.problems.append(Problem(item.where, str(error), usable=False))
                 log_problem(result.problems[-1])
 
-    def _align(self, recording: Utterance, title: str, result: Alignment) -> list[dict[str, Any]]:
+    def _align(self, recording: Utterance, title: str, result: Alignment) -> Iterator[Row]:
         words = typed_words(self._lines(recording))
         span = recording.start, recording.start + recording.duration
         bursts: list[Burst] = []
         language = self.languages[recording.language]
-        for piece, heard, _ in hear_pieces(
-            self.listener, recording.audio, span, language, recording.channel
-        ):
-            bursts += bursts_of(piece, heard)
+        pieces = hear_pieces(self.listener, recording.audio, span, language, recording.channel)
+        for piece, heard, _ in pieces:
+            bursts += _bursts_of(piece, heard)
             self.progress(title, piece.end - recording.start, recording.duration)
         limits, clips = self.listener.limits, []
         for match in match_clips(words, bursts, self._max_seconds, self.min_score):
@@ -141,9 +145,8 @@ class Aligner:
         result.words += len(words)
         result.kept_words += sum(len(match.words) for match, _ in clips)
         result.left_out += _left_out([match for match, _ in clips], recording, words, bursts)
-        return [
-            manifest_row(clip, score=round(match.score, 3), aligned=True) for match, clip in clips
-        ]
+        for match, clip in clips:
+            yield manifest_row(clip, score=round(match.score, 3), aligned=True)
 
     def _lines(self, recording: Utterance) -> list[tuple[int, str]]:
         """A transcript's own file is read again, since its line breaks say where to cut."""
@@ -198,20 +201,40 @@ def _left_out(
     word_at = burst_at = 0
     at_the_end = Match(range(len(words), len(words)), range(len(bursts), len(bursts)), 0.0)
     for match in (*matches, at_the_end):
-        typed, skipped = range(word_at, match.words.start), bursts[burst_at : match.bursts.start]
+        typed = _text_of(words, range(word_at, match.words.start))
+        skipped = bursts[burst_at : match.bursts.start]
         heard = " ".join(burst.text for burst in skipped if burst.keys)
         if typed or heard:
             here = bursts[burst_at - 1].end if burst_at else recording.start
             start, end = (skipped[0].start, skipped[-1].end) if skipped else (here, here)
-            where = (
-                f"{file}:{words[min(word_at, len(words) - 1)].line}" if words else recording.where
-            )
-            yield LeftOut(
-                recording.audio,
-                round(start, 3),
-                round(end, 3),
-                where,
-                _text_of(words, typed),
-                heard,
-            )
+            word = words[min(word_at, len(words) - 1)] if words else None
+            where = f"{file}:{word.line}" if word else recording.where
+            yield LeftOut(recording.audio, round(start, 3), round(end, 3), where, typed, heard)
         word_at, burst_at = match.words.stop, match.bursts.stop
+
+
+def _bursts_of(piece: Piece, words: Sequence[Word]) -> list[Burst]:
+    """Between two words, the piece is cut at the longest pause, if there is one."""
+    if not remove_tags(" ".join(word.text for word in words)):
+        words = []  # Whisper's [Music]
+    bursts, own = [], list[Word]()
+    start, pause_seconds = piece.start, piece.pause_before_seconds
+    for word in words:
+        between = [
+            (ended - began, began, ended)
+            for began, ended in piece.pauses
+            if own and own[-1].start + own[-1].end < began + ended < word.start + word.end
+        ]
+        if between:
+            seconds, began, ended = max(between)
+            margin = min(PIECE_MARGIN_SECONDS, seconds / 2)
+            bursts.append(_burst(start, began + margin, pause_seconds, own))
+            start, pause_seconds, own = ended - margin, seconds, []
+        own.append(word)
+    return [*bursts, _burst(start, piece.end, pause_seconds, own)]
+
+
+def _burst(start: float, end: float, pause_seconds: float, words: Sequence[Word]) -> Burst:
+    text = " ".join(word.text for word in words)
+    keys = tuple(filter(None, map(comparable, split_words(text))))
+    return Burst(start, end, pause_seconds, close_up_unspaced(text), keys)

@@ -18,22 +18,20 @@ class Agreement(NamedTuple):
     heard: int
     length: int
 
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.typed + self.length, self.heard + self.length
+
 
 def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]:
     """In order on both sides. Phrases that occur once on each side keep the rest in step."""
-    pins = [
-        (0, 0),
-        *_in_company(_longest_chain(_unique_pairs(typed, heard))),
-        (len(typed), len(heard)),
-    ]
+    chain = _longest_chain(_unique_pairs(typed, heard))
+    pins = [(0, 0), *_in_company(chain), (len(typed), len(heard))]
     runs: list[Agreement] = []
     for (typed_from, heard_from), (typed_to, heard_to) in pairwise(pins):
         for run in _common_runs(typed[typed_from:typed_to], heard[heard_from:heard_to]):
             run = Agreement(typed_from + run.typed, heard_from + run.heard, run.length)
-            if runs and run[:2] == (
-                runs[-1].typed + runs[-1].length,
-                runs[-1].heard + runs[-1].length,
-            ):
+            if runs and (run.typed, run.heard) == runs[-1].ends:
                 earlier = runs.pop()
                 run = earlier._replace(length=earlier.length + run.length)
             runs.append(run)
@@ -42,16 +40,13 @@ def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]
 
 def _unique_pairs(typed: Sequence[str], heard: Sequence[str]) -> list[tuple[int, int]]:
     def once(words: Sequence[str]) -> dict[tuple[str, ...], int]:
-        phrases = [
-            tuple(words[i : i + UNIQUE_RUN_WORDS]) for i in range(len(words) - UNIQUE_RUN_WORDS + 1)
-        ]
+        starts = range(len(words) - UNIQUE_RUN_WORDS + 1)
+        phrases = [tuple(words[start : start + UNIQUE_RUN_WORDS]) for start in starts]
         counts = Counter(phrases)
         return {phrase: index for index, phrase in enumerate(phrases) if counts[phrase] == 1}
 
-    in_heard = once(heard)
-    return [
-        (index, in_heard[phrase]) for phrase, index in once(typed).items() if phrase in in_heard
-    ]
+    in_typed, in_heard = once(typed), once(heard)
+    return [(in_typed[phrase], in_heard[phrase]) for phrase in in_typed if phrase in in_heard]
 
 
 def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -83,10 +78,8 @@ def _common_runs(typed: Sequence[str], heard: Sequence[str]) -> Iterator[Agreeme
     """A window at a time. Only its first half is believed, since its end is arbitrary."""
     typed_at = heard_at = 0
     while typed_at < len(typed) and heard_at < len(heard):
-        ours, theirs = (
-            typed[typed_at : typed_at + WINDOW_WORDS],
-            heard[heard_at : heard_at + WINDOW_WORDS],
-        )
+        ours = typed[typed_at : typed_at + WINDOW_WORDS]
+        theirs = heard[heard_at : heard_at + WINDOW_WORDS]
         is_last = max(len(ours), len(theirs)) < WINDOW_WORDS
         blocks = [b for b in LCSseq.opcodes(ours, theirs).as_matching_blocks() if b.size]
         believed = [b for b in blocks if is_last or max(b.a, b.b) < WINDOW_WORDS // 2] or blocks[:1]

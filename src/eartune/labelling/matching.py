@@ -125,10 +125,8 @@ def _bands(
         low, high = max(before[1] - SLACK_BURSTS, 0), min(after[1] + SLACK_BURSTS, bursts)
         if high - low > MAX_BAND_BURSTS and after[0] - before[0] > MAX_BAND_BURSTS:
             middle = low + (high - low) * (cut - before[0]) // (after[0] - before[0])
-            low, high = (
-                max(middle - MAX_BAND_BURSTS // 2, low),
-                min(middle + MAX_BAND_BURSTS // 2, high),
-            )
+            low = max(middle - MAX_BAND_BURSTS // 2, low)
+            high = min(middle + MAX_BAND_BURSTS // 2, high)
         bands.append(range(low, high + 1))
     return bands
 
@@ -164,10 +162,8 @@ class _Grid:
         while phrase:
             step = self._best[phrase][burst]
             if step.is_clip:
-                typed, heard = (
-                    self._typed.between(step.phrase, phrase),
-                    self._heard.between(step.burst, burst),
-                )
+                typed = self._typed.between(step.phrase, phrase)
+                heard = self._heard.between(step.burst, burst)
                 words = range(self._cuts[step.phrase], self._cuts[phrase])
                 score = Indel.normalized_similarity(typed, heard)
                 matches.append(Match(words, range(step.burst, burst), score))
@@ -206,9 +202,8 @@ class _Grid:
                 if len(typed) > MAX_LENGTH_RATIO * len(heard):
                     break
                 if len(heard) <= MAX_LENGTH_RATIO * len(typed):
-                    gain = 2 * LCSseq.similarity(typed, heard) - NEUTRAL_LIKENESS * len(
-                        typed + heard
-                    )
+                    shared = LCSseq.similarity(typed, heard)
+                    gain = 2 * shared - NEUTRAL_LIKENESS * len(typed + heard)
                     cost = (self._text_cut_costs[first] + self._text_cut_costs[phrase]) / 2
                     yield _Step(step.gain + gain + edges - cost, first, first_burst, is_clip=True)
 
@@ -229,9 +224,8 @@ def _is_sound(
     """False if a stretch is on one side only, or if an edge may belong further in or out."""
     typed = "".join(words[index].key for index in match.words)
     heard = "".join(key for index in match.bursts for key in bursts[index].keys)
-    blocks = [
-        (b.a, b.b, b.size) for b in Indel.opcodes(typed, heard).as_matching_blocks() if b.size > 2
-    ]
+    matching = Indel.opcodes(typed, heard).as_matching_blocks()
+    blocks = [(block.a, block.b, block.size) for block in matching if block.size > 2]
     marks = [(0, 0, 0), *blocks, (len(typed), len(heard), 0)]
     gaps = [(a - a0 - size, b - b0 - size) for (a0, b0, size), (a, b, _) in pairwise(marks)]
     if any(abs(ours - theirs) > MAX_UNMATCHED_LETTERS for ours, theirs in gaps):

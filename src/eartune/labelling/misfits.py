@@ -21,7 +21,7 @@ from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.records import Waveform
 from eartune.report.suspects import Suspect
 from eartune.scoring import make_normalizer, remove_tags
-from eartune.scoring.casing import lower_case, sentence_case
+from eartune.scoring.writing import lower_case, sentence_case
 from eartune.training.evaluation import decode_clips
 
 BATCH_CLIPS = 16
@@ -39,12 +39,10 @@ def rank_suspects(
     progress: ShowProgress,
 ) -> list[Suspect]:
     """Every clip, the worst fit first."""
-    suspects = [
-        suspect
-        for split in splits
-        if split.utterances
-        for suspect in _suspects_in(split, recognizer, forced_language, progress)
-    ]
+    suspects: list[Suspect] = []
+    for split in splits:
+        if split.utterances:
+            suspects += _suspects_in(split, recognizer, forced_language, progress)
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
@@ -86,7 +84,6 @@ def _suspects_in(
         text, language, score = remove_tags(clip.text), clips.language(clip), 0.0
         if comparable(text) != comparable(remove_tags(heard[clip.id])):
             label = recase(text, clips.text_language(clip)) if is_recased else text
-            score = misfit(
-                recognizer, load_clip(clip)[:max_samples], label, heard[clip.id], language
-            )
+            audio = load_clip(clip)[:max_samples]
+            score = misfit(recognizer, audio, label, heard[clip.id], language)
         yield Suspect(split.name, clip, heard[clip.id], round(score, 3))

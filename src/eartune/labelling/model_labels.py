@@ -3,14 +3,16 @@
 import logging
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from eartune.audio.decoding import AudioError, length_seconds
+from eartune.audio.pauses import Piece
 from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
+from eartune.corpora.layouts.jsonl import Row
 from eartune.corpora.manifest_rows import manifest_row
 from eartune.errors import EartuneError
 from eartune.labelling.recordings import MadeCorpus, hear_pieces
@@ -52,29 +54,9 @@ def label_recordings(
             for piece, words, heard_in in hear_pieces(listener, path, (0.0, seconds), language):
                 progress("labelling", number - 1 + piece.end / seconds, len(recordings))
                 result.segments += 1
-                confidence = fmean(word.confidence for word in words) if words else 0.0
-                text, duration = (
-                    close_up_unspaced(" ".join(w.text for w in words)),
-                    piece.end - piece.start,
-                )
-                if (
-                    confidence >= min_confidence
-                    and _is_speech(text, duration)
-                    and not _loops(words)
-                ):
-                    stated = None if heard_in == UNDETERMINED_LANGUAGE else heard_in
-                    clip = Utterance(
-                        "",
-                        str(path),
-                        text,
-                        duration,
-                        piece.start,
-                        language=stated,
-                        is_segment=True,
-                        model_labelled=True,
-                    )
-                    rows.append(manifest_row(clip, confidence=round(confidence, 3)))
-                    result.kept_seconds += duration
+                if row := _row_if_sure(path, piece, words, heard_in, min_confidence):
+                    rows.append(row)
+                    result.kept_seconds += piece.end - piece.start
         except AudioError as error:
             result.problems.append(Problem(str(path), error.reason, usable=False))
             log.error(error)
@@ -90,6 +72,18 @@ def label_recordings(
     with replacing_folder(out.resolve(), CORPUS_FILES) as draft:
         write_lines(draft / "train.jsonl", rows)
     return result
+
+
+def _row_if_sure(
+    path: Path, piece: Piece, words: Sequence[Word], language: str, min_confidence: float
+) -> Row | None:
+    confidence = fmean(word.confidence for word in words) if words else 0.0
+    text, seconds = close_up_unspaced(" ".join(w.text for w in words)), piece.end - piece.start
+    if not (confidence >= min_confidence and _is_speech(text, seconds)) or _loops(words):
+        return None
+    stated = None if language == UNDETERMINED_LANGUAGE else language
+    clip = Utterance("", str(path), text, seconds, piece.start, language=stated, is_segment=True)
+    return manifest_row(replace(clip, model_labelled=True), confidence=round(confidence, 3))
 
 
 def _is_speech(text: str, seconds: float) -> bool:

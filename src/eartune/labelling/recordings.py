@@ -50,7 +50,6 @@ def hear_pieces(
         longest = sorted(clips, key=len)[-PIECES_FOR_LANGUAGE:]
         language = language or listener.detect_language(longest) or UNDETERMINED_LANGUAGE
         for piece, words in zip(batch, listener.hear_words(clips, language), strict=True):
-            moved = [
-                replace(w, start=piece.start + w.start, end=piece.start + w.end) for w in words
-            ]
+            offset = piece.start
+            moved = [replace(w, start=offset + w.start, end=offset + w.end) for w in words]
             yield piece, moved, language

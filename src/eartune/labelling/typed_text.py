@@ -46,9 +46,8 @@ def typed_words(lines: Sequence[tuple[int, str]]) -> list[TypedWord]:
     labels = Counter(m[1] for _, line in spoken if (m := _SPEAKER_LABEL.match(line)))
     words: list[TypedWord] = []
     speaker = None
-    has_capitals = 2 * sum(line.lower() != line for _, line in spoken) > sum(
-        line.islower() for _, line in spoken
-    )
+    lines_with_capitals = sum(line.lower() != line for _, line in spoken)
+    has_capitals = 2 * lines_with_capitals > sum(line.islower() for _, line in spoken)
     for (number, line), (_, following) in pairwise([*spoken, (0, "")]):
         is_wrapped = has_capitals and following.lstrip()[:1].islower()  # the sentence goes on
         label = _SPEAKER_LABEL.match(line)
@@ -56,9 +55,8 @@ def typed_words(lines: Sequence[tuple[int, str]]) -> list[TypedWord]:
             speaker, line = label[1], line[label.end() :]
         parts = _with_marks_attached(split_words(" ".join(line.split()) + " "))
         for index, text in enumerate(parts, 1):
-            ends = (index == len(parts) and not is_wrapped) or _SENTENCE_END.search(
-                text
-            ) is not None
+            ends_line = index == len(parts) and not is_wrapped
+            ends = ends_line or _SENTENCE_END.search(text) is not None
             words.append(TypedWord(text, comparable(text), number, speaker, ends))
     return words
 

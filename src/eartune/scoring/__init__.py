@@ -1,10 +1,16 @@
 """Error rates: normalise, count edits per clip, sum them, and say how sure the sum is."""
 
-from eartune.scoring.edits import ScoredClip, score_clip, unnormalized_wer
+from eartune.scoring.edits import ScoredClip, score_clip
 from eartune.scoring.normalizers import NORMALIZER_NAMES, Normalizer, make_normalizer, remove_tags
-from eartune.scoring.spelling_advice import spelling_advice
-from eartune.scoring.totals import Difference, Score, figures_of, paired_difference, total_score
-from eartune.scoring.writing import has_case_or_punctuation, lacks_spaces
+from eartune.scoring.totals import (
+    Difference,
+    Score,
+    figures_of,
+    paired_difference,
+    spelling_advice,
+    total_score,
+)
+from eartune.scoring.writing import lacks_spaces
 
 __all__ = [
     "NORMALIZER_NAMES",
@@ -13,7 +19,6 @@ __all__ = [
     "Score",
     "ScoredClip",
     "figures_of",
-    "has_case_or_punctuation",
     "lacks_spaces",
     "make_normalizer",
     "paired_difference",
@@ -21,5 +26,4 @@ __all__ = [
     "score_clip",
     "spelling_advice",
     "total_score",
-    "unnormalized_wer",
 ]

@@ -56,10 +56,6 @@ def remove_tags(text: str) -> str:
     return " ".join(_TAG.sub(" ", text).split())
 
 
-def whisper_english(text: str) -> str:
-    return _english_rules()(text)
-
-
 @functools.cache
 def _english_rules() -> Callable[[str], str]:
     from whisper_normalizer.english import EnglishTextNormalizer
@@ -70,7 +66,7 @@ def _english_rules() -> Callable[[str], str]:
 
 _BUILT_IN: dict[str, Callable[[str], str]] = {
     "default": spellings.folding_for(None),
-    "english": whisper_english,
+    "english": lambda text: _english_rules()(text),  # slow to load, so only when it is used
     "none": str,
     "plain": spellings.fold_text,
     "chinese": spellings.fold_chinese,
@@ -97,12 +93,9 @@ def make_normalizer(
 
 
 def saved_normalizer(saved_name: object, drop_tags: bool = True) -> Normalizer:
-    """The one that a saved score names. For a user's own function this is the default, since a
-    file never names code to run.
-    """
-    return make_normalizer(
-        str(saved_name) if saved_name in NORMALIZER_NAMES else "default", drop_tags
-    )
+    """Return the normaliser that a saved score names. A file never names code to run."""
+    name = str(saved_name) if saved_name in NORMALIZER_NAMES else "default"  # for a user's own
+    return make_normalizer(name, drop_tags)
 
 
 def _dotted_name(function: object) -> str:

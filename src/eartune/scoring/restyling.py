@@ -5,9 +5,8 @@ from typing import NamedTuple
 import regex
 from rapidfuzz.distance import Levenshtein
 
-from eartune.scoring.casing import capitalized, lower_case
 from eartune.scoring.normalizers import Normalizer, make_normalizer, remove_tags
-from eartune.scoring.writing import UNSPACED
+from eartune.scoring.writing import UNSPACED, capitalized, lower_case
 
 _LETTER = rf"(?:(?!{UNSPACED})[\p{{L}}\p{{M}}\p{{N}}])"
 # Quotes and brackets are not taken, since one of a pair might be.

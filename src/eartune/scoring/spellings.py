@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 import regex
 
-from eartune.scoring.casing import has_dotless_i, looks_turkish, lower_case
-from eartune.scoring.writing import main_language
+from eartune.scoring.writing import has_dotless_i, looks_turkish, lower_case, main_language
 
 _APOSTROPHES = regex.compile("[’‘ʼ´`]")
 # Joiners, soft hyphens and direction marks. The zero-width space does separate words.

@@ -32,7 +32,6 @@ def count_terms(
     clips: Sequence[ScoredClip], terms: Sequence[str], normalizer: Normalizer
 ) -> dict[str, TermCounts]:
     """A term counts as whole words, after the normaliser. Those that it makes alike count once."""
-
     language = next((clip.language for clip in clips if clip.language), None)
     normalize = normalizer.suited_to(language, " ".join(terms))
 

@@ -1,6 +1,5 @@
-"""Rates over a whole set, with seeded bootstrap intervals."""
+"""Rates over a whole set, with seeded bootstrap intervals, and what to say beside them."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
@@ -9,14 +8,17 @@ import numpy as np
 
 from eartune.errors import EartuneError
 from eartune.scoring.edits import ScoredClip, error_rate, unnormalized_wer
-from eartune.scoring.normalizers import Normalizer
-from eartune.scoring.writing import has_case_or_punctuation
+from eartune.scoring.normalizers import Normalizer, make_normalizer
+from eartune.scoring.writing import has_case_or_punctuation, main_language
 
 BOOTSTRAP_RESAMPLES = 2_000
 BOOTSTRAP_SEED = 0
 INTERVAL_QUANTILES = (0.025, 0.975)
 MIN_SPEAKERS_TO_RESAMPLE = 10  # fewer give an interval that is too narrow: of no width for one
 MIN_CLIPS_FOR_SIGNIFICANCE = 6  # five clips all improve by chance more often than 1 time in 40
+
+MIN_SHARE_OF_ERRORS = 0.1  # that numbers must cause, for advice on them
+MAX_CLIPS_RESCORED = 2_000
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,12 @@ class Difference:
 
 
 def total_score(clips: Sequence[ScoredClip], normalizer_name: str) -> Score:
-    errors = [clip.word_errors for clip in clips]
-    words = [clip.words for clip in clips]
+    errors, words = _counts(clips, "wer")
+    character_errors, characters = _counts(clips, "cer")
     return Score(
         wer=error_rate(sum(errors), sum(words)),
-        cer=error_rate(
-            sum(clip.character_errors for clip in clips), sum(clip.characters for clip in clips)
-        ),
-        wer_interval=_interval(errors, words, [clip.speaker for clip in clips]),
+        cer=error_rate(sum(character_errors), sum(characters)),
+        wer_interval=rate_interval(clips, "wer"),
         words=sum(words),
         substitutions=sum(clip.substitutions for clip in clips),
         deletions=sum(clip.deletions for clip in clips),
@@ -96,16 +96,14 @@ def paired_difference(
             "A paired comparison needs the same clips, references and normaliser on both sides, "
             f"and these differ ({len(before)} clips and {len(after)})."
         )
-    pairs = zip(before, after, strict=True)
+    pairs = list(zip(before, after, strict=True))
     steady = [(old, new) for old, new in pairs if not (old.runaway or new.runaway)]
     has_others = len(steady) < len(before) and any(old.words for old, _ in steady)
     return replace(
-        _difference(before, after, rate),
+        _difference(pairs, rate),
         loops_before=sum(clip.runaway for clip in before),
         loops_after=sum(clip.runaway for clip in after),
-        without_loops=_difference([o for o, _ in steady], [n for _, n in steady], rate)
-        if has_others
-        else None,
+        without_loops=_difference(steady, rate) if has_others else None,
     )
 
 
@@ -133,14 +131,15 @@ def describe_words_heard(score: Mapping[str, Any]) -> str:
     )
 
 
-def _difference(before: Sequence[ScoredClip], after: Sequence[ScoredClip], rate: str) -> Difference:
-    (old_errors, lengths), (new_errors, _) = _counts(before, rate), _counts(after, rate)
+def _difference(pairs: Sequence[tuple[ScoredClip, ScoredClip]], rate: str) -> Difference:
+    old_errors, lengths = _counts([old for old, _ in pairs], rate)
+    new_errors, _ = _counts([new for _, new in pairs], rate)
     changes = [new - old for old, new in zip(old_errors, new_errors, strict=True)]
-    low, high = _interval(changes, lengths, [clip.speaker for clip in before])
+    low, high = _interval(changes, lengths, [old.speaker for old, _ in pairs])
     return Difference(
         delta=error_rate(sum(changes), sum(lengths)),
         interval=(low, high),
-        significant=len(before) >= MIN_CLIPS_FOR_SIGNIFICANCE and not low <= 0 <= high,
+        significant=len(pairs) >= MIN_CLIPS_FOR_SIGNIFICANCE and not low <= 0 <= high,
     )
 
 
@@ -180,10 +179,37 @@ def _resampling_units(
     """One speaker's clips are alike, so they are drawn together where speakers are many."""
     if len(set(speakers) - {None}) < MIN_SPEAKERS_TO_RESAMPLE:
         return list(zip(errors, lengths, strict=True))
-    errors_of: Counter[str | int] = Counter()
-    length_of: Counter[str | int] = Counter()
+    sums: dict[str | int, tuple[int, int]] = {}
     for index, speaker in enumerate(speakers):
         unit = index if speaker is None else speaker
-        errors_of[unit] += errors[index]
-        length_of[unit] += lengths[index]
-    return [(errors_of[unit], length_of[unit]) for unit in errors_of]
+        unit_errors, unit_length = sums.get(unit, (0, 0))
+        sums[unit] = unit_errors + errors[index], unit_length + lengths[index]
+    return list(sums.values())
+
+
+def spelling_advice(clips: Sequence[ScoredClip], normalizer: Normalizer) -> str | None:
+    """A sentence that names the `english` normaliser, if that would remove much of the error.
+
+    Whether 42 for forty-two is an error depends on what the text is for, so no default decides it.
+    """
+    wrong = [clip for clip in clips if clip.word_errors]
+    wrong = wrong[:: len(wrong) // MAX_CLIPS_RESCORED + 1]
+    if normalizer.name != "default" or not wrong:
+        return None
+    english = make_normalizer("english", normalizer.drop_tags)
+    spared = sum(
+        clip.word_errors - clip.recounted(english).word_errors
+        for clip in wrong
+        if main_language(clip.language) in ("en", "und", "")
+        and _has_digits(clip.reference) != _has_digits(clip.hypothesis)
+    )
+    if (share := spared / sum(clip.word_errors for clip in wrong)) < MIN_SHARE_OF_ERRORS:
+        return None
+    return (
+        f"{share:.0%} of the word errors are only numbers in digits against numbers in words. "
+        "scoring.normalizer=english (--normalizer english) doesn't count those."
+    )
+
+
+def _has_digits(text: str) -> bool:
+    return any(map(str.isdecimal, text))
