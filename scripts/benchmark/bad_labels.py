@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import eartune
-from eartune.corpora import prepare_corpus
-from eartune.corpora.manifest_rows import manifest_row
+from eartune.corpora.layouts.jsonl import manifest_row
 from eartune.runs.atomic import write_lines
+from scripts.splits import prepare_corpus
 
 SWAPPED, CUT_SHORT, UNRELATED, TOP = 8, 6, 6, 40
 

@@ -12,10 +12,10 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
-from eartune.corpora import prepare_corpus
-from eartune.corpora.manifest_rows import manifest_row
+from eartune.corpora.layouts.jsonl import manifest_row
 from eartune.runs.atomic import write_lines, write_text
 from scripts.benchmark.joined import write_joined
+from scripts.splits import prepare_corpus
 
 MIN_TERM_LETTERS = 6
 

@@ -22,9 +22,10 @@ from transformers import (
 )
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
-from eartune.corpora import Utterance, load_clip, prepare_corpus
+from eartune.corpora import Utterance, load_clip
 from eartune.scoring import Score, make_normalizer, score_clip, total_score
 from scripts.benchmark.meter import Meter
+from scripts.splits import prepare_corpus
 
 IGNORED_LABEL = -100
 

@@ -10,8 +10,9 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from eartune.corpora import Utterance, fingerprint, prepare_corpus
+from eartune.corpora import Utterance, fingerprint
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
 
 Clip = TypeVar("Clip")
 

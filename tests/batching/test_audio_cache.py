@@ -5,8 +5,9 @@ import pytest
 
 from eartune.audio.decoding import AudioError
 from eartune.batching.loading import AudioCache
-from eartune.corpora import load_clip, prepare_corpus
+from eartune.corpora import load_clip
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
 from tests.support import tiny
 
 

@@ -7,9 +7,10 @@ import openpyxl
 import pytest
 
 from eartune.audio.decoding import load_audio
-from eartune.corpora import check_corpus, load_clip, prepare_corpus
+from eartune.corpora import check_corpus, load_clip
 from eartune.corpora.layouts import workbook
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
 from tests.support.clips import problems, spans
 
 

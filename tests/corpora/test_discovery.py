@@ -1,7 +1,9 @@
 import pytest
 
-from eartune.corpora import ReadOptions, check_corpus, prepare_corpus
+from eartune.corpora import ReadOptions, Utterance, check_corpus
+from eartune.corpora.layouts import READERS, Reader
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
 
 
 def sizes(corpus):
@@ -85,3 +87,16 @@ def test_a_folder_without_a_corpus_says_what_it_has(make):
     (make.root / "wavs" / "loop").symlink_to(make.root)
     with pytest.raises(EartuneError, match="Found audio, but no transcripts"):
         check_corpus(make.root)
+
+
+@pytest.mark.parametrize("suffix", [".mine", ".csv"])
+def test_a_row_of_the_table_is_enough_to_add_a_layout(make, monkeypatch, suffix):
+    def read_mine(path, options):
+        name, text = path.read_text().split(" says ")
+        yield Utterance(name, str(path.with_name(name)), text.strip())
+
+    reader = Reader(read_mine, (suffix,), lambda path, _: " says " in path.read_text())
+    monkeypatch.setitem(READERS, "mine", reader)
+    make.text(f"train{suffix}", f"{make.audio('a.wav').name} says yes")
+    make.text("test.csv", "file_name,text", f"{make.audio('b.wav').name},no")
+    assert [split.layout for split in check_corpus(make.root).splits] == ["mine", "csv"]

@@ -5,8 +5,10 @@ import shutil
 import pytest
 import soundfile
 
-from eartune.corpora import ReadOptions, audio_checks, check_corpus, prepare_corpus
+from eartune.corpora import ReadOptions, check_corpus
+from eartune.corpora.checks import audio as audio_checks
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
 
 
 def ids(split):

@@ -4,10 +4,11 @@ import pyarrow.parquet
 import pytest
 
 from eartune.audio.decoding import AudioError, load_audio
-from eartune.corpora import ReadOptions, check_corpus, load_clip, prepare_corpus
+from eartune.corpora import ReadOptions, check_corpus, load_clip
 from eartune.corpora.preparation import read_unchecked
 from eartune.corpora.records import Utterance
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
 from tests.support.clips import spans
 
 

@@ -7,17 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from eartune.audio.decoding import AudioError
-from eartune.corpora import (
-    ModelLimits,
-    ReadOptions,
-    audio_checks,
-    cache,
-    check_corpus,
-    fingerprint,
-    load_clip,
-    prepare_corpus,
-)
+from eartune.corpora import ModelLimits, ReadOptions, cache, check_corpus, fingerprint, load_clip
+from eartune.corpora.checks import audio as audio_checks
 from eartune.errors import EartuneError
+from scripts.splits import prepare_corpus
+from tests.support.runs import PROJECT
 
 LIMITS = ModelLimits(max_seconds=5, max_tokens=40, count_tokens=lambda text: 5 + len(text.encode()))
 
@@ -198,7 +192,7 @@ def test_what_check_found_is_listed_by_a_run_without_changing_its_clips(make, mo
 
 MEASURE_READING = """
 import resource, sys, time
-from eartune.corpora import prepare_corpus
+from scripts.splits import prepare_corpus
 started = time.process_time()
 corpus = prepare_corpus(sys.argv[1], max_bad_share=1, hold_out_seed=None)
 peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -217,7 +211,8 @@ def test_a_million_clips_are_read_in_linear_time_and_under_a_gigabyte(make):
                     f'{{"audio_filepath": "audio/{index:08}.flac", "duration": 7.5, '
                     f'"text": "{text}", "speaker": "s{index % 5000}"}}\n'
                 )
-        output = subprocess.check_output([sys.executable, "-c", MEASURE_READING, make.root])
+        command = [sys.executable, "-c", MEASURE_READING, make.root]
+        output = subprocess.check_output(command, cwd=PROJECT)
         clips, cpu_seconds, peak_bytes = map(float, output.split())
         assert clips == count - audio_checks.SAMPLED_HEADERS  # the sample finds no audio
         return cpu_seconds, peak_bytes

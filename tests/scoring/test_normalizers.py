@@ -4,8 +4,7 @@ import pickle
 import pytest
 
 from eartune.errors import EartuneError
-from eartune.scoring import lacks_spaces, make_normalizer, remove_tags
-from eartune.scoring.writing import has_case_or_punctuation
+from eartune.scoring import has_case_or_punctuation, lacks_spaces, make_normalizer, remove_tags
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def _name_of(source: AudioSource) -> str:
 
 @contextmanager
 def _opened(source: AudioSource) -> Iterator[BinaryIO]:
-    """The source as a file. Whatever goes wrong while it is read becomes an AudioError."""
+    """Open the source as a file. Whatever goes wrong while it is read becomes an AudioError."""
     name = _name_of(source)
     try:
         if isinstance(source, AudioBytes):
@@ -180,7 +180,7 @@ def _within_full_scale(samples: Samples) -> Samples:
 
 
 def _open_soundfile(file: BinaryIO) -> soundfile.SoundFile | None:
-    """None for what is better left to FFmpeg."""
+    """Open the file with libsndfile, or return None if it is better left to FFmpeg."""
     try:
         # A descriptor hides the extension. It is a copy because a failed open closes it.
         sound = soundfile.SoundFile(file if isinstance(file, io.BytesIO) else os.dup(file.fileno()))
@@ -194,7 +194,7 @@ def _open_soundfile(file: BinaryIO) -> soundfile.SoundFile | None:
 
 
 def _bytes_at(file: BinaryIO, offset: int, count: int) -> bytes:
-    """Leaves the position alone, since libsndfile shares it."""
+    """Read without moving the file's position, since libsndfile shares it."""
     position = file.tell()
     file.seek(max(offset, 0))
     content = file.read(count)
@@ -276,7 +276,7 @@ def _ffmpeg_blocks(file: BinaryIO, start_seconds: float, seconds: float | None) 
 
 
 def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, Any]]:
-    """Decoded frames and the second at which each begins, from a little before the start."""
+    """Yield decoded frames, each with its time in seconds, from a little before the start."""
     stream = container.streams.audio[0]
     frames = _decode(container, stream)
     first = next(frames, None)

@@ -44,7 +44,7 @@ def is_silent(audio: Samples) -> bool:
 
 
 def find_pauses(audio: Samples) -> list[Pause]:
-    """Those long enough to end a subtitle."""
+    """Find the pauses that are long enough to end a subtitle."""
     if not len(decibels := _decibels(audio)):
         return []
     floor, loud = np.quantile(decibels, [0.05, 0.95])
@@ -101,7 +101,7 @@ def _with_margins(sounds: list[Pause], first: float, last: float) -> list[Pause]
 
 
 def _sounds(gaps: list[Pause], decibels: NDArray[np.float32], max_seconds: float) -> list[Pause]:
-    """The stretches of sound, each short enough to make a piece once it has its margins."""
+    """Find the stretches of sound, each short enough to make a piece once it has its margins."""
     longest = min(max_seconds, MAX_PIECE_SECONDS) - 2 * PIECE_MARGIN_SECONDS
     spans = _between(gaps, decibels)
     return [part for span in spans for part in _split(span, gaps, decibels, longest)]
@@ -125,7 +125,7 @@ def _stretches(is_marked: NDArray[np.bool_], min_seconds: float) -> list[Pause]:
 
 
 def _gaps(decibels: NDArray[np.float32]) -> list[Pause]:
-    """Every pause, however short. Sound that never gets much quieter has none."""
+    """Find every pause, however short. Sound that never gets much quieter has none."""
     if not len(decibels):
         return []
     audible = decibels[decibels > SILENT_DECIBELS]
@@ -136,7 +136,7 @@ def _gaps(decibels: NDArray[np.float32]) -> list[Pause]:
 
 
 def _between(gaps: list[Pause], decibels: NDArray[np.float32]) -> list[Pause]:
-    """The sound between the long pauses."""
+    """Return the stretches of sound between the long pauses."""
     total = len(decibels) * FRAME_SECONDS
     at_an_edge = [(a, b) for a, b in gaps if a == 0 or b > total - FRAME_SECONDS / 2]
     long = [gap for gap in gaps if gap[1] - gap[0] >= ALWAYS_CUT_SECONDS or gap in at_an_edge]

@@ -106,7 +106,7 @@ def _may_know(
 def _clips_of(
     file: Path, name: Path, language: str, recognizer: BaseRecognizer[Any]
 ) -> Iterator[Clip]:
-    """A recording, cut at its pauses."""
+    """Cut a recording into clips at its pauses."""
     max_seconds = min(recognizer.limits.max_seconds, MAX_CLIP_SECONDS)
     # Some models pad to a bucket only in training, which would give a clip two counts of frames.
     bucket = math.ceil(recognizer.bucket_seconds * SAMPLE_RATE_HZ)

@@ -56,7 +56,7 @@ class AudioBatch:
 
 
 class PlannedBatches(Dataset[AudioBatch]):
-    """Training gives `limits`, since a label doesn't fit the part of a clip that would."""
+    """Loads a batch's audio. With `limits` it skips long clips: cropping would break a label."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class PlannedBatches(Dataset[AudioBatch]):
         return AudioBatch(clip_set.name, plan, clips, problems, clip_set.full_window)
 
     def _passages(self, plan: BatchPlan, problems: list[Problem]) -> list[Clip]:
-        """As many clips as planned; but a segment of a recording brings those after it instead."""
+        """Load as many clips as planned. A segment's followers take the places of later ones."""
         following = self._clip_sets[plan.corpus].following
         passages, remaining = [], len(plan.clips)
         for index in plan.clips:
@@ -157,7 +157,7 @@ def _exit_when_terminated_by(parent_pid: int) -> None:
 
 
 class AudioCache:
-    """The first clips to come stay: every epoch reads each once, so evicting would gain nothing."""
+    """Keeps the first clips that fit. Each epoch reads a clip once, so evicting gains nothing."""
 
     def __init__(self, megabytes: float = 0) -> None:
         samples = int(megabytes * BYTES_PER_MEGABYTE) // np.float32().itemsize

@@ -42,7 +42,7 @@ def _sound(samples: int, random: Generator) -> Signal:
 
 
 def _calls(samples: int, random: Generator) -> Signal:
-    """Barks, crows, cries and sneezes, which a model most readily takes for words."""
+    """Make barks, crows, cries and sneezes, which a model most readily takes for words."""
     usual_seconds, usual_hz = _log_uniform(0.12, 1.5, random), _log_uniform(*CALL_PITCH_HZ, random)
     calls, start = np.zeros(samples), int(random.uniform(0, 0.3) * samples)
     while start < samples:
@@ -65,7 +65,7 @@ def _sawtooth(pitch_hz: Signal) -> Signal:
 
 
 def _coloured(signal: Signal, random: Generator) -> Signal:
-    """Filtered by a random tilt, with random peaks and dips."""
+    """Filter the signal by a random tilt, with random peaks and dips."""
     frequencies_hz = np.fft.rfftfreq(len(signal), 1 / SAMPLE_RATE_HZ)
     bands_hz = np.geomspace(50, SAMPLE_RATE_HZ / 2, COLOUR_BANDS)
     tilt = np.linspace(0, random.uniform(-40, 20), COLOUR_BANDS)
@@ -79,13 +79,13 @@ def _swell(samples: int, random: Generator) -> Signal:
 
 
 def _pulses(samples: int, random: Generator) -> Signal:
-    """From a clock's ticks to a rotor's beat."""
+    """Make a steady rhythm, from a clock's ticks to a rotor's beat."""
     phase = np.arange(samples) * _log_uniform(1, 40, random) / SAMPLE_RATE_HZ + random.random()
     return np.exp(-(phase % 1) * _log_uniform(1, 100, random))
 
 
 def _events(samples: int, random: Generator) -> Signal:
-    """Many crackles, a few knocks, or a long gust."""
+    """Make an uneven rhythm: many crackles, a few knocks, or a long gust."""
     seconds = np.arange(samples) / SAMPLE_RATE_HZ
     usual_seconds = _log_uniform(0.003, 1.5, random)
     count = 1 + random.poisson(seconds[-1] * random.uniform(0, 0.5) / usual_seconds**0.6)

@@ -84,7 +84,7 @@ def without_timestamps(clip: Clip) -> Clip:
 
 
 def append(first: Clip, second: Clip, gap_seconds: float) -> Clip:
-    """Both have timestamps."""
+    """Join two clips that both have timestamps."""
     assert not isinstance(first.label, str)
     assert not isinstance(second.label, str)
     gap = np.zeros(round(gap_seconds * SAMPLE_RATE_HZ), np.float32)

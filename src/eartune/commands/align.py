@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from eartune.api.corpora import MIN_SCORE, align
 from eartune.commands import arguments as shared
 from eartune.console import clock, printable, showing_progress
-from eartune.corpora.manifest_rows import LEFT_OUT_FILE
+from eartune.corpora.layouts.jsonl import LEFT_OUT_FILE
 
 if TYPE_CHECKING:
     from eartune.labelling.aligning import Alignment

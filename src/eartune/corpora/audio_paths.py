@@ -24,6 +24,10 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _Recipe = tuple[str, int, str]  # a folder to put in front, leading parts to drop, a suffix to add
 
 
+def is_audio(name: str) -> bool:
+    return name.lower().endswith(AUDIO_SUFFIXES)
+
+
 class AudioLocator:
     def __init__(self, manifest_folder: Path, audio_root: str | None) -> None:
         self._rerooted = audio_root is not None
@@ -62,7 +66,7 @@ class AudioLocator:
         return self._as_stored(_follow(self._last_found, path))
 
     def _as_stored(self, path: str) -> str:
-        """The path with each name's accents stored as they are on the disk."""
+        """Spell each name's accents as they are stored on the disk."""
         if path.isascii():
             return path
         folder, slash, name = path.rpartition("/")
@@ -75,8 +79,7 @@ class AudioLocator:
         return folder + name
 
     def _recipes(self, path: str) -> Iterator[_Recipe]:
-        has_suffix = path.lower().endswith(AUDIO_SUFFIXES)
-        for suffix in ("",) if has_suffix else ("", *AUDIO_SUFFIXES[:6]):
+        for suffix in ("",) if is_audio(path) else ("", *AUDIO_SUFFIXES[:6]):
             # The longest tail wins, since speakers' folders often reuse file names.
             for dropped in range(path.count("/") + 1 if self._rerooted else 1):
                 for folder in self._folders:
@@ -94,7 +97,7 @@ def composed(name: str) -> str:
 
 
 def _non_ascii_names(folder: str) -> dict[str, str]:
-    """Each by its composed spelling, and by its own."""
+    """Map both spellings of each such name, the composed and the stored, to the stored one."""
     try:
         names = [name for name in os.listdir(folder) if not name.isascii()]  # noqa: PTH208
     except (OSError, ValueError):
@@ -109,11 +112,8 @@ def find_recordings(paths: Sequence[Path]) -> dict[Path, Path]:
         if not path.is_dir():
             names[path] = Path(path.name)
             continue
-        files = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in AUDIO_SUFFIXES and not file.name.startswith(".")
-        ]
+        found = sorted(path.rglob("*"))
+        files = [file for file in found if is_audio(file.name) and not file.name.startswith(".")]
         if not files:
             raise EartuneError(f"{path} holds no audio files. Give a folder that does, or files.")
         names.update((file, file.relative_to(path)) for file in files)
@@ -143,7 +143,7 @@ def files_beside(folder: Path, suffixes: Sequence[str]) -> Callable[[Path], Path
 
 
 def _names_in(folder: Path) -> list[str]:
-    """Without hidden files, such as the ._ copies that macOS leaves in archives."""
+    """List a folder without hidden files, such as the ._ copies that macOS leaves in archives."""
     try:
         return sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:

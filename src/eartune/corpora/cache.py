@@ -1,12 +1,11 @@
 """Remembers what was found in audio files, until they change."""
 
-import contextlib
 import gc
 import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,13 +65,13 @@ class FindingCache:
     def save(self) -> None:
         lines, self._unsaved = self._unsaved, []
         if lines:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("ab", buffering=0) as log:
                     log.write("".join(f"\n{line}" for line in lines).encode())
 
     def _stored(self) -> Iterator[tuple[str, Finding]]:
-        with contextlib.suppress(OSError), self._path.open("rb") as log:
+        with suppress(OSError), self._path.open("rb") as log:
             for line in log:
                 try:
                     key, stamp, seconds, digest, fault = json.loads(line)

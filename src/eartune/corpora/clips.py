@@ -1,7 +1,11 @@
-"""Fetch an Utterance's audio, wherever it is kept."""
+"""Fetch a clip's audio, wherever it is kept, and fingerprint clips and their audio."""
 
 import functools
+import hashlib
+import os
 import subprocess
+from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +25,8 @@ MAX_CLIP_SECONDS = 3_600  # a recording that clips are cut from may be any lengt
 CUT_IT = "cut it into segments with `eartune align`"
 COMMAND_TIMEOUT_SECONDS = 600
 SILENT_PEAK = 1e-4  # -80 dB: a few steps of 16-bit audio
+
+DIGEST_BYTES = 1 << 20
 
 
 def load_clip(utterance: Utterance) -> Samples:
@@ -76,7 +82,7 @@ def audio_source(utterance: Utterance) -> AudioSource:
 
 @functools.lru_cache(maxsize=1)  # the segments of one recording come together
 def _output_of(command: str, folder: str) -> bytes:
-    """Only reached for a corpus read with allow_commands."""
+    """Run a command. Only a corpus that was read with allow_commands has any."""
     try:
         done = subprocess.run(
             command,
@@ -92,3 +98,29 @@ def _output_of(command: str, folder: str) -> bytes:
         complaint = done.stderr.decode(errors="replace").strip()[-200:]
         raise AudioError(command, f"the command exited with {done.returncode}: {complaint}")
     return done.stdout
+
+
+def content_digest(source: AudioSource) -> str:
+    """Return a digest that a file's copies share. It begins with the size in bytes and a colon."""
+    if isinstance(source, AudioBytes):
+        size_bytes, head = len(source.content), source.content[:DIGEST_BYTES]
+    else:
+        with Path(source).open("rb") as file:
+            size_bytes, head = os.fstat(file.fileno()).st_size, file.read(DIGEST_BYTES)
+    return f"{size_bytes}:{hashlib.sha256(head).hexdigest()[:16]}"
+
+
+def fingerprint(utterances: Iterable[Utterance]) -> str:
+    """Changes with the clips, their order or their texts, but not when the corpus is moved."""
+    digest = hashlib.sha256()
+    for clip in utterances:
+        line = f"{clip.id}\0{clip.text}\0{clip.start:.3f}\0{clip.duration:.3f}\n"
+        digest.update(line.encode(errors="replace"))
+    return digest.hexdigest()[:16]
+
+
+def audio_fingerprint(utterances: Iterable[Utterance]) -> str:
+    """Changes when an audio file is replaced: any that was opened before the run."""
+    # A command may add random dither.
+    digests = (clip.digest for clip in utterances if not isinstance(clip.source, Command))
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]

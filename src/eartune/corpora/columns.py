@@ -28,10 +28,6 @@ USUAL_COLUMNS = {
     "model_labelled": ("model_labelled",),
 }
 IGNORE_COLUMN = "none"
-NAMES_SHOWN = 20
-MAX_COMBINATIONS = 50_000
-MAX_VALUE_CHARACTERS = 200
-_SCALARS = (str, int, float)
 
 Unit = Literal["seconds", "milliseconds", "minutes", "samples"]
 
@@ -48,7 +44,7 @@ _UNIT_SPELLINGS: dict[Unit, str] = {
     "minutes": "mins?|minutes?",
     "samples": "samples?",
 }
-_TIME_NAMES = {
+TIME_NAMES = {
     field: re.compile(
         f"{_OWNER}(?:{stems})(?:time|timestamp|at|offset)?(?:in)?"
         f"(?:{'|'.join(f'(?P<{unit}>{words})' for unit, words in _UNIT_SPELLINGS.items())})?"
@@ -84,14 +80,14 @@ def match_columns(names: Iterable[str], chosen: Mapping[str, str] | None) -> dic
 
 
 def _candidates(field: str, keys: list[str]) -> list[str]:
-    """Those of `keys` that may hold the field, the likeliest first."""
+    """Return the keys that may hold the field, the likeliest first."""
     found = [key for key in map(column_key, USUAL_COLUMNS[field]) if key in keys]
-    if field not in _TIME_NAMES:
+    if field not in TIME_NAMES:
         return found
-    found += [key for key in keys if _TIME_NAMES[field].fullmatch(key)]
+    found += [key for key in keys if TIME_NAMES[field].fullmatch(key)]
     # After an onset, as phoneticians use the words, the offset is the end.
-    if any("onset" in key and _TIME_NAMES["start"].fullmatch(key) for key in keys):
-        offsets = [key for key in keys if "offset" in key and _TIME_NAMES["start"].fullmatch(key)]
+    if any("onset" in key and TIME_NAMES["start"].fullmatch(key) for key in keys):
+        offsets = [key for key in keys if "offset" in key and TIME_NAMES["start"].fullmatch(key)]
         found = [key for key in found if key not in offsets] + (offsets if field == "end" else [])
     # Without a unit, these are as often a pair of languages or of people.
     return [key for key in found if key not in ("from", "to")]
@@ -100,59 +96,9 @@ def _candidates(field: str, keys: list[str]) -> list[str]:
 @functools.lru_cache(maxsize=256)
 def unit_of(name: str) -> Unit:
     """The unit that a time column's name gives: seconds, if it gives none."""
-    for pattern in _TIME_NAMES.values():
+    for pattern in TIME_NAMES.values():
         if match := pattern.fullmatch(column_key(name)):
             return next((unit for unit in _UNIT_SPELLINGS if match[unit]), "seconds")
     last_word = re.sub(r".*[\W_](?=[a-z])|\W+$", "", name.casefold())
     units = (unit for unit, words in _UNIT_SPELLINGS.items() if re.fullmatch(words, last_word))
     return next(units, "seconds")
-
-
-class OtherColumns:
-    """The values of a table's other columns, such as an accent, kept for `eartune analyze`.
-
-    Rows with the same values share them. Past `MAX_COMBINATIONS`, rows with new ones get none.
-    """
-
-    def __init__(self, names: Iterable[str], columns: Mapping[str, str]) -> None:
-        self.names = [name for name in names if name and name not in columns.values()]
-        self._known: dict[tuple[object, ...], tuple[tuple[str, str], ...]] = {}
-
-    def of(self, row: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
-        if not self.names:
-            return ()
-        values = tuple(v if isinstance(v, _SCALARS) else None for v in map(row.get, self.names))
-        if values not in self._known and len(self._known) < MAX_COMBINATIONS:
-            texts = ("" if v is None else str(v).strip()[:MAX_VALUE_CHARACTERS] for v in values)
-            self._known[values] = tuple((n, t) for n, t in zip(self.names, texts, strict=True) if t)
-        return self._known.get(values, ())
-
-
-def describe_columns(names: Iterable[str], columns: Mapping[str, str]) -> str:
-    def source(field: str, name: str) -> str:
-        unit = unit_of(name) if field in _TIME_NAMES else "seconds"
-        return f"{field} from {name[:40]!r}" + (f" in {unit}" if unit != "seconds" else "")
-
-    unread = _quoted(name for name in names if name and name not in columns.values())
-    read = ", ".join(source(field, name) for field, name in columns.items())
-    return f"Columns: {read}." + (f" Not read: {unread}." if unread else "")
-
-
-def missing_column_message(
-    names: Iterable[str], columns: Mapping[str, str], chosen: Mapping[str, str] | None
-) -> str | None:
-    named = {
-        field: name for field, name in (chosen or {}).items() if name not in (None, IGNORE_COLUMN)
-    }
-    for field in ("audio", "text", *named):
-        if field not in columns:
-            wanted = f"column {named[field]!r}" if field in named else f"column for the {field}"
-            return (
-                f"no {wanted} among {_quoted(names) or 'no columns at all'}; "
-                f"name it with data.columns.{field}=NAME (--column {field}=NAME)"
-            )
-    return None
-
-
-def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in list(names)[:NAMES_SHOWN])

@@ -1,31 +1,23 @@
-"""Find the manifests under a folder, and tell which split each belongs to."""
+"""Find a corpus's splits, by the names of its files and folders or by a column."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePath
 
 from eartune.console import printable_errors
-from eartune.corpora.audio_paths import AUDIO_SUFFIXES
 from eartune.corpora.cache import collector_paused
-from eartune.corpora.detection import (
-    UNTRANSCRIBED,
-    Manifest,
-    has_manifest_suffix,
-    manifest_of_file,
-    manifests_in,
-)
+from eartune.corpora.columns import IGNORE_COLUMN
+from eartune.corpora.detection import Manifest, find_manifests
+from eartune.corpora.fields import shorten
 from eartune.corpora.layouts import READERS, TREE_LAYOUTS
-from eartune.corpora.records import ReadOptions
-from eartune.corpora.split_column import divide_by_column, is_empty
-from eartune.corpora.split_names import is_plain_name, may_name_a_person, split_of
-from eartune.corpora.text_files import check_encoding_name
-from eartune.corpora.unread_files import files_under, list_by_kind
+from eartune.corpora.records import BadRow, Entry, Misreading, ReadingLog, ReadOptions, Utterance
+from eartune.corpora.split_names import is_plain_name, may_name_a_person, meaning_of_eval, split_of
 from eartune.errors import EartuneError
 
 SPLITS = ("train", "val", "test")
-MAX_DEPTH = 6
-MAX_BARE_FOLDERS = 20_000  # in a row: this is a home folder, not a corpus
 COMMON_VOICE_REJECTS = ("invalidated.tsv", "other.tsv")
 
 
@@ -33,11 +25,10 @@ COMMON_VOICE_REJECTS = ("invalidated.tsv", "other.tsv")
 @collector_paused()
 def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manifest]], list[str]]:
     """The manifests of train, val and test, and notes. What names no split is train."""
-    everything = _manifests_at(root, options)
+    everything = find_manifests(root, options)
     found: dict[str | None, list[Manifest]] = {}
-    notes: list[str] = []
     people = _folders_of_people(everything, root)
-    notes += [
+    notes = [
         f"{folder.relative_to(root)} is taken for a speaker's folder. If it is the validation "
         "split, name it with data.val."
         for folder in people
@@ -45,9 +36,8 @@ def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manife
     for manifest in everything:
         name = _split_by_name(manifest.path, root, people) if root.is_dir() else None
         found.setdefault(name, []).append(manifest)
-    if "eval" in found:  # it means whichever of the two is missing
-        role = "val" if "test" in found and "val" not in found else "test"
-        found.setdefault(role, []).extend(found.pop("eval"))
+    if "eval" in found:
+        found.setdefault(meaning_of_eval(found), []).extend(found.pop("eval"))
     unnamed = found.pop(None, [])
     accepted = [manifest for manifest in unnamed if manifest.path.name not in COMMON_VOICE_REJECTS]
     if "train" not in found and (accepted or not found):
@@ -63,12 +53,12 @@ def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manife
         notes.append(f"Not read: {_listing(unused, root)}. To use one, give its own path.")
 
     for name in ("val", "test"):
-        if name in splits and len(splits) > 1 and all(is_empty(m, options) for m in splits[name]):
+        if name in splits and len(splits) > 1 and all(_is_empty(m, options) for m in splits[name]):
             empty = _listing(splits.pop(name), root)
             notes.append(f"{empty} lists no clips, so the corpus has no {name} split.")
     if root.is_dir() or split_of(Path(root.name)) in (None, "train"):
         for manifest in splits.pop("train", []):
-            for name, part in divide_by_column(manifest, options).items():
+            for name, part in _divide_by_column(manifest, options).items():
                 splits.setdefault(name, []).append(part)
     for name, manifests in splits.items():
         if len(manifests) > 1 and manifests[0].layout not in (*TREE_LAYOUTS, "stm"):
@@ -77,7 +67,7 @@ def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manife
 
 
 def _folders_of_people(manifests: Sequence[Manifest], root: Path) -> list[Path]:
-    """Those such as val_smith that lie among other speakers' folders, and beside no split."""
+    """Find folders such as val_smith that lie among speakers' folders, and beside no split."""
     siblings: dict[Path, set[str]] = defaultdict(set)
     for manifest in manifests if root.is_dir() else ():
         relative = manifest.path.relative_to(root)
@@ -95,75 +85,6 @@ def _folders_of_people(manifests: Sequence[Manifest], root: Path) -> list[Path]:
 def _split_by_name(path: Path, root: Path, people: Sequence[Path]) -> str | None:
     inside = (path, *path.parents)[: len(path.relative_to(root).parts)]
     return split_of(Path(*(each.name for each in reversed(inside) if each not in people)))
-
-
-def _manifests_at(root: Path, options: ReadOptions) -> list[Manifest]:
-    if options.layout is not None and options.layout not in READERS:
-        raise EartuneError(
-            f"There is no layout {options.layout!r}. "
-            f"Set data.layout (--layout) to one of {', '.join(READERS)}."
-        )
-    check_encoding_name(options.encoding, root)
-    # os.path, because Path raises for a name that is too long or a folder that is closed to us.
-    if os.path.isfile(root):  # noqa: PTH113
-        return [manifest_of_file(root, options)]
-    if not os.path.isdir(root):  # noqa: PTH112
-        raise EartuneError(f"There is no corpus at {root}: it is not a file or a folder.")
-    found = list(_walk(root, options))
-    layouts = {manifest.layout for manifest in found if not manifest.gives_way} - {UNTRANSCRIBED}
-    if len(layouts) == 1 and layouts <= set(TREE_LAYOUTS):
-        # Here a folder of audio without any text is a fault, and its reader will report it.
-        (layout,) = layouts
-        return [Manifest(m.path, layout) if m.layout == UNTRANSCRIBED else m for m in found]
-    if transcribed := [manifest for manifest in found if manifest.layout != UNTRANSCRIBED]:
-        return transcribed
-    tables = [
-        path
-        for path in sorted([*root.glob("*"), *root.glob("*/metadata.*")])
-        if has_manifest_suffix(path.name) and path.name[0] not in ".~" and path.is_file()
-    ]
-    if tables and options.layout is None and not tables[0].name.endswith(".json"):
-        return [manifest_of_file(tables[0], options)]  # its reader will say what it lacks
-    what = "audio, but no transcripts," if found else "no corpus"
-    chosen = f" with the layout {options.layout}" if options.layout else ""
-    others = [path for path in files_under(root) if not path.lower().endswith(AUDIO_SUFFIXES)]
-    unknown = f" It can't read {list_by_kind(others, root)}." if found and others else ""
-    raise EartuneError(
-        f"Found {what} in {root}{chosen}.{unknown} The simplest corpus is a "
-        "metadata.csv with the columns file_name and text; docs/corpora.md shows every layout "
-        f"({', '.join(READERS)})."
-    )
-
-
-def _walk(root: Path, options: ReadOptions) -> Iterator[Manifest]:
-    def refuse_unless_aside(error: OSError) -> None:
-        path = Path(error.filename)
-        if path == root or split_of(path.relative_to(root)):
-            raise EartuneError(f"Cannot read {path}: {error.strerror}.")
-
-    visited: set[str] = set()
-    bare_folders = 0
-    for name, subfolders, files in os.walk(root, onerror=refuse_unless_aside, followlinks=True):
-        folder, real = Path(name), os.path.realpath(name)
-        if real in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        here = manifests_in(folder, sorted(f for f in files if not f.startswith(".")), options)
-        yield from here
-        bare_folders = 0 if here else bare_folders + 1
-        if bare_folders > MAX_BARE_FOLDERS:
-            raise EartuneError(
-                f"Gave up after {MAX_BARE_FOLDERS:,} folders under {root} that hold no corpus. "
-                "Give the corpus's own folder."
-            )
-        below = [name for name in subfolders if not name.startswith((".", "__"))]
-        if any(not (m.gives_way or m.layout in (UNTRANSCRIBED, *TREE_LAYOUTS)) for m in here):
-            # What lies below a manifest is its audio, unless it is a split not yet found.
-            known = {split_of(manifest.path.relative_to(root)) for manifest in here}
-            below = [name for name in below if split_of(Path(name)) not in (None, *known)]
-        too_deep = len(folder.relative_to(root).parts) >= MAX_DEPTH
-        subfolders[:] = [] if too_deep else sorted(below)
 
 
 def _without_earlier_forms(manifests: Sequence[Manifest]) -> Sequence[Manifest]:
@@ -217,8 +138,74 @@ def _speaker_of(relative: Path, top: Path, people: Sequence[Path]) -> str | None
 def _listing(manifests: Sequence[Manifest], root: Path, limit: int = 6) -> str:
     def name(manifest: Manifest) -> str:
         path = manifest.path.relative_to(root) if root.is_dir() else manifest.path
-        is_annotations = manifest.layout in ("textgrid", "elan")
+        is_annotations = READERS[manifest.layout].is_annotations
         return f"the {manifest.layout} files in {path}" if is_annotations else str(path)
 
     names = ", ".join(map(name, manifests[:limit]))
     return names if len(manifests) <= limit else f"{names} and {len(manifests) - limit} more"
+
+
+def _divide_by_column(manifest: Manifest, options: ReadOptions) -> dict[str, Manifest]:
+    """Divide a table by its column of splits. One without it all trains, and isn't read here."""
+    if not READERS[manifest.layout].is_table or not _has_split_column(manifest, options):
+        return {"train": manifest}
+    log = ReadingLog()
+    items = list(manifest.read(replace(options, log=log)))
+    if not items:
+        return {"train": manifest}
+    counts = Counter(item.split or "" for item in items if isinstance(item, Utterance | BadRow))
+    role_of = _splits_of_values(counts)
+    parts: dict[str | None, list[Entry]] = defaultdict(list)
+    first = next((name for name in SPLITS if name in role_of.values()), "train")
+    for item in items:
+        role = role_of[item.split or ""] if isinstance(item, Utterance | BadRow) else first
+        parts[role].append(item)
+
+    if strange := [value for value in counts if value and not split_of(PurePath(value))]:
+        fate = "left out" if role_of[strange[0]] is None else "trained on"
+        doubt = (
+            f"the split {shorten(strange[0])} is not train, dev or test, so its rows are {fate}; "
+            "data.columns.split=none (--column split=none) ignores that column"
+        )
+        parts[first].append(Misreading(str(manifest.path), doubt, about="columns"))
+    if left_out := parts.pop(None, None):
+        log.say(f"Rows left out because they are in no split: {len(left_out):,}.")
+    return {
+        name: manifest._replace(rows=rows, reading=list(log.statements))
+        for name, rows in parts.items()
+        if name
+    }
+
+
+def _is_empty(manifest: Manifest, options: ReadOptions) -> bool:
+    """Tell whether it is a table with no rows, as a small Common Voice language's dev.tsv is."""
+    if not READERS[manifest.layout].is_table:
+        return False
+    with suppress(EartuneError):  # it is raised again when the split is read
+        return next(_peek(manifest, options), None) is None
+    return False
+
+
+def _has_split_column(manifest: Manifest, options: ReadOptions) -> bool:
+    if manifest.layout == "workbook":  # whose later sheets may have one
+        return (options.columns or {}).get("split") != IGNORE_COLUMN
+    with suppress(EartuneError):
+        for item in _peek(manifest, options):
+            if isinstance(item, Utterance):
+                return item.split is not None
+    return False
+
+
+def _peek(manifest: Manifest, options: ReadOptions) -> Iterator[Entry]:
+    """Read without channels, which would make a reader read every row before it gave the first."""
+    columns = {**(options.columns or {}), "channel": IGNORE_COLUMN}
+    return manifest.read(replace(options, columns=columns, log=ReadingLog()))
+
+
+def _splits_of_values(values: Counter[str]) -> dict[str, str | None]:
+    """Give each value its split. An unknown one trains, unless other rows are marked train."""
+    roles = {value: split_of(PurePath(value)) for value in values}
+    named = set(roles.values())
+    meanings = {"eval": meaning_of_eval(named)}
+    otherwise = None if "train" in named else "train"
+    return {value: meanings.get(role, role) if role else otherwise for value, role in roles.items()}

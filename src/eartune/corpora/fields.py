@@ -1,24 +1,32 @@
-"""From a row of named values, in any layout that has them, to an Utterance."""
+"""A clip's values as files write them: its times, its text, its speaker and its id."""
 
 import functools
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
 
 from eartune.audio.decoding import AudioError, AudioHeader, probe_audio
 from eartune.corpora.cache import file_stamp
-from eartune.corpora.columns import OtherColumns, unit_of
-from eartune.corpora.records import UNKNOWN_DURATION, BadRow, Problem, Utterance
+from eartune.corpora.records import UNKNOWN_DURATION, Utterance
 
 TICKS_PER_SECOND = (1, 1_000, 8_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
-SECONDS_PER_UNIT = {"seconds": 1, "milliseconds": 0.001, "minutes": 60}
 MAX_SECONDS = 1e10  # only keeps arithmetic safe; clips have a far lower limit
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d+)?)")
-_THOUSANDS_MARK = re.compile(r"(?<=\d)[,\s'](?=\d{3}(?!\d))")
 _MISSING_NUMBERS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+
+_WRITTEN_TIME = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?"
+_MARKUP_AT_THE_START = re.compile(
+    rf"{_WRITTEN_TIME}\s+(?:-\s+)?{_WRITTEN_TIME}|0\d?:[0-5]\d\s|\d+\.\d+\s+\d+\.\d+\s|\d+\s+\d{{4,}}\s+\D"
+    r"|@(?:UTF8|Begin)|File type = |WEBVTT|\*[A-Z]{3}:|\{\\rtf"
+)
+_MARKUP_ANYWHERE = re.compile(
+    rf"\d:\d\d:\d\d|\d:\d\d[.,]\d{{2,}}|[\[(]{_WRITTEN_TIME}|-->|\[\d+\.\d+|\d\.\d+\s+\d+\.\d+\s"
+    r"|<\|[^|]{1,30}\|>|</\w+>|<\w+ [^<>=]{1,30}=|<\?xml|<br ?/?>"
+    r"|&(?:amp|quot|apos|nbsp|lt|gt|#\d+);"
+    r"|\{\s*\"\w+\"\s*:|\{[^{}]{1,60} / [^{}]{1,60}\}|[a-z]\(\d\)"
+)
+_MAY_HOLD_MARKUP = re.compile(r"[:<>&{\[(]")  # a quick test, for a million transcripts
 
 
 class BadValueError(Exception):
@@ -101,6 +109,19 @@ def id_from_file(audio: str, start: float = 0.0) -> str:
     return f"{stem}@{start:.3f}" if start else stem
 
 
+def segment(
+    audio: str, start: float, duration: float, text: str, speaker: str | None, where: str
+) -> Utterance:
+    """Make a clip of a part of a recording, for the layouts that give it no id."""
+    name, text, speaker = id_from_file(audio, start), clean_text(text), clean_label(speaker)
+    return Utterance(name, audio, text, duration, start, speaker, where=where, is_segment=True)
+
+
+def parse_span(start: str, end: str) -> tuple[float, float]:
+    """Return the start and the duration of a segment, from its two times as they are written."""
+    return clip_span(parse_seconds(start, "start"), None, parse_seconds(end, "end"))[:2]
+
+
 def clip_span(
     start: float | None, duration: float | None, end: float | None
 ) -> tuple[float, float, bool]:
@@ -124,65 +145,8 @@ def _ticks_per_second(start: float, duration: float, end: float) -> int:
     raise BadValueError(f"from {start:g} to {end:g} is not the duration given, {duration:g} s")
 
 
-def utterance_from_row(
-    row: Mapping[Any, Any],
-    columns: Mapping[str, str],
-    others: OtherColumns,
-    where: str,
-    locate: Callable[[str], str],
-) -> Utterance | Problem:
-    """All of the row but its channel, which `with_channels` reads from the column as a whole."""
-    value, column = row.get, columns.get
-    audio = value(column("audio"))
-    if isinstance(audio, dict):  # as the `datasets` library writes it
-        audio = audio.get("path") or audio.get("file")
-    try:
-        if not isinstance(audio, str) or not audio.strip():
-            raise BadValueError("the audio path is missing")
-        audio = locate(audio.strip())
-        start = _time_in(row, column("start"), "start", audio)
-        duration = _time_in(row, column("duration"), "duration", audio)
-        end = _time_in(row, column("end"), "end", audio)
-        if start is None and end is not None and "start" in columns:
-            raise BadValueError("the row has an end, but its start is missing")
-        if start and end is None and not duration and "end" in columns:
-            raise BadValueError("the row has a start, but its end is missing")
-        start, duration, is_segment = clip_span(start, duration, end)
-        given_id = value(column("id"))
-        return Utterance(
-            id=("" if given_id is None else str(given_id).strip()) or id_from_file(audio, start),
-            audio=audio,
-            text=clean_text(value(column("text"))),
-            duration=duration,
-            start=start,
-            speaker=clean_label(value(column("speaker"))),
-            language=clean_label(value(column("language"))),
-            where=where,
-            is_segment=is_segment,
-            split=clean_label(value(columns["split"])) or "" if "split" in columns else None,
-            model_labelled="model_labelled" in columns
-            and _is_true(value(columns["model_labelled"])),
-            columns=others.of(row),
-        )
-    except BadValueError as error:
-        if split := clean_label(value(column("split"))):
-            return BadRow(where, str(error), False, split)
-        return Problem(where, str(error), usable=False)
-
-
-def _is_true(value: object) -> bool:
-    return str(value).strip().lower() not in ("", "0", "false", "no", "none")
-
-
-def _time_in(row: Mapping[Any, Any], name: str | None, field: str, audio: str) -> float | None:
-    """The column's value in seconds. A time such as 01:02.5 needs no unit."""
-    if name is None:
-        return None
-    written, unit = row.get(name), unit_of(name)
-    if unit in ("milliseconds", "samples") and isinstance(written, str) and not written.isdecimal():
-        written = _THOUSANDS_MARK.sub("", written)
-    number = parse_seconds(written, field)
-    if unit == "seconds" or not number or ":" in str(written):
-        return number
-    per_unit = 1 / header_of(audio).rate_hz if unit == "samples" else SECONDS_PER_UNIT[unit]
-    return round(number * per_unit, 6)
+def times_or_markup(text: str) -> str | None:
+    """If a transcript holds some format's times or markup, return the part that shows it."""
+    may_hold = _MAY_HOLD_MARKUP.search(text) or text.count(".") > 1
+    found = _MARKUP_AT_THE_START.match(text) or (may_hold and _MARKUP_ANYWHERE.search(text))
+    return text[max(found.start() - 1, 0) :][:40] if found else None

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from eartune.corpora.records import Corpus, Utterance
 from eartune.corpora.sampling import spread_evenly
 from eartune.errors import EartuneError
+from eartune.scoring import has_case_or_punctuation
 from eartune.scoring.normalizers import are_all_capitals, remove_tags
 from eartune.scoring.spellings import plain_spelling
-from eartune.scoring.writing import (
-    has_case_or_punctuation,
-    looks_turkish,
-    lower_case,
-    sentence_case,
-)
+from eartune.scoring.writing import looks_turkish, lower_case, sentence_case
 
 CLIPS_SHOWN = 3
 

@@ -61,11 +61,7 @@ def describe_reading(corpus: Corpus, examples: Sequence[tuple[Utterance, str]]) 
             f"speaker {clip.speaker[:20]}" if clip.speaker else "",
             f"language {clip.language[:20]}" if clip.language else "",
         ]
-        cut = (
-            label
-            if len(label) <= LABEL_CHARACTERS_SHOWN
-            else f"{label[:LABEL_CHARACTERS_SHOWN]}..."
-        )
+        cut = label[:LABEL_CHARACTERS_SHOWN] + "..." * (len(label) > LABEL_CHARACTERS_SHOWN)
         lines += [printable(f"  {', '.join(filter(None, facts))}"), printable(f'    "{cut}"')]
     return lines
 
@@ -122,7 +118,7 @@ def _histogram(clips: Sequence[Utterance]) -> list[str]:
 
 
 def _problem_list(problems: Sequence[Problem], every_problem: bool) -> list[str]:
-    """The unusable first, and only a few of a kind, so that a common fault hides no rare one."""
+    """List the unusable first, and few of each kind, so that a common fault hides no rare one."""
     lines: list[str] = []
     seen: Counter[str] = Counter()
     for problem in sorted(problems, key=lambda problem: problem.usable):

@@ -1,72 +1,31 @@
 """From paths to checked splits: what a run calls before its first step."""
 
-import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
-from eartune.console import printable, printable_errors
-from eartune.corpora.audio_checks import (
-    Progress,
-    check_audio,
-    check_blank_transcripts,
-    drop_times_of_origin,
-)
+from eartune.console import ShowProgress, printable, printable_errors
 from eartune.corpora.cache import collector_paused
+from eartune.corpora.checks.audio import check_audio
+from eartune.corpora.checks.draft import DraftSplit
+from eartune.corpora.checks.manifest import check_rows, check_speakers
+from eartune.corpora.checks.unread_files import note_unread_files
 from eartune.corpora.detection import Manifest
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.draft import DraftSplit
-from eartune.corpora.layouts import READERS
-from eartune.corpora.manifest_checks import (
-    check_copies,
-    check_ids,
-    check_lengths,
-    check_speakers,
-    check_whole_recordings,
-)
-from eartune.corpora.records import (
-    Command,
-    Corpus,
-    ModelLimits,
-    Problem,
-    ReadOptions,
-    Split,
-    Utterance,
-)
+from eartune.corpora.records import Corpus, Entry, ModelLimits, ReadOptions, Split, Topic, Utterance
 from eartune.corpora.split_names import split_of
-from eartune.corpora.splitting import ListedCorpus, keep_apart, list_problems, settle_splits
-from eartune.corpora.text_files import ASSUMPTION, log_problem
-from eartune.corpora.unread_files import note_unread_files
+from eartune.corpora.splitting import keep_apart, list_problems
+from eartune.corpora.text_files import log_problem
 from eartune.errors import EartuneError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_OPTIONS = ReadOptions()
 ANY_BUT_ALL = math.nextafter(1, 0)  # as a share of unusable clips
-# Found in the problems that say a corpus may have been misread, each of which names an option.
-MISREADING_SIGNS = (ASSUMPTION, "times or markup", "data.columns.", "may be a translation")
 # Which split to take from a folder that was named for one role but holds several.
 PREFERRED_SPLITS = {"train": ("train",), "val": ("val", "test"), "test": ("test", "val")}
-
-
-def prepare_corpus(
-    root: PathLike | None = None,
-    train: PathLike | None = None,
-    val: PathLike | None = None,
-    test: PathLike | None = None,
-    *,
-    options: ReadOptions = DEFAULT_OPTIONS,
-    limits: ModelLimits | None = None,
-    max_bad_share: float = 0.1,
-    hold_out_seed: int | None = 0,
-) -> Corpus:
-    """The splits of one corpus, as a run on it alone would use them."""
-    corpus = list_corpus(
-        root, train, val, test, options=options, limits=limits, max_bad_share=max_bad_share
-    )
-    return settle_splits([ListedCorpus(corpus, hold_out_seed, {}, options.skip_unusable)])[0]
 
 
 def list_corpus(
@@ -94,12 +53,10 @@ def list_corpus(
     notes += check_speakers(drafts)
     if root is not None:
         notes += note_unread_files(_as_path(root), drafts, notes)
-    splits = {
-        draft.name: _accepted(
-            draft, found[draft.name], max_bad_share if draft.name == "train" else None
-        )
-        for draft in drafts
-    }
+    splits = {}
+    for draft in drafts:
+        may_skip = max_bad_share if draft.name == "train" else None
+        splits[draft.name] = _accepted(draft, found[draft.name], may_skip)
     return _corpus(splits, notes)
 
 
@@ -115,8 +72,8 @@ def prepare_evaluation(
         raise EartuneError(f"{path} has no {name} split. It has: {', '.join(found)}.")
     draft = _checked(name, found[name], options, None)
     # An evaluation lists no problems, but misread references would spoil its score unnoticed.
-    for sign in MISREADING_SIGNS:
-        if doubt := next((p for p in draft.problems if p.usable and sign in p.problem), None):
+    for topic in get_args(Topic):
+        if doubt := next((each for each in draft.misreadings if each.about == topic), None):
             log_problem(doubt)
     return _accepted(draft, found[name], max_bad_share=None)
 
@@ -125,7 +82,7 @@ def check_corpus(
     root: PathLike,
     options: ReadOptions = DEFAULT_OPTIONS,
     limits: ModelLimits | None = None,
-    progress: Progress | None = None,
+    progress: ShowProgress = lambda *_: None,
 ) -> Corpus:
     """Decode every clip. Each split keeps only its usable clips, however few they are."""
     found, notes = find_splits(_as_path(root), options)
@@ -141,30 +98,14 @@ def check_corpus(
 
 def read_unchecked(
     root: PathLike, options: ReadOptions = DEFAULT_OPTIONS
-) -> dict[str, list[Utterance | Problem]]:
+) -> dict[str, list[Entry]]:
     """Each split's entries as its reader gives them: no audio is opened, and no limit applies."""
     found, _ = find_splits(_as_path(root), options)
     with printable_errors():
         return {
-            name: [item for manifest in manifests for item in _read(manifest, options)]
+            name: [item for manifest in manifests for item in manifest.read(options)]
             for name, manifests in found.items()
         }
-
-
-def fingerprint(utterances: Iterable[Utterance]) -> str:
-    """Changes with the clips, their order or their texts, but not when the corpus is moved."""
-    digest = hashlib.sha256()
-    for clip in utterances:
-        line = f"{clip.id}\0{clip.text}\0{clip.start:.3f}\0{clip.duration:.3f}\n"
-        digest.update(line.encode(errors="replace"))
-    return digest.hexdigest()[:16]
-
-
-def audio_fingerprint(utterances: Iterable[Utterance]) -> str:
-    """Changes when an audio file is replaced: any that was opened before the run."""
-    # A command may add random dither.
-    digests = (clip.digest for clip in utterances if not isinstance(clip.source, Command))
-    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
 def _as_path(path: PathLike) -> Path:
@@ -188,19 +129,6 @@ def _manifests_for(role: str, path: Path, options: ReadOptions) -> list[Manifest
     )
 
 
-def _read(manifest: Manifest, options: ReadOptions) -> Iterator[Utterance | Problem]:
-    options.log.files.add(str(manifest.path))
-    if manifest.rows is not None:
-        options.log.statements.update(dict.fromkeys(manifest.reading))
-        yield from manifest.rows
-        return
-    for item in READERS[manifest.layout](manifest.path, options):
-        if manifest.speaker and isinstance(item, Utterance) and not item.speaker:
-            yield replace(item, speaker=manifest.speaker)
-        else:
-            yield item
-
-
 @printable_errors()
 @collector_paused()
 def _checked(
@@ -209,30 +137,24 @@ def _checked(
     options: ReadOptions,
     limits: ModelLimits | None,
     every_clip: bool = False,
-    progress: Progress | None = None,
+    progress: ShowProgress = lambda *_: None,
 ) -> DraftSplit:
     layouts = ", ".join(dict.fromkeys(manifest.layout for manifest in manifests))
     draft = DraftSplit(name, layouts, cache_name=str(manifests[0].path.resolve()))
     for manifest in manifests:
-        for item in _read(manifest, replace(options, log=draft.log)):
+        for item in manifest.read(replace(options, log=draft.log)):
             draft.add(item)
             if isinstance(item, Utterance) and item.split and manifest.rows is None:
                 _check_split_of_row(draft, item.split)
     if not draft.clips and not draft.lost_rows:
         raise EartuneError(f"{manifests[0].path} lists no clips.")
-    drop_times_of_origin(draft)
-    check_audio(draft, every_clip, progress)
-    if not options.blank_is_silence:
-        check_blank_transcripts(draft)
-    check_whole_recordings(draft)
-    check_copies(draft)
-    check_ids(draft)
-    check_lengths(draft, limits)
+    check_audio(draft, every_clip, options.blank_is_silence, progress)
+    check_rows(draft, limits)
     return draft
 
 
 def _check_split_of_row(draft: DraftSplit, written: str) -> None:
-    """For the latest row, of a manifest that was not divided by its column of splits."""
+    """Reject the latest row if it is marked as held out, but its table was not divided."""
     if draft.name == "train" and split_of(Path(written)) not in (None, "train"):
         draft.reject(
             len(draft.clips) - 1,
@@ -244,7 +166,7 @@ def _check_split_of_row(draft: DraftSplit, written: str) -> None:
 def _accepted(
     draft: DraftSplit, manifests: Sequence[Manifest], max_bad_share: float | None
 ) -> Split:
-    """Training gives the share that it may skip. With None, the split is for scoring."""
+    """Finish a split, or refuse it if too much is unusable. With no share, it is for scoring."""
     for_training = max_bad_share is not None
     split = draft.finish(only_usable=for_training)
     if not for_training and (clip := next((c for c in split.utterances if c.model_labelled), None)):

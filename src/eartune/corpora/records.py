@@ -4,9 +4,11 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 UNKNOWN_DURATION = 0.0
+
+Facts = tuple[tuple[str, str], ...]  # names and values, such as a speaker's accent
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ class Utterance:
     id: str
     audio: str
     text: str
-    duration: float  # seconds
+    duration: float = UNKNOWN_DURATION  # seconds; if unknown, the checks measure it
     start: float = 0.0
     speaker: str | None = None
     language: str | None = None
@@ -48,7 +50,7 @@ class Utterance:
     split: str | None = None  # as its row writes it, if there is a column for that
     digest: str = field(default="", compare=False)  # of its audio file, if the checks opened that
     model_labelled: bool = False  # such a clip never validates or tests
-    columns: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # its other values
+    columns: Facts = field(default=(), compare=False)  # its other values
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,20 @@ class BadRow(Problem):
     """A row that gives no clip, though it does say which split it belongs to."""
 
     split: str
+
+
+Topic = Literal["encoding", "markup", "columns", "language"]
+
+
+@dataclass(frozen=True, slots=True)
+class Misreading(Problem):
+    """A sign that the files may have been understood wrongly, which even `evaluate` reports."""
+
+    usable: bool = True
+    about: Topic = field(kw_only=True)
+
+
+Entry = Utterance | Problem  # what a reader yields
 
 
 class ReadingLog:

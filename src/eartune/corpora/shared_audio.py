@@ -8,9 +8,8 @@ from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from eartune.audio.decoding import AudioError
-from eartune.corpora.audio_checks import content_digest
 from eartune.corpora.cache import file_stamp
-from eartune.corpora.clips import load_clip
+from eartune.corpora.clips import content_digest, load_clip
 from eartune.corpora.records import Utterance
 
 MIN_SHARED_SECONDS = 0.05  # less is the rounding of two neighbours' times, and holds no speech

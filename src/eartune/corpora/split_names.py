@@ -1,6 +1,7 @@
 """What the name of a file or folder says about its split."""
 
 import re
+from collections.abc import Container
 from pathlib import PurePath
 
 SPLIT_OF_WORD = {
@@ -29,6 +30,11 @@ def split_of(relative: PurePath) -> str | None:
     return None
 
 
+def meaning_of_eval(present: Container[str | None]) -> str:
+    """A split called eval is whichever of val and test is missing from those `present`."""
+    return "val" if "test" in present and "val" not in present else "test"
+
+
 def may_name_a_person(name: str) -> bool:
     """True for Val and val_smith, but not for val, dev-clean or dev_2023."""
     words = _words(name)
@@ -40,7 +46,7 @@ def may_name_a_person(name: str) -> bool:
 
 
 def _is_full_name(name: str) -> bool:
-    """Val Smith, or Dev_Patel: there is no doubt that it is a person's."""
+    """Tell whether the name is surely a person's, as Val Smith and Dev_Patel are."""
     words = _words(name)
     return len(words) > 1 and all(map(str.istitle, words)) and may_name_a_person(name)
 

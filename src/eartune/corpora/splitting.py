@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eartune.console import printable
-from eartune.corpora.audio_checks import undecodable
-from eartune.corpora.hold_out import choose_held_out
+from eartune.corpora.checks.audio import undecodable
 from eartune.corpora.records import Corpus, Problem, Split, Utterance
+from eartune.corpora.sampling import choose_held_out
 from eartune.corpora.shared_audio import AudioIndex
 from eartune.errors import EartuneError
 
@@ -52,23 +52,21 @@ def settle_splits(
     for each, corpus in zip(listed, corpora, strict=True):
         holds_out = corpus.val is None and each.hold_out_seed is not None
         excluded = dict(each.excluded)
-        if (
-            holds_out
-            and corpus.train
-            and not all(c.model_labelled for c in corpus.train.utterances)
-        ):
+        clips = corpus.train.utterances if corpus.train else ()
+        if holds_out and not all(clip.model_labelled for clip in clips):
             corpus = _with_held_out(corpus, each, past)
             excluded["val"] = excluded.get("train", ())
         corpus = _without_excluded(corpus, excluded)  # after that, so that it moves no other clip
         for role in () if trust_splits else ("val",) if settled else ("val", "test"):
             # What is held out was listed for training, which skips its unusable clips unasked.
             skips = each.skip_unusable or (holds_out and role == "val")
-            corpus = _with_scorable(corpus, role, skips, past)
+            if split := getattr(corpus, role):
+                split, count = scorable(split, skips, past.was_trained_on)
+                corpus = _leaving_out(corpus, role, split, count, "skip_unusable")
         settled.append(corpus)
 
-    if not trust_splits and any(
-        new.val and not old.val for old, new in zip(corpora, settled, strict=True)
-    ):
+    gained_val = any(new.val and not old.val for old, new in zip(corpora, settled, strict=True))
+    if gained_val and not trust_splits:
         settled = keep_apart(settled)
     train, left = listed[0].corpus.train, settled[0].train
     if train and not (left and left.utterances):
@@ -130,14 +128,12 @@ def scorable(
     faults = {c.id: split.unusable[c.id] for c in split.utterances if c.id in split.unusable}
     sound = [clip for clip in split.utterances if clip.id not in faults]
     found = undecodable(sound)
+    new = {}
     for clip in sound:
         if was_trained_on and was_trained_on(clip):
             found[clip.id] = "the model that this run starts from has trained on it"
-    new = {
-        clip.id: Problem(printable(clip.where), printable(found[clip.id]), usable=False)
-        for clip in sound
-        if clip.id in found
-    }
+        if clip.id in found:
+            new[clip.id] = Problem(printable(clip.where), printable(found[clip.id]), usable=False)
     kept = [clip for clip in sound if clip.id not in new]
     problems = [*split.lost_rows, *faults.values(), *new.values()]
     if problems and not (skip_unusable and kept):
@@ -198,13 +194,6 @@ def _without_excluded(corpus: Corpus, ids: Mapping[str, Collection[str]]) -> Cor
             count = len(split.utterances) - len(kept)
             corpus = _leaving_out(corpus, role, replace(split, utterances=kept), count, "exclude")
     return corpus
-
-
-def _with_scorable(corpus: Corpus, role: str, skip_unusable: bool, past: Past) -> Corpus:
-    if not (split := getattr(corpus, role)):
-        return corpus
-    split, count = scorable(split, skip_unusable, past.was_trained_on)
-    return _leaving_out(corpus, role, split, count, "skip_unusable")
 
 
 def _leaving_out(corpus: Corpus, role: str, rest: Split, count: int, setting: str) -> Corpus:

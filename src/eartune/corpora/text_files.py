@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeAlias, cast
 import chardet
 
 from eartune.console import printable
-from eartune.corpora.records import Problem
+from eartune.corpora.records import Misreading, Problem
 from eartune.errors import EartuneError
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def _lines(
             # In a file that joins two encodings, this is the line to mend.
             first = next((number for number, line in decoded("utf-8") if _UNDECODABLE in line), 1)
             assumed_at = f"{path}:{first}"
-            report(Problem(assumed_at, _describe_assumption(sample, guess), usable=True))
+            report(Misreading(assumed_at, _describe_assumption(sample, guess), about="encoding"))
         for number, line in decoded(used):
             if "\0" in line:
                 raise EartuneError(
@@ -138,7 +138,7 @@ def _lines(
 
 
 def _sample(file: BinaryIO, path: Path, max_bytes: int) -> bytes:
-    """The part of a file that shows its encoding: where it stops being ASCII, else its start."""
+    """Read the part that shows the encoding: where the file stops being ASCII, else its start."""
     if file.read(4) in _SPREADSHEET_STARTS:
         raise EartuneError(f"{path} is a spreadsheet or an archive. Save it as CSV (UTF-8).")
     file.seek(0)
@@ -150,7 +150,7 @@ def _sample(file: BinaryIO, path: Path, max_bytes: int) -> bytes:
 
 
 def _encoding_and_guess(sample: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """The encoding to read in and, for a file that is not Unicode, the one that it looks like."""
+    """Return the encoding to read in and, if the file is not Unicode, the one it looks like."""
     guess = chardet.detect(
         sample * 5 if len(sample) < 10 else sample,  # it needs five characters to see UTF-16
         encoding_era=chardet.EncodingEra.MODERN_WEB,
@@ -164,7 +164,7 @@ def _encoding_and_guess(sample: bytes, encoding: str | None) -> tuple[str, str |
 
 
 def _describe_assumption(sample: bytes, guess: str | None) -> str:
-    """Show words as they were read, those first that the likeliest encoding reads otherwise."""
+    """Show some words as they were read, preferring those that the guess would read otherwise."""
     readings = {
         word.decode(ASSUMED_ENCODING, "replace"): word.decode(guess or ASSUMED_ENCODING, "replace")
         for word in _WORD.findall(sample)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from eartune.corpora.columns import USUAL_COLUMNS, match_columns
-from eartune.corpora.markup import times_or_markup
+from eartune.corpora.fields import times_or_markup
 from eartune.corpora.records import Problem
 from eartune.corpora.text_files import Report, read_lines
 from eartune.errors import EartuneError
@@ -51,10 +51,8 @@ def read_pairs(
     reference: Path, hypothesis: Path, by_id: bool | None, encoding: str | None, report: Report
 ) -> TextPairs:
     """`by_id` says whether plain lines begin with an id. With None, that is told from the lines."""
-    lines = {
-        path: list(read_lines(path, encoding, report))
-        for path in dict.fromkeys((reference, hypothesis))
-    }
+    paths = dict.fromkeys((reference, hypothesis))  # one file may hold both
+    lines = {path: list(read_lines(path, encoding, report)) for path in paths}
     files = [
         _parse(reference, lines[reference], REFERENCE_KEYS, by_id is None),
         _parse(hypothesis, lines[hypothesis], HYPOTHESIS_KEYS, by_id is None),
@@ -98,7 +96,7 @@ def _parse(path: Path, lines: Lines, keys: Sequence[str], may_be_trn: bool) -> _
 
 
 def _json_lines(path: Path, lines: Lines, keys: Sequence[str]) -> _Transcripts:
-    """Such as a run's predictions, or a NeMo manifest with `text` and `pred_text`."""
+    """Read JSON Lines, such as a run's predictions or NeMo's `text` and `pred_text`."""
     texts, ids, speakers = [], [], {}
     columns: dict[str, str] = {}
     for number, line in lines:
@@ -130,7 +128,7 @@ def _with_leading_ids(file: _Transcripts) -> _Transcripts:
 def _begin_with_ids(
     files: Sequence[_Transcripts], keyed: Sequence[_Transcripts], report: Report
 ) -> bool:
-    """Whether each line's first word is its id. Refuses where it may be either that or a word."""
+    """Tell whether each line's first word is its id, and refuse where that is in doubt."""
     ours, theirs = (file.ids or () for file in keyed)
     are_distinct = all(len(set(ids)) == len(ids) for ids in (ours, theirs))
     are_shared = are_distinct and 2 * len(set(ours) & set(theirs)) > len(ours)

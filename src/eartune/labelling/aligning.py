@@ -11,8 +11,8 @@ from eartune.audio.pauses import PIECE_MARGIN_SECONDS, Piece
 from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts import sidecar
-from eartune.corpora.layouts.jsonl import Row
-from eartune.corpora.manifest_rows import LEFT_OUT_FILE, manifest_row
+from eartune.corpora.layouts.jsonl import LEFT_OUT_FILE, Row, manifest_row
+from eartune.corpora.records import Entry
 from eartune.corpora.splitting import list_problems
 from eartune.corpora.text_files import log_problem, read_lines
 from eartune.errors import EartuneError
@@ -72,9 +72,7 @@ class Aligner:
     encoding: str | None
     progress: ShowProgress
 
-    def write_corpus(
-        self, splits: Mapping[str, Sequence[Utterance | Problem]], out: Path
-    ) -> Alignment:
+    def write_corpus(self, splits: Mapping[str, Sequence[Entry]], out: Path) -> Alignment:
         """`out` appears whole, and only if there is a clip to put in it."""
         result = Alignment(out)
         rows = {name: list(self._rows(name, items, result)) for name, items in splits.items()}
@@ -95,13 +93,11 @@ class Aligner:
     def _max_seconds(self) -> float:
         return min(MAX_CLIP_SECONDS, self.listener.limits.max_seconds)
 
-    def _rows(
-        self, split: str, items: Sequence[Utterance | Problem], result: Alignment
-    ) -> Iterator[Row]:
+    def _rows(self, split: str, items: Sequence[Entry], result: Alignment) -> Iterator[Row]:
         has_warned = split == "train"
         for number, item in enumerate(items, 1):
             if isinstance(item, Problem):
-                result.problems.append(item)
+                result.problems.append(Problem(item.where, item.problem, item.usable))
                 log_problem(item)
                 continue
             try:

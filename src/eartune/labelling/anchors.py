@@ -50,7 +50,7 @@ def _unique_pairs(typed: Sequence[str], heard: Sequence[str]) -> list[tuple[int,
 
 
 def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The most pairs whose second numbers rise, as their first ones do."""
+    """Find the longest chain of pairs whose second numbers rise, as their first ones do."""
     tails: list[int] = []  # for each length, the pair that ends the lowest chain of it
     before: list[int] = []
     for index, (_, heard) in enumerate(pairs):
@@ -65,7 +65,7 @@ def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Where much is said more than once, a lone phrase may be unique on each side by accident."""
+    """Drop lone pins: where much is repeated, a phrase may be unique on each side by accident."""
     later = pins[MIN_PINS_TOGETHER - 1 :]
     return [
         pin
@@ -75,7 +75,7 @@ def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _common_runs(typed: Sequence[str], heard: Sequence[str]) -> Iterator[Agreement]:
-    """A window at a time. Only its first half is believed, since its end is arbitrary."""
+    """Match a window at a time. Only its first half is believed, since its end is arbitrary."""
     typed_at = heard_at = 0
     while typed_at < len(typed) and heard_at < len(heard):
         ours = typed[typed_at : typed_at + WINDOW_WORDS]

@@ -85,7 +85,7 @@ def match_clips(
 def _phrase_cuts(
     words: Sequence[TypedWord], runs: Sequence[Agreement], burst_of: Sequence[int]
 ) -> dict[int, float]:
-    """The places where the transcript may be cut, in order, each with what that costs.
+    """Return the places where the transcript may be cut, in order, each with its cost.
 
     They are the ends of sentences, and wherever a pause may lie: a sentence may be too long for a
     clip, be right only in part, or lack its full stop.
@@ -111,7 +111,7 @@ def _phrase_cuts(
 def _bands(
     cuts: Sequence[int], runs: Sequence[Agreement], burst_of: Sequence[int], bursts: int
 ) -> list[range]:
-    """For each cut of the transcript, the cuts of the speech that it may go with."""
+    """For each cut of the transcript, find the cuts of the speech that it may go with."""
     pins = [(-1, 0)]
     for run in runs:
         if run.length >= MIN_ANCHOR_WORDS:
@@ -132,7 +132,7 @@ def _bands(
 
 
 class _Grid:
-    """The best way to each pair of a cut in the transcript and a cut in the speech."""
+    """Finds the best way to each pair of a cut in the transcript and a cut in the speech."""
 
     def __init__(
         self,
@@ -221,7 +221,7 @@ class _Letters:
 def _is_sound(
     match: Match, words: Sequence[TypedWord], bursts: Sequence[Burst], in_a_clip: set[int]
 ) -> bool:
-    """False if a stretch is on one side only, or if an edge may belong further in or out."""
+    """Reject a clip with a stretch on one side only, or an edge that may belong elsewhere."""
     typed = "".join(words[index].key for index in match.words)
     heard = "".join(key for index in match.bursts for key in bursts[index].keys)
     matching = Indel.opcodes(typed, heard).as_matching_blocks()

@@ -57,14 +57,14 @@ def _words(text: str) -> list[_Word]:
 
 
 def _cased_like(letters: str, model: str, language: str | None) -> str:
-    """They may differ in more than case, as `strasse` and `Straße` do."""
+    """Copy the model's case. The words may differ in more, as `strasse` and `Straße` do."""
     if lower_case(letters, language) == lower_case(model, language):
         return model
     return capitalized(letters, language) if model[0].isupper() else letters
 
 
 def _frame_as_sentences(words: list[_Word], theirs: list[_Word], language: str | None) -> None:
-    """In place: the label begins and ends as the transcript does, whichever words are there.
+    """Make `words` begin and end as the transcript does, whichever words are there.
 
     On hard speech a model often leaves out a sentence's full stop. Labels that followed it in that
     would teach it to guess, so they get one.

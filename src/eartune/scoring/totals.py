@@ -148,7 +148,7 @@ def rate_interval(clips: Sequence[ScoredClip], rate: Literal["wer", "cer"]) -> t
 
 
 def _counts(clips: Sequence[ScoredClip], rate: str) -> tuple[list[int], list[int]]:
-    """Each clip's errors, and its length."""
+    """Return each clip's errors, and each clip's length."""
     if rate == "wer":
         return [clip.word_errors for clip in clips], [clip.words for clip in clips]
     return [clip.character_errors for clip in clips], [clip.characters for clip in clips]

@@ -1,6 +1,7 @@
 """One reader per layout. Each yields an Utterance for a clip, or a Problem in its place."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from eartune.corpora.layouts import (
@@ -18,25 +19,39 @@ from eartune.corpora.layouts import (
     textgrid,
     workbook,
 )
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, ReadOptions
 
-READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Utterance | Problem]]] = {
-    "jsonl": jsonl.read,
-    "csv": table.read,
-    "common_voice": table.read_common_voice,
-    "kaldi": kaldi.read,
-    "librispeech": librispeech.read,
-    "ljspeech": ljspeech.read,
-    "lhotse": lhotse.read,
-    "sidecar": sidecar.read,
-    "subtitles": subtitles.read,
-    "parquet": parquet.read,
-    "workbook": workbook.read,
-    "textgrid": textgrid.read,
-    "elan": elan.read,
-    "stm": stm.read,
+
+@dataclass(frozen=True)
+class Reader:
+    """How to read a layout, and how to tell it."""
+
+    read: Callable[[Path, ReadOptions], Iterator[Entry]]
+    suffixes: tuple[str, ...] = ()  # in lower case; without any, `detection` goes by the content
+    holds_clips: Callable[[Path, ReadOptions], bool] = lambda *_: True  # if not all such files do
+    is_table: bool = False  # a row may name its split
+    is_tree: bool = False  # it has no manifest: each folder of a tree is read on its own
+    is_annotations: bool = False  # such a tree, with a file of timed text for each recording
+    needs_folder: bool = False  # it can't be read from one file
+    gives_way: bool = False  # to any other manifest, which was most likely made from it
+
+
+READERS = {
+    "jsonl": Reader(jsonl.read, is_table=True),
+    "csv": Reader(table.read, is_table=True),
+    "common_voice": Reader(table.read_common_voice, is_table=True),
+    "kaldi": Reader(kaldi.read, needs_folder=True),
+    "librispeech": Reader(librispeech.read, (librispeech.SUFFIX,), is_tree=True, needs_folder=True),
+    "ljspeech": Reader(ljspeech.read),
+    "lhotse": Reader(lhotse.read),
+    "sidecar": Reader(sidecar.read, is_tree=True, needs_folder=True),
+    "subtitles": Reader(subtitles.read, subtitles.SUFFIXES, is_tree=True),
+    "parquet": Reader(parquet.read, is_table=True),
+    "workbook": Reader(
+        workbook.read, (".xlsx", ".xlsm"), workbook.holds_clips, is_table=True, gives_way=True
+    ),
+    "textgrid": Reader(textgrid.read, (".textgrid",), is_tree=True, is_annotations=True),
+    "elan": Reader(elan.read, (".eaf",), is_tree=True, is_annotations=True),
+    "stm": Reader(stm.read, (".stm",), gives_way=True),
 }
-# These have no manifest: each folder of a tree is read on its own.
-TREE_LAYOUTS = ("librispeech", "sidecar", "subtitles", "textgrid", "elan")
-# A row of these may name its split.
-TABLE_LAYOUTS = ("jsonl", "csv", "common_voice", "parquet", "workbook")
+TREE_LAYOUTS = [name for name, reader in READERS.items() if reader.is_tree]

@@ -12,13 +12,12 @@ from xml.etree.ElementTree import Element
 
 from eartune.corpora.fields import BadValueError
 from eartune.corpora.layouts.tiers import Annotation, Document, Tier, read_documents
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, Problem, ReadOptions
 
-SUFFIXES = (".eaf",)
 MAX_TIER_DEPTH = 20
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     """`path` is a folder, or one .eaf file."""
     return read_documents(path, options, ".eaf", _parse)
 
@@ -71,11 +70,8 @@ def _tier(tier: Element, timeline: _Timeline, file: Path) -> Tier:
         if start is not None:
             began, parts = start, []
         parts.append(text)
-        if (
-            element.get("PREVIOUS_ANNOTATION")
-            and annotations
-            and annotations[-1][:2] == (start, end)
-        ):
+        continues = element.get("PREVIOUS_ANNOTATION")
+        if continues and annotations and annotations[-1][:2] == (start, end):
             parts.insert(0, annotations.pop().text)
         if began is not None and end is not None:
             if "".join(parts).strip():

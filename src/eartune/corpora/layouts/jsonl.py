@@ -1,5 +1,9 @@
-"""NeMo's JSON Lines: an object per clip. An array of them, or SpeechBrain's by id, is read too."""
+"""NeMo's JSON Lines: an object per clip. An array of them, or SpeechBrain's by id, is read too.
 
+eartune writes its own manifests in this layout. They refer to recordings, and copy no audio.
+"""
+
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -7,15 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from eartune.corpora.audio_paths import AudioLocator
-from eartune.corpora.channels import with_channels
-from eartune.corpora.columns import (
-    OtherColumns,
-    describe_columns,
-    match_columns,
-    missing_column_message,
-)
-from eartune.corpora.fields import utterance_from_row
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.columns import match_columns
+from eartune.corpora.layouts.rows import RowReader, with_channels
+from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import peek_lines, read_lines, read_text
 from eartune.errors import EartuneError
 
@@ -24,49 +22,40 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 Row = dict[str, Any]
 
+CHANNEL_LETTERS: dict[int | None, str] = dict(enumerate("ABCD"))
+LEFT_OUT_FILE = "left_out.jsonl"  # beside the manifests that `eartune align` writes
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     return with_channels(_clips_and_channels(path, options), options.log)
 
 
-def _clips_and_channels(
-    path: Path, options: ReadOptions
-) -> Iterator[tuple[Utterance | Problem, object]]:
+def _clips_and_channels(path: Path, options: ReadOptions) -> Iterator[tuple[Entry, object]]:
     locator = AudioLocator(path.parent, options.audio_root)
-    matched: dict[tuple[str, ...], tuple[dict[str, str], str | None]] = {}
 
-    def columns_of(row: Row) -> tuple[dict[str, str], str | None]:
-        if (keys := tuple(row)) not in matched:
-            columns = match_columns(keys, options.columns)
-            matched[keys] = columns, missing_column_message(keys, columns, options.columns)
-        return matched[keys]
+    @functools.cache
+    def reader_of(keys: tuple[str, ...]) -> RowReader:
+        return RowReader(keys, match_columns(keys, options.columns), options)
 
-    others: dict[int, OtherColumns] = {}  # for each set of columns that has given a clip
     for item in json_objects(path, options.encoding):
         if isinstance(item, Problem):
             yield item, None
             continue
-        outer = columns_of(item[1])
-        inside = [] if "audio" in outer[0] else _rows_inside(*item)
+        inside = [] if "audio" in reader_of(tuple(item[1])).columns else _rows_inside(*item)
         for where, row in inside or [item]:
-            columns, missing = columns_of(row) if inside else outer
-            if isinstance(row.get(audio := columns.get("audio", "")), dict):
-                columns, missing = columns_of(row := _with_nested_fields(row, audio))
-            if missing:
-                yield Problem(where, missing, usable=False), None
-                continue
-            if id(columns) not in others:
-                others[id(columns)] = OtherColumns(row, columns)
-                options.log.say(describe_columns(row, columns))
-            channel = row[columns["channel"]] if "channel" in columns else None
-            yield (
-                utterance_from_row(row, columns, others[id(columns)], where, locator.locate),
-                channel,
-            )
+            reader = reader_of(tuple(row))
+            if isinstance(row.get(audio := reader.columns.get("audio", "")), dict):
+                row = _with_nested_fields(row, audio)
+                reader = reader_of(tuple(row))
+            if reader.missing:
+                yield Problem(where, reader.missing, usable=False), None
+            else:
+                options.log.say(reader.description)
+                yield reader.read(row, where, locator.locate)
 
 
 def _rows_inside(where: str, outer: Row) -> list[tuple[str, Row]]:
-    """The clips of `{"id": {...}, ...}`, or of `{"data": [{...}, ...]}`."""
+    """Unpack the clips of `{"id": {...}, ...}`, or of `{"data": [{...}, ...]}`."""
     if all(isinstance(value, dict) for value in outer.values()):
         return [(f"{where}[{key}]", {"id": key} | row) for key, row in outer.items()]
     lists = {key: value for key, value in outer.items() if isinstance(value, list)}
@@ -123,7 +112,7 @@ def _line_values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, object
 
 
 def _document_values(text: str, path: Path) -> Iterator[tuple[int, object]]:
-    """The values of a JSON array, each with the line it starts on, which json.loads loses."""
+    """Yield the values of a JSON array, each with its first line, which json.loads would lose."""
     number, counted_to, end = 1, 0, 0
     while (gap := _BETWEEN_OBJECTS.match(text, end)) and (start := gap.end()) < len(text):
         number += text.count("\n", counted_to, start)
@@ -140,3 +129,29 @@ def _describe(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"{error.msg.removesuffix(' at')} at column {error.colno}"
     return "nested too deeply, or a number is too long"
+
+
+def manifest_row(clip: Utterance, **more: Any) -> Row:
+    """A line of JSON Lines that reads back as the clip. An id that is empty is made on reading."""
+    row = {
+        "id": clip.id or None,
+        "audio_filepath": str(Path(clip.audio).absolute()),
+        "offset": round(clip.start, 3) if clip.is_segment else None,
+        "duration": round(clip.duration, 3) or None,
+        "text": clip.text,
+        "speaker": clip.speaker,
+        "language": clip.language,
+        "channel": CHANNEL_LETTERS.get(clip.channel, clip.channel),
+        "model_labelled": clip.model_labelled or None,
+    }
+    written = {key: value for key, value in row.items() if value is not None} | more
+    return written | {name: value for name, value in clip.columns if name not in written}
+
+
+def is_aligned(clip: Utterance) -> bool:
+    """Whether `eartune align` kept it because a model heard its words."""
+    columns = dict(clip.columns)
+    manifest = clip.where.rpartition(":")[0]
+    return "aligned" in columns or (
+        "score" in columns and (Path(manifest).parent / LEFT_OUT_FILE).exists()
+    )

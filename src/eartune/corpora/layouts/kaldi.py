@@ -5,8 +5,8 @@ from pathlib import Path
 
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, clip_span, parse_seconds
-from eartune.corpora.layouts.pipes import Recording, recording_from_command
-from eartune.corpora.records import Problem, ReadOptions, Unavailable, Utterance
+from eartune.corpora.layouts.pipes import Recording, recording_from_command, unavailable
+from eartune.corpora.records import Entry, Facts, Problem, ReadOptions, Unavailable, Utterance
 from eartune.corpora.text_files import Report, keyed_lines
 from eartune.errors import EartuneError
 
@@ -56,18 +56,15 @@ class _Table:
         return line is not None
 
 
-def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(folder: Path, options: ReadOptions) -> Iterator[Entry]:
     for name in ("wav.scp", "text"):
         if not (folder / name).is_file():
             raise EartuneError(f"{folder} has no file named {name}, which a Kaldi folder needs.")
     assumed: list[Problem] = []
-    scp, segments, speakers, durations, languages = (
-        _Table(folder / name, options.encoding, assumed.append)
-        for name in ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
-    )
-    present = [
-        table.name for table in (scp, segments, speakers, durations, languages) if table.exists
-    ]
+    names = ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
+    tables = [_Table(folder / name, options.encoding, assumed.append) for name in names]
+    scp, segments, speakers, durations, languages = tables
+    present = [table.name for table in tables if table.exists]
     options.log.files.update([*present, str(folder / "text")])
     options.log.say(f"Files: text, {', '.join(Path(name).name for name in present)}.")
     facts_of = _facts_of_speakers(folder, options)
@@ -120,11 +117,9 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
     yield from assumed
 
 
-def _facts_of_speakers(
-    folder: Path, options: ReadOptions
-) -> dict[str | None, tuple[tuple[str, str], ...]]:
-    """From spk2gender, spk2age and the like."""
-    facts: dict[str | None, tuple[tuple[str, str], ...]] = {}
+def _facts_of_speakers(folder: Path, options: ReadOptions) -> dict[str | None, Facts]:
+    """Read spk2gender, spk2age and the like."""
+    facts: dict[str | None, Facts] = {}
     for path in sorted(folder.glob("spk2*")):
         options.log.files.add(str(path))
         if path.name != "spk2utt" and path.is_file() and not path.suffix:
@@ -141,9 +136,9 @@ def _recording(
     key: str, table: _Table, line: int, value: str, locator: AudioLocator, options: ReadOptions
 ) -> Recording:
     if line == _NO_LINE:
-        return Recording("", source=Unavailable(f"{key} is not in {table.name}"))
+        return unavailable(f"{key} is not in {table.name}")
     if not value:
-        return Recording("", source=Unavailable("the audio path is missing"))
+        return unavailable("the audio path is missing")
     if value.endswith("|"):
         return recording_from_command(value[:-1].strip(), locator, options)
     return Recording(locator.locate(value.strip("\"'")))
@@ -154,9 +149,6 @@ def _parse_segment(value: str) -> tuple[str, float | None, float | None]:
     if len(parts) != 3:
         raise BadValueError("a segment needs four fields: id, recording, start and end")
     recording_id, start, end = parts
-    to_the_end = end in ("-1", "-1.0", "-1.00")
-    return (
-        recording_id,
-        parse_seconds(start, "start"),
-        None if to_the_end else parse_seconds(end, "end"),
-    )
+    if end in ("-1", "-1.0", "-1.00"):  # to the end of the recording
+        return recording_id, parse_seconds(start, "start"), None
+    return recording_id, parse_seconds(start, "start"), parse_seconds(end, "end")

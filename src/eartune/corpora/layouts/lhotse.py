@@ -7,14 +7,15 @@ from typing import Any
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, parse_seconds
 from eartune.corpora.layouts.jsonl import json_objects
-from eartune.corpora.layouts.pipes import Recording, recording_from_command
-from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Unavailable, Utterance
+from eartune.corpora.layouts.pipes import Recording, recording_from_command, unavailable
+from eartune.corpora.records import UNKNOWN_DURATION, Entry, Problem, ReadOptions, Utterance
 from eartune.errors import EartuneError
 
 MAX_RECORDINGS = 500_000  # they are held in memory while their supervisions are read
+SAVE_THEM = "write the cuts out as files with save_audios()"
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     locator = AudioLocator(path.parent, options.audio_root)
     recordings: dict[str, Any] | None = None
     for item in json_objects(path, options.encoding):
@@ -37,7 +38,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
 
 
 def _recordings_beside(supervisions: Path, options: ReadOptions) -> dict[str, Any]:
-    """By id: those of the file that is named alike, or else of every file of recordings there."""
+    """Read recordings by id, from the file that is named alike, or else from all that are there."""
     alike = supervisions.with_name(supervisions.name.replace("supervision", "recording"))
     files = [f for f in sorted(supervisions.parent.glob("*recording*.json*")) if f.name[0] != "."]
     files = [alike] if alike in files else [file for file in files if file != supervisions]
@@ -65,12 +66,8 @@ def _recordings_beside(supervisions: Path, options: ReadOptions) -> dict[str, An
 def _cut_of(supervision: dict[str, Any], recordings: dict[str, Any]) -> dict[str, Any]:
     if (recording := recordings.get(key := str(supervision["recording_id"]))) is None:
         raise BadValueError(f"its recording, {key}, is not among the recordings beside it")
-    return {
-        "id": supervision["id"],
-        "start": 0,
-        "recording": recording,
-        "supervisions": [supervision],
-    }
+    name = supervision["id"]
+    return {"id": name, "start": 0, "recording": recording, "supervisions": [supervision]}
 
 
 def _clips(
@@ -86,6 +83,7 @@ def _clips(
         recording = _recording(cut["recording"], channel, locator, options)
         # A supervision that began before its cut has a negative start.
         start = round(float(cut["start"]) + float(supervision["start"]), 6)
+        facts = {"gender": supervision.get("gender"), **(supervision.get("custom") or {})}
         yield Utterance(
             id=str(cut["id"] if len(supervisions) == 1 else supervision["id"]),
             audio=recording.audio,
@@ -98,14 +96,7 @@ def _clips(
             is_segment=True,
             channel=recording.channel,
             source=recording.source,
-            columns=tuple(
-                (name, str(value))
-                for name, value in {
-                    "gender": supervision.get("gender"),
-                    **(supervision.get("custom") or {}),
-                }.items()
-                if isinstance(value, str | int)
-            ),
+            columns=tuple((key, str(v)) for key, v in facts.items() if isinstance(v, str | int)),
         )
 
 
@@ -114,7 +105,7 @@ def _recording(
 ) -> Recording:
     changes = [step["name"] for step in recording.get("transforms") or ()]
     if changes := [name for name in changes if name != "Resample"]:
-        return _unavailable(f"needs Lhotse's {changes[0]} transform")
+        return unavailable(f"the recording needs Lhotse's {changes[0]} transform; {SAVE_THEM}")
     wanted = channel if isinstance(channel, list) else [channel]
     source = next((s for s in recording["sources"] if wanted[0] in s["channels"]), None)
     if source is None:
@@ -124,12 +115,7 @@ def _recording(
     elif source["type"] == "command":
         found = recording_from_command(source["source"].strip(), locator, options)
     else:
-        return _unavailable(f"has a source of type {source['type']}")
+        return unavailable(f"the recording has a source of type {source['type']}; {SAVE_THEM}")
     if len(wanted) == 1 and len(source["channels"]) > 1:
         return found._replace(channel=source["channels"].index(wanted[0]))
     return found
-
-
-def _unavailable(why: str) -> Recording:
-    reason = f"the recording {why}; write the cuts out as files with save_audios()"
-    return Recording("", source=Unavailable(reason))

@@ -12,7 +12,7 @@ from rapidfuzz.utils import default_process
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.columns import IGNORE_COLUMN
 from eartune.corpora.fields import clean_label, clean_text, id_from_file, shorten
-from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, Misreading, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
@@ -24,7 +24,7 @@ _LANGUAGE_CODE = re.compile(r"[A-Za-z]{2}([-_][A-Za-z]{2})?")
 Column = list[str]  # its values in the sampled rows
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     """The first rows show which column holds what, unless `options` numbers them."""
     assumed: list[Problem] = []
     rows = (
@@ -43,7 +43,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             f"there is no header, so column {text + 1} ({shorten(columns[text][0])}) was taken for "
             "the text; confirm or change that with data.columns.text=NUMBER (--column text=NUMBER)"
         )
-        yield Problem(head[0][0], doubt, usable=True)
+        yield Misreading(head[0][0], doubt, about="columns")
     if chosen.get("text", text) not in twins:
         twins = [chosen["text"] or text]
     others = {i: column for i, column in enumerate(columns) if i and i not in twins}
@@ -69,7 +69,6 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
             id=id_from_file(audio),
             audio=audio,
             text=clean_text(next(filter(None, texts), "")),
-            duration=UNKNOWN_DURATION,
             speaker=clean_label(cells[place["speaker"]]) if "speaker" in place else None,
             language=clean_label(cells[place["language"]]) if "language" in place else None,
             where=where,
@@ -78,7 +77,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> list[Column]:
-    """As many as most rows fill, or as LJSpeech has if some rows hold a normalised text."""
+    """Return as many columns as most rows fill, and at least 3 if any has a normalised text."""
     filled = sorted(max((i for i, cell in enumerate(row, 1) if cell), default=0) for row in rows)
     has_normalised = any(len(row) == 3 and _are_alike([row[1]], [row[2]]) for row in rows)
     width = max(filled[(len(filled) - 1) // 2], 3 if has_normalised else 2)
@@ -102,7 +101,7 @@ def _chosen_columns(path: Path, options: ReadOptions, width: int) -> dict[str, i
 
 
 def _text_column(columns: Sequence[Column]) -> tuple[int, list[int]]:
-    """The text's column, and all that hold a form of that text. The last spells numbers out."""
+    """Find the columns that hold forms of the text. The last spells numbers out, so it is taken."""
     # Speakers and languages repeat, and numbers are short.
     sizes = {i: len("".join(set(column)).encode()) for i, column in enumerate(columns) if i}
     # A translation or a phonetic form comes after the text.

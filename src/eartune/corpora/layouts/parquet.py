@@ -12,15 +12,9 @@ from cachetools import LRUCache, cached
 from eartune.audio.decoding import AudioBytes, AudioError
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.cache import file_stamp
-from eartune.corpora.channels import with_channels
-from eartune.corpora.columns import (
-    OtherColumns,
-    describe_columns,
-    match_columns,
-    missing_column_message,
-)
-from eartune.corpora.fields import utterance_from_row
-from eartune.corpora.records import ParquetCell, Problem, ReadOptions, Utterance
+from eartune.corpora.columns import match_columns
+from eartune.corpora.layouts.rows import RowReader, with_channels
+from eartune.corpora.records import Entry, ParquetCell, ReadOptions, Utterance
 from eartune.errors import EartuneError
 
 MAGIC = b"PAR1"
@@ -31,13 +25,11 @@ MAX_ROW_GROUP_BYTES = 2 << 30
 _row_groups_lock = threading.Lock()
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     return with_channels(_clips_and_channels(path, options), options.log)
 
 
-def _clips_and_channels(
-    path: Path, options: ReadOptions
-) -> Iterator[tuple[Utterance | Problem, object]]:
+def _clips_and_channels(path: Path, options: ReadOptions) -> Iterator[tuple[Entry, object]]:
     locator = AudioLocator(path.parent, options.audio_root)
     shard, number = str(path.absolute()), 0
     with _opened(str(path)) as file:
@@ -48,22 +40,21 @@ def _clips_and_channels(
             for field in file.schema_arrow
             if f"{field.name}.bytes" in leaves or "binary" in str(field.type).partition("<")[0]
         ]
-        chosen = {
-            field: name for field, name in (options.columns or {}).items() if name is not None
-        }
-        columns = match_columns(names, chosen)
+        chosen = {field for field, name in (options.columns or {}).items() if name is not None}
+        columns = match_columns(names, options.columns)
         if holders and "audio" not in chosen and columns.get("audio") not in holders:
             columns["audio"] = "audio" if "audio" in holders else holders[0]
-        if missing := missing_column_message(names, columns, chosen):
-            raise EartuneError(f"{path} has {missing}.")
-        audio = columns["audio"]
-        if audio in holders:
+        if columns.get("audio") in holders:
             # Beside embedded clips, times tell where each was cut from, not where to cut it.
-            cuts = {"start", "end", "channel"} - chosen.keys()
+            cuts = {"start", "end", "channel"} - chosen
             columns = {field: name for field, name in columns.items() if field not in cuts}
-        options.log.say(describe_columns(names, columns))
-        others = OtherColumns((n for n in names if n in leaves and n not in holders), columns)
-        wanted = [name for name in (*columns.values(), *others.names) if name != audio]
+        skipped = [name for name in names if name in holders or name not in leaves]
+        reader = RowReader(names, columns, options, skipped)
+        if reader.missing:
+            raise EartuneError(f"{path} has {reader.missing}.")
+        options.log.say(reader.description)
+        audio = columns["audio"]
+        wanted = [name for name in (*columns.values(), *reader.others) if name != audio]
         if f"{audio}.path" in leaves or audio not in holders:
             wanted.append(f"{audio}.path" if f"{audio}.path" in leaves else audio)
         for group in range(file.num_row_groups):
@@ -72,13 +63,12 @@ def _clips_and_channels(
             for index, row in enumerate(rows):
                 number += 1
                 where = f"{path}:{number}"
-                channel = row.get(columns.get("channel"))
                 if not embedded:
-                    yield utterance_from_row(row, columns, others, where, locator.locate), channel
+                    yield reader.read(row, where, locator.locate)
                     continue
                 # The audio's old name serves only to make an id.
                 name = (row.get(audio) or {}).get("path") or f"{path.stem}-{number}.wav"
-                item = utterance_from_row(row | {audio: name}, columns, others, where, str)
+                item, channel = reader.read(row | {audio: name}, where, str)
                 if isinstance(item, Utterance):
                     item = replace(item, audio=shard, source=ParquetCell(audio, group, index))
                 yield item, channel
@@ -98,13 +88,13 @@ def embedded_audio(path: str, cell: ParquetCell) -> AudioBytes:
 # A group that is larger than the whole cache counts as filling it, so that it is kept too.
 @cached(LRUCache(KEPT_ROW_GROUP_BYTES, lambda group: min(group.nbytes, KEPT_ROW_GROUP_BYTES)))
 def _row_group(path: str, stamp: str, column: str, index: int) -> Any:
-    """One column of a row group. `stamp` keeps a changed file from being served from the cache."""
+    """Read one column of a row group. `stamp` keeps the cache from serving a changed file."""
     with _opened(path) as file:
         return file.read_row_group(index, [column], use_threads=False).column(column)
 
 
 def _has_bytes(group: Any, column: str, path: Path) -> bool:
-    """False where every row gives a path instead."""
+    """Tell whether the group embeds any audio. It doesn't if every row gives a path instead."""
     for chunk in map(group.column, range(group.num_columns)):
         if chunk.path_in_schema in (column, f"{column}.bytes"):
             if chunk.total_uncompressed_size > MAX_ROW_GROUP_BYTES:

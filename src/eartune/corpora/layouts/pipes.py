@@ -34,6 +34,10 @@ class Recording(NamedTuple):
     source: Command | Unavailable | None = None
 
 
+def unavailable(reason: str) -> Recording:
+    return Recording("", source=Unavailable(reason))
+
+
 def recording_from_command(command: str, locator: AudioLocator, options: ReadOptions) -> Recording:
     if conversion := _conversion(command):
         path, channel = conversion
@@ -49,7 +53,7 @@ def recording_from_command(command: str, locator: AudioLocator, options: ReadOpt
 
 @functools.lru_cache(maxsize=64)  # asked again for each segment of a recording
 def _conversion(command: str) -> tuple[str, int | None] | None:
-    """The file and the channel that the command reads, if converting is all that it does."""
+    """Return the file and the channel that the command reads, if it does nothing but convert."""
     try:
         words = shlex.split(command)
     except ValueError:

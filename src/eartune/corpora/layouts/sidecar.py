@@ -5,19 +5,22 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from eartune.corpora.audio_paths import audio_files_in, files_beside
-from eartune.corpora.fields import BadValueError, clean_text
+from eartune.corpora.fields import BadValueError, clean_text, times_or_markup
 from eartune.corpora.layouts.tiers import clips_of_tiers
 from eartune.corpora.layouts.timed_text import first_timed_line, parse_timed_text
-from eartune.corpora.markup import times_or_markup
-from eartune.corpora.records import UNKNOWN_DURATION, Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, Misreading, Problem, ReadOptions, Utterance
 from eartune.corpora.split_names import split_of
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
 SUFFIXES = (".lab", ".txt", ".normalized.txt")
+PARTLY_TIMED = (
+    "the line holds times or markup, but not every line has times that fit the audio, so all is "
+    "read as words"
+)
 
 
-def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(folder: Path, options: ReadOptions) -> Iterator[Entry]:
     transcript_of = files_beside(folder, SUFFIXES)
     for audio in audio_files_in(folder):
         path = transcript_of(audio)
@@ -40,16 +43,13 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
 
 def _clips(
     lines: list[tuple[int, str]], path: Path, audio: Path, options: ReadOptions
-) -> Iterator[Utterance | Problem]:
+) -> Iterator[Entry]:
     timed = parse_timed_text(lines, path, str(audio))
     if timed is None:
         text = clean_text(" ".join(line for _, line in lines))
-        yield Utterance(audio.stem, str(audio), text, UNKNOWN_DURATION, where=f"{path}:1")
+        yield Utterance(audio.stem, str(audio), text, where=f"{path}:1")
         if (number := first_timed_line(lines)) and not times_or_markup(text):
-            doubt = (
-                "the line holds times or markup, but not every line has times that fit the audio"
-            )
-            yield Problem(f"{path}:{number}", f"{doubt}, so all is read as words", usable=True)
+            yield Misreading(f"{path}:{number}", PARTLY_TIMED, about="markup")
         return
     options.log.say(f"Lines that begin with times, in {timed.unit}, are read as segments.")
     # TIMIT's way, in which a speaker's folder lies inside that of a dialect region.

@@ -6,19 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from eartune.corpora.audio_paths import AudioLocator
-from eartune.corpora.channels import with_channels
-from eartune.corpora.fields import (
-    BadValueError,
-    clean_label,
-    clean_text,
-    clip_span,
-    id_from_file,
-    parse_seconds,
-)
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.fields import BadValueError, parse_span, segment
+from eartune.corpora.layouts.rows import with_channels
+from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import read_lines
-
-SUFFIXES = (".stm",)
 
 _NOT_SPEECH = re.compile(r"ignore_time_segment_in_scoring|inter_segment_gap|excluded_region", re.I)
 # Such as <o,f0,male>. A transcript may begin with a tag of its own instead.
@@ -26,11 +17,11 @@ _LABELS = re.compile(r"<(?!unk>|sil>|noise>)[^<>\s]*>\s*", re.I)
 _LETTER_OF_CHANNEL = {"1": "A", "2": "B"}  # STM counts from 1
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     locate = functools.lru_cache(maxsize=256)(AudioLocator(path.parent, options.audio_root).locate)
     assumed: list[Problem] = []
 
-    def segments() -> Iterator[tuple[Utterance | Problem, object]]:
+    def segments() -> Iterator[tuple[Entry, object]]:
         for number, line in read_lines(path, options.encoding, assumed.append):
             if _NOT_SPEECH.search(line):
                 options.log.say("Segments that are marked to be ignored are left out.")
@@ -50,16 +41,8 @@ def _segment(line: str, where: str, locate: Callable[[str], str]) -> tuple[Utter
             "expected a recording, a channel, a speaker, a start, an end and a text"
         )
     recording, channel, speaker, begins, ends, text = [*fields, ""][:6]
-    start, duration, _ = clip_span(parse_seconds(begins, "start"), None, parse_seconds(ends, "end"))
-    labels, audio = _LABELS.match(text), locate(recording)
-    clip = Utterance(
-        id=id_from_file(audio, start),
-        audio=audio,
-        text=clean_text(text[labels.end() :] if labels else text),
-        duration=duration,
-        start=start,
-        speaker=clean_label(speaker),
-        where=where,
-        is_segment=True,
-    )
+    start, duration = parse_span(begins, ends)
+    if labels := _LABELS.match(text):
+        text = text[labels.end() :]
+    clip = segment(locate(recording), start, duration, text, speaker, where)
     return clip, _LETTER_OF_CHANNEL.get(channel, channel)

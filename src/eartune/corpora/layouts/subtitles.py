@@ -3,21 +3,14 @@
 import html
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from eartune.corpora.audio_paths import audio_files_in, composed, files_in
-from eartune.corpora.fields import (
-    BadValueError,
-    clean_label,
-    clean_text,
-    clip_span,
-    id_from_file,
-    parse_seconds,
-    shorten,
-)
-from eartune.corpora.layouts.rolling_captions import Cue, unrolled
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.fields import BadValueError, clean_text, parse_span, segment, shorten
+from eartune.corpora.records import Entry, Misreading, Problem, ReadingLog, ReadOptions
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
@@ -32,8 +25,19 @@ _MARKUP = re.compile(
 )
 _NOT_CUES = ("WEBVTT", "NOTE", "STYLE", "REGION")
 
+MAX_HOLD_SECONDS = 0.05  # YouTube holds a finished line for 10 ms before it scrolls
+MIN_ROLLING_SHARE = 0.3  # of the cues; a chorus repeats fewer of its lines in this way
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+
+class Cue(NamedTuple):
+    start: float  # seconds
+    end: float
+    lines: list[str]
+    speaker: str | None
+    where: str
+
+
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     """`path` is a folder, or one subtitle file."""
     folder = path if path.is_dir() else path.parent
     subtitles_of = subtitles_beside(folder)
@@ -63,7 +67,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         else:
             if is_other_language:
                 doubt = f"its name gives another language than {asked}; it may be a translation"
-                yield Problem(str(files[tags[0]]), doubt, usable=True)
+                yield Misreading(str(files[tags[0]]), doubt, about="language")
             if tags[0]:
                 options.log.say(f"The subtitles are those marked .{tags[0]}.")
             yield from _clips(files[tags[0]], str(audio.absolute()), options)
@@ -84,13 +88,13 @@ def subtitles_beside(folder: Path) -> Callable[[Path], dict[str, Path]]:
 
 
 def _tags_for(language: str, files: dict[str, Path]) -> list[str]:
-    """Those of the language, its very tag first: `en` also takes `en-GB`."""
+    """Return the tags that suit the language, the exact one first: `en` also takes `en-GB`."""
     base = language.partition("-")[0]
     tags = [tag for tag in files if base and tag.partition("-")[0] == base]
     return sorted(tags, key=lambda tag: (tag != language, tag))
 
 
-def _clips(path: Path, audio: str, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def _clips(path: Path, audio: str, options: ReadOptions) -> Iterator[Entry]:
     options.log.files.add(str(path))
     assumed: list[Problem] = []
     cues = []
@@ -99,17 +103,9 @@ def _clips(path: Path, audio: str, options: ReadOptions) -> Iterator[Utterance |
             cues.append(_cue(lines, f"{path}:{number}"))
         except BadValueError as error:
             yield Problem(f"{path}:{number}", str(error), usable=False)
-    for cue in unrolled(cues, options.log):
-        yield Utterance(
-            id=id_from_file(audio, cue.start),
-            audio=audio,
-            text=" ".join(cue.lines),
-            duration=round(cue.end - cue.start, 6),
-            start=cue.start,
-            speaker=cue.speaker,
-            where=cue.where,
-            is_segment=True,
-        )
+    for cue in _unrolled(cues, options.log):
+        duration = round(cue.end - cue.start, 6)
+        yield segment(audio, cue.start, duration, " ".join(cue.lines), cue.speaker, cue.where)
     yield from assumed
 
 
@@ -119,49 +115,88 @@ def _cue(lines: list[str], where: str) -> Cue:
         raise BadValueError(
             f"expected times such as 00:01:02,500 --> 00:01:04,000, not {shorten(lines[0])}"
         )
-    start, duration, _ = clip_span(
-        parse_seconds(timing[1], "start"), None, parse_seconds(timing[2], "end")
-    )
+    start, duration = parse_span(timing[1], timing[2])
     marked_up = "\n".join(lines[1:])
     voice = _VOICE.search(marked_up)
     texts = map(clean_text, html.unescape(_MARKUP.sub("", marked_up)).split("\n"))
-    speaker = clean_label(voice[1]) if voice else None
+    speaker = (voice[1].strip() if voice else "") or None
     return Cue(start, start + duration, list(filter(None, texts)), speaker, where)
 
 
-def _blocks(numbered_lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, list[str]]]:
-    """Each cue from its line of times on. Blank lines may be missing, or doubled.
+def _blocks(numbered_lines: Iterator[tuple[int, str]]) -> list[tuple[int, list[str]]]:
+    """Group lines into cues, each from its line of times on. Blank lines can't be relied on.
 
     pysubs2 would add cue names, notes and mistimed cues to the text of the cue before them.
     """
     lines = [(number, line.strip()) for number, line in numbered_lines]
-    start, block, in_comment = 0, list[str](), False
+    blocks: list[tuple[int, list[str]]] = []
+    in_comment = False
     for index, (number, line) in enumerate(lines):
         if not line:
             continue
         after_blank = index == 0 or not lines[index - 1][1]
         before_times = index + 1 < len(lines) and _has_times(lines[index + 1][1])
+        written = len(blocks[-1][1]) if blocks else 0  # lines of the latest block
         if _has_times(line):
-            if block:
-                yield start, block
-            start, block, in_comment = number, [line], False
-        elif after_blank and line.split()[0] in _NOT_CUES and len(block) != 1:
+            blocks.append((number, [line]))
+            in_comment = False
+        elif after_blank and line.split()[0] in _NOT_CUES and written != 1:
             in_comment = True
         elif before_times and (after_blank or line.isdecimal()):
             continue  # the next cue's number or name
-        elif line.isdecimal() and after_blank and len(block) != 1:
+        elif line.isdecimal() and after_blank and written != 1:
             continue  # a number, in a file that has a blank line after every line
         elif in_comment and not after_blank:
             continue
-        elif block and (len(block) == 1 or not after_blank):
-            block.append(line)
+        elif written and (written == 1 or not after_blank):
+            blocks[-1][1].append(line)
         else:  # text without times
-            if block:
-                yield start, block
-            start, block, in_comment = number, [line], False
-    if block:
-        yield start, block
+            blocks.append((number, [line]))
+            in_comment = False
+    return blocks
 
 
 def _has_times(line: str) -> bool:
     return _TIMING.fullmatch(line) is not None or ("-->" in line and line[0].isdecimal())
+
+
+def _unrolled(cues: Sequence[Cue], log: ReadingLog) -> Sequence[Cue]:
+    """Make captions that scroll or grow hold each word once. Others come back as they are."""
+    least = max(MIN_ROLLING_SHARE * (len(cues) - 1), 1)
+    carried = [0, *(_lines_carried(before, cue) for before, cue in pairwise(cues))]
+    if sum(map(bool, carried)) >= least:
+        log.say("The captions roll, so each line is taken once, when it first appears.")
+        cues = [
+            c._replace(lines=c.lines[n:]) for c, n in zip(cues, carried, strict=True) if c.lines[n:]
+        ]
+
+    if sum(_grows(before, cue) for before, cue in pairwise(cues)) >= max(len(cues) / 2, 2):
+        log.say("The captions grow word by word, so each is taken once it is whole.")
+        whole = [cues[0]]
+        for before, cue in pairwise(cues):
+            whole.append(cue._replace(start=whole.pop().start) if _grows(before, cue) else cue)
+        cues = whole
+
+    if sum(_lingers(before, cue) for before, cue in pairwise(cues)) >= max(len(cues) / 2, 2):
+        log.say("Each caption stays on while the next is spoken, so it ends where that begins.")
+        cut = [a._replace(end=b.start) if _lingers(a, b) else a for a, b in pairwise(cues)]
+        cues = [*cut, cues[-1]]
+    return cues
+
+
+def _lines_carried(before: Cue, cue: Cue) -> int:
+    """Count how many of the cue's first lines repeat the last ones of the cue before."""
+    is_hold = cue.end - cue.start <= MAX_HOLD_SECONDS
+    # Any other cue brings a new line, even one that says the same again.
+    most = min(len(cue.lines) - (not is_hold), len(before.lines))
+    return next((n for n in range(most, 0, -1) if before.lines[-n:] == cue.lines[:n]), 0)
+
+
+def _grows(before: Cue, cue: Cue) -> bool:
+    follows_at_once = abs(cue.start - before.end) <= MAX_HOLD_SECONDS
+    return follows_at_once and " ".join(cue.lines).startswith(" ".join([*before.lines, ""]) or " ")
+
+
+def _lingers(before: Cue, cue: Cue) -> bool:
+    overlaps = before.start < cue.start < before.end - MAX_HOLD_SECONDS
+    return overlaps and before.speaker == cue.speaker

@@ -7,23 +7,17 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice, starmap
 from pathlib import Path
 
-from eartune.corpora.audio_paths import AUDIO_SUFFIXES, AudioLocator
-from eartune.corpora.channels import with_channels
-from eartune.corpora.columns import (
-    OtherColumns,
-    column_key,
-    describe_columns,
-    match_columns,
-    missing_column_message,
-)
-from eartune.corpora.fields import utterance_from_row
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.audio_paths import AudioLocator, is_audio
+from eartune.corpora.columns import column_key, match_columns
+from eartune.corpora.layouts.rows import RowReader, with_channels
+from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
 DELIMITERS = ("\t", ",", ";", "|")
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_IN_A_ROW = 50
+OPTIONAL_FIELDS = ("channel", "split", "model_labelled")  # a row may end before these
 
 
 @dataclass(frozen=True)
@@ -64,11 +58,11 @@ def find_header(lines: Iterable[str], options: ReadOptions) -> Header | None:
     return max(candidates, key=lambda h: (len(h.columns), len(h.names) > 1), default=None)
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     return _read(path, options, is_common_voice=False)
 
 
-def read_common_voice(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read_common_voice(path: Path, options: ReadOptions) -> Iterator[Entry]:
     """Its quotes are part of the sentence, and often unbalanced: one line is one clip."""
     durations_path = path.with_name("clip_durations.tsv")
     options.log.files.add(str(durations_path))
@@ -86,41 +80,34 @@ def clips_of_cells(
     header_place: str,
     locator: AudioLocator,
     options: ReadOptions,
-) -> Iterator[Utterance | Problem]:
+) -> Iterator[Entry]:
     """The clips of the rows below a header. Each row comes with its place, for messages."""
     names, columns = header.names, header.columns
-    if missing := missing_column_message(names, columns, options.columns):
+    reader = RowReader(names, columns, options)
+    if reader.missing:
         advice = "" if columns else ", or add a header line such as file_name,text"
-        raise EartuneError(f"{header_place}: the header has {missing}{advice}.")
+        raise EartuneError(f"{header_place}: the header has {reader.missing}{advice}.")
     for name in columns.values():
         if [column_key(other) for other in names].count(column_key(name)) > 1:
             raise EartuneError(f"{header_place}: two columns are named {name!r}; rename one.")
-    options.log.say(describe_columns(names, columns))
-    others = OtherColumns(names, columns)
-    # A row may end early where these are empty.
-    needed = [
-        name
-        for field, name in columns.items()
-        if field not in ("channel", "split", "model_labelled")
-    ]
-    least, width, channel = 1 + max(map(names.index, needed)), len(names), columns.get("channel")
+    options.log.say(reader.description)
+    needed = [name for field, name in columns.items() if field not in OPTIONAL_FIELDS]
+    least, width = 1 + max(map(names.index, needed)), len(names)
 
-    def clip_and_channel(where: str, cells: Sequence[str]) -> tuple[Utterance | Problem, object]:
+    def clip_and_channel(where: str, cells: Sequence[str]) -> tuple[Entry, object]:
         if len(cells) < least or "".join(cells[width:]).strip():
             problem = f"expected {width} fields, as in the header, but found {len(cells)}"
             if len(cells) > width:
                 problem += f"; put double quotes round any field that holds {header.delimiter!r}"
             return Problem(where, problem, usable=False), None
-        row = dict(zip(names, cells, strict=False))
-        clip = utterance_from_row(row, columns, others, where, locator.locate)
-        return clip, channel and row.get(channel)
+        return reader.read(dict(zip(names, cells, strict=False)), where, locator.locate)
 
     # Joined files repeat the header.
     filled = (row for row in rows if "".join(row[1]).strip() and row[1] != names)
     return with_channels(starmap(clip_and_channel, filled), options.log)
 
 
-def _read(path: Path, options: ReadOptions, is_common_voice: bool) -> Iterator[Utterance | Problem]:
+def _read(path: Path, options: ReadOptions, is_common_voice: bool) -> Iterator[Entry]:
     assumed: list[Problem] = []
     lines = read_lines(path, options.encoding, assumed.append)
     head = list(islice(lines, MAX_LINES_ABOVE_HEADER))
@@ -149,7 +136,7 @@ def _read(path: Path, options: ReadOptions, is_common_voice: bool) -> Iterator[U
 def _rows(
     lines: Iterator[tuple[int, str]], header: Header, literal_quotes: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    """As the csv module reads them, except that a stray quote never swallows the next rows."""
+    """Split rows as the csv module does, except that a stray quote never swallows later rows."""
     ahead: deque[tuple[int, str]] = deque()
     while numbered := ahead.popleft() if ahead else next(lines, None):
         number, line = numbered
@@ -163,7 +150,7 @@ def _rows(
 
 
 def _continued_cells(line: str, ahead: deque[tuple[int, str]], header: Header) -> list[str] | None:
-    """A row with line breaks inside quotes. Its further lines are taken out of `ahead`."""
+    """Read a row with line breaks inside quotes, and take its further lines out of `ahead`."""
     audio_index = header.names.index(header.columns["audio"])
     has_audio = any(map(_names_audio, line.split(header.delimiter)))
     for count, (_, following) in enumerate(ahead, 1):
@@ -180,7 +167,7 @@ def _continued_cells(line: str, ahead: deque[tuple[int, str]], header: Header) -
 
 
 def _names_audio(cell: str) -> bool:
-    return cell.strip(' "').lower().endswith(AUDIO_SUFFIXES)
+    return is_audio(cell.strip(' "'))
 
 
 def _quoted_cells(text: str, delimiter: str) -> list[str] | None:
@@ -192,7 +179,6 @@ def _quoted_cells(text: str, delimiter: str) -> list[str] | None:
 
 def _common_voice_durations(path: Path, encoding: str | None) -> dict[str, float]:
     """Recent releases list them in milliseconds, which saves opening a million MP3s."""
-    rows = (
-        (line.partition("\t") for _, line in read_lines(path, encoding)) if path.is_file() else ()
-    )
+    lines = read_lines(path, encoding) if path.is_file() else ()
+    rows = (line.partition("\t") for _, line in lines)
     return {name: int(ms) / 1000 for name, _, ms in rows if ms.isdecimal() and len(ms) < 10}

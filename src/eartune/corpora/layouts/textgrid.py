@@ -9,16 +9,14 @@ from praatio.utilities.textgrid_io import parseTextgridStr
 
 from eartune.corpora.fields import BadValueError
 from eartune.corpora.layouts.tiers import Annotation, Document, Tier, read_documents
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, Problem, ReadOptions
 from eartune.corpora.text_files import read_text
 from eartune.errors import EartuneError
-
-SUFFIXES = (".textgrid",)
 
 _ADVICE = "open it in Praat, and choose Save as text file"
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     """`path` is a folder, or one TextGrid."""
 
     def parse(file: Path, problems: list[Problem]) -> Document:
@@ -34,21 +32,17 @@ def _parse(text: str, file: Path) -> Document:
     # Praat skips blank lines, but praatio counts on the one below the header, and on no other.
     lines = [line.rstrip() for line in text.split("\n") if line.strip()]
     try:
-        grid = parseTextgridStr(
-            "\n".join([*lines[:2], "", *lines[2:], ""]), includeEmptyIntervals=True
-        )
+        tidied = "\n".join([*lines[:2], "", *lines[2:], ""])
+        grid = parseTextgridStr(tidied, includeEmptyIntervals=True)
         interval_tiers = [tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"]
-        tiers = [
-            Tier(
-                tier["name"],
-                [
-                    Annotation(float(start), float(end), label, f"{file}[{tier['name']}]:{number}")
-                    for number, (start, end, label) in enumerate(tier["entries"], 1)
-                    if label.strip()
-                ],
-            )
-            for tier in interval_tiers
-        ]
+        tiers = []
+        for tier in interval_tiers:
+            annotations = [
+                Annotation(float(start), float(end), label, f"{file}[{tier['name']}]:{number}")
+                for number, (start, end, label) in enumerate(tier["entries"], 1)
+                if label.strip()
+            ]
+            tiers.append(Tier(tier["name"], annotations))
     except (PraatioException, ValueError, LookupError, TypeError, AttributeError):
         raise BadValueError(f"it is no TextGrid in Praat's text format; {_ADVICE}") from None
     stated = sum(map(int, re.findall(r"^[ \t]*intervals: size = (\d{1,9})", text, re.MULTILINE)))

@@ -18,8 +18,8 @@ from eartune.corpora.audio_paths import (
     files_beside,
     files_in,
 )
-from eartune.corpora.fields import BadValueError, clean_label, clean_text, clip_span, id_from_file
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.fields import BadValueError, clean_label, clip_span, segment
+from eartune.corpora.records import Entry, Problem, ReadOptions
 from eartune.errors import EartuneError
 
 MAX_FILE_BYTES = 64 << 20
@@ -61,19 +61,16 @@ class Document:
 
 def read_documents(
     path: Path, options: ReadOptions, suffix: str, parse: Callable[[Path, list[Problem]], Document]
-) -> Iterator[Utterance | Problem]:
+) -> Iterator[Entry]:
     """The clips of one annotation file, or of all in a folder that end in `suffix`.
 
     `parse` reads a file, and may add problems to the list that it is given.
     """
     folder = path if path.is_dir() else path.parent
-    locator, recording_of = (
-        AudioLocator(folder, options.audio_root),
-        files_beside(folder, AUDIO_SUFFIXES),
-    )
-    unannotated = {
-        composed(audio.stem): audio for audio in audio_files_in(folder) if path == folder
-    }
+    locator = AudioLocator(folder, options.audio_root)
+    recording_of = files_beside(folder, AUDIO_SUFFIXES)
+    recordings = audio_files_in(folder) if path == folder else []
+    unannotated = {composed(audio.stem): audio for audio in recordings}
     for file in files_in(folder, [suffix.lower()]) if path == folder else [path]:
         options.log.files.add(str(file))
         unannotated.pop(composed(file.stem), None)
@@ -101,7 +98,7 @@ def read_documents(
 
 def clips_of_tiers(
     tiers: Sequence[Tier], file: Path, audio: str, options: ReadOptions
-) -> Iterator[Utterance | Problem]:
+) -> Iterator[Entry]:
     """Each annotation of the tiers that hold speech is a clip."""
     filled = [tier for tier in tiers if tier.annotations]
     if not filled:
@@ -124,8 +121,7 @@ def clips_of_tiers(
             except BadValueError as error:
                 yield Problem(where, str(error), usable=False)
                 continue
-            name, text = id_from_file(audio, start), clean_text(text)
-            yield Utterance(name, audio, text, duration, start, speaker, None, where, True)
+            yield segment(audio, start, duration, text, speaker, where)
 
 
 def _named(tiers: Sequence[Tier], wanted: str) -> list[Tier]:
@@ -141,7 +137,7 @@ def _named(tiers: Sequence[Tier], wanted: str) -> list[Tier]:
 
 
 def _holding_speech(tiers: Sequence[Tier], file: Path) -> list[Tier]:
-    """By their names, and only if those that remain take turns as speakers do."""
+    """Choose tiers by their names. Refuse the choice unless they take turns, as speakers do."""
     for unwanted in (_NOT_SPEECH, _SMALL_UNITS):
         tiers = [t for t in tiers if not any(map(unwanted.fullmatch, _words(t.name)))] or tiers
     for one, other in combinations(tiers, 2):
@@ -156,7 +152,7 @@ def _holding_speech(tiers: Sequence[Tier], file: Path) -> list[Tier]:
 
 
 def _overlap_share(one: Tier, other: Tier, must_coincide: bool) -> float:
-    """Of the annotations of either tier, how many have their middle in one of the other's."""
+    """Return the share of either tier's annotations whose middle is in one of the other's."""
 
     def share(inner: Tier, outer: Tier) -> float:
         spans = sorted((a.start, a.end) for a in outer.annotations)
@@ -171,7 +167,7 @@ def _overlap_share(one: Tier, other: Tier, must_coincide: bool) -> float:
 
 
 def _speaker_of(tier: Tier) -> str | None:
-    """The participant; else what the tier's name has besides a word such as `transcription`."""
+    """Return the participant, or else the tier's name less any word such as `transcription`."""
     parts = [part for part in re.split(r"@| - ", tier.name) if not _GENERIC.fullmatch(part.lower())]
     return clean_label(tier.participant) or clean_label(parts[-1] if parts else None)
 

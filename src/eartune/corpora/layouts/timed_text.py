@@ -40,7 +40,7 @@ class TimedText(NamedTuple):
 
 
 def parse_timed_text(lines: Sequence[tuple[int, str]], file: Path, audio: str) -> TimedText | None:
-    """None unless every line has times, and they fit the recording in some unit."""
+    """Return None unless every line has times, and they fit the recording in some unit."""
     parsed = []
     for number, written in lines:
         if written.strip() and not written.startswith(_NO_SEGMENT):
@@ -96,7 +96,7 @@ def _number(time: str) -> float:
 
 
 def _unit(lines: Sequence[_Line], last_end: float, header: AudioHeader) -> tuple[str, int]:
-    """The name of the times' unit, and its ticks in a second. No name if they can't be times."""
+    """Return the times' unit and its ticks in a second. The unit is empty if they aren't times."""
     is_marked = all(line.is_marked for line in lines)
     if not all(line.start.isdecimal() and line.end.isdecimal() for line in lines):
         fits = last_end <= header.seconds + END_TOLERANCE_SECONDS

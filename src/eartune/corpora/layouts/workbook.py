@@ -12,18 +12,17 @@ from pathlib import Path, PurePath
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.columns import match_columns
 from eartune.corpora.layouts.table import MAX_LINES_ABOVE_HEADER, Header, clips_of_cells
-from eartune.corpora.records import Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.split_names import split_of
 from eartune.errors import EartuneError
 
-SUFFIXES = (".xlsx", ".xlsm")
 MAX_UNZIPPED_BYTES = 128 << 20
 MAX_COLUMNS = 200
 
 Sheet = list[tuple[int, list[object]]]  # the rows that hold anything, with their numbers
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
+def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     sheets = _sheets(path)
     headers = {name: h for name, sheet in sheets.items() if (h := _header(sheet, options))}
     tables = {name: header for name, header in headers.items() if header.is_complete}
@@ -40,9 +39,8 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
         place = f"{path}[{name}]" if len(sheets) > 1 else str(path)
         body = {f"{place}:{number}": row for number, row in sheets[name] if number > header.line}
         width, text_column = len(header.names), header.columns.get("text", "")
-        rows = (
-            (where, [*map(_as_text, row), *[""] * width][:width]) for where, row in body.items()
-        )
+        padding = [""] * width
+        rows = ((where, [*map(_as_text, row), *padding][:width]) for where, row in body.items())
         for item in clips_of_cells(rows, header, f"{place}:{header.line}", locator, options):
             if isinstance(item, Utterance):
                 written = dict(zip(header.names, body[item.where], strict=False)).get(text_column)
@@ -54,9 +52,8 @@ def read(path: Path, options: ReadOptions) -> Iterator[Utterance | Problem]:
 
 def holds_clips(path: Path, options: ReadOptions) -> bool:
     with suppress(EartuneError):
-        headers = (
-            _header(sheet, options) for sheet in _sheets(path, MAX_LINES_ABOVE_HEADER).values()
-        )
+        sheets = _sheets(path, MAX_LINES_ABOVE_HEADER)
+        headers = (_header(sheet, options) for sheet in sheets.values())
         return any(header and header.is_complete for header in headers)
     return False
 
@@ -97,7 +94,7 @@ def _sheets(path: Path, max_rows: int | None = None) -> dict[str, Sheet]:
 
 
 def _header(sheet: Sheet, options: ReadOptions) -> Header | None:
-    """The first row that names the audio and the text, else the one that comes closest."""
+    """Find the first row that names the audio and the text, else the one that comes closest."""
     candidates = []
     for number, row in sheet[:MAX_LINES_ABOVE_HEADER]:
         names = [_as_text(cell).strip() for cell in row]
@@ -117,7 +114,7 @@ def _as_text(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
-def _unless_converted(clip: Utterance, written: object) -> Utterance | Problem:
+def _unless_converted(clip: Utterance, written: object) -> Entry:
     """Excel turns `3-4` into a date and `- yes` into an error, and what was typed is lost."""
     is_error = isinstance(written, str) and written in ("#NAME?", "#N/A", "#REF!", "#VALUE!")
     if is_error or isinstance(written, datetime.date | datetime.time | datetime.timedelta):

@@ -2,11 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from eartune.corpora.audio_paths import AUDIO_SUFFIXES
-from eartune.corpora.draft import DraftSplit
+from eartune.corpora.audio_paths import is_audio
+from eartune.corpora.checks.draft import DraftSplit
 from eartune.corpora.records import Problem
 from eartune.corpora.split_names import is_plain_name, split_of
 
@@ -24,8 +24,8 @@ def note_unread_files(root: Path, drafts: Sequence[DraftSplit], said: Sequence[s
         for clip in draft.clips:
             unread.pop(_tail(clip.audio), None)
     notes = " ".join(said)
-    others = [path for path in unread.values() if _is_audio(path) or Path(path).name not in notes]
-    _flag_missed_splits(others, drafts, {draft.name for draft in drafts})
+    others = [path for path in unread.values() if is_audio(path) or Path(path).name not in notes]
+    _flag_missed_splits(others, drafts)
     among = f", among the first {MAX_ENTRIES:,} files" if len(found) >= MAX_ENTRIES else ""
     return [f"Files not read{among}: {list_by_kind(others, root)}."] if others else []
 
@@ -54,22 +54,17 @@ def list_by_kind(paths: Sequence[str], root: Path) -> str:
     return ", ".join(parts) + (", and more" if len(by_suffix) > KINDS_SHOWN else "")
 
 
-def _flag_missed_splits(
-    paths: Sequence[str], drafts: Sequence[DraftSplit], present: Collection[str]
-) -> None:
+def _flag_missed_splits(paths: Sequence[str], drafts: Sequence[DraftSplit]) -> None:
+    present = {draft.name for draft in drafts}
     for path in paths:
         name = path.rpartition("/")[2]
-        if _is_audio(name) or not is_plain_name(name) or name.endswith((".py", ".sh", ".log")):
+        if is_audio(name) or not is_plain_name(name) or name.endswith((".py", ".sh", ".log")):
             continue
         if (split := split_of(PurePath(name))) in ("val", "test") and split not in present:
             doubt = f"it is named like a {split} split, but is in no layout that eartune reads"
             drafts[0].add(Problem(path, f"{doubt}; save it as CSV (UTF-8)", usable=True))
 
 
-def _is_audio(path: str) -> bool:
-    return path.lower().endswith(AUDIO_SUFFIXES)
-
-
 def _tail(path: str) -> str:
-    """The folder's name and the file's: a manifest may reach the same file by another route."""
+    """Keep only the last folder and the name, since a manifest may reach it by another route."""
     return path[path.rfind("/", 0, max(path.rfind("/"), 0)) + 1 :]

@@ -1,20 +1,19 @@
 """The checks that open audio: headers for durations, whole clips for damage and silence."""
 
-import hashlib
 import os
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
-from eartune.audio.decoding import AudioBytes, AudioError, AudioSource, probe_audio
+from eartune.audio.decoding import AudioError, probe_audio
+from eartune.console import ShowProgress
 from eartune.corpora.cache import Finding, FindingCache, file_stamp
-from eartune.corpora.clips import audio_source, durations_disagree, load_clip
-from eartune.corpora.draft import DraftSplit
+from eartune.corpora.checks.draft import DraftSplit
+from eartune.corpora.clips import audio_source, content_digest, durations_disagree, load_clip
 from eartune.corpora.fields import id_from_file
 from eartune.corpora.records import UNKNOWN_DURATION, Command, ParquetCell, Utterance
 
@@ -24,15 +23,22 @@ SAMPLED_HEADERS = 1_000
 SAMPLED_DECODES = 100
 SAMPLED_STARTS = 10
 
-DIGEST_BYTES = 1 << 20
 QUIET_PEAK = 0.01  # -40 dB: a room in which nobody speaks
 MAX_THREADS = 8
 CLIPS_PER_ROUND = 128
+MAY_HAVE_MOVED = "; if the audio has moved, set data.audio_root (--audio-root)"
 
-Progress = Callable[[str, int, int], None]  # what is being done, clips done, clips in all
+
+def check_audio(
+    draft: DraftSplit, every_clip: bool, blank_is_silence: bool, progress: ShowProgress
+) -> None:
+    _drop_times_of_origin(draft)
+    _check_files(draft, every_clip, progress)
+    if not blank_is_silence:
+        _check_blank_transcripts(draft)
 
 
-def drop_times_of_origin(draft: DraftSplit) -> None:
+def _drop_times_of_origin(draft: DraftSplit) -> None:
     """Some manifests of clips that are already cut keep the times at which they were cut.
 
     The sign is that each such file lasts as long as its clip, so it can't hold it at that start.
@@ -48,15 +54,14 @@ def drop_times_of_origin(draft: DraftSplit) -> None:
         return
     draft.log.say("Each file lasts as long as its clip, so it is taken whole, whatever its start.")
     for index, clip in enumerate(clips):
-        name = (
-            id_from_file(clip.audio) if clip.id == id_from_file(clip.audio, clip.start) else clip.id
-        )
+        is_named_by_start = clip.id == id_from_file(clip.audio, clip.start)
+        name = id_from_file(clip.audio) if is_named_by_start else clip.id
         clips[index] = replace(
             clip, id=name, start=0.0, duration=UNKNOWN_DURATION, is_segment=False
         )
 
 
-def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None = None) -> None:
+def _check_files(draft: DraftSplit, every_clip: bool, progress: ShowProgress) -> None:
     """Which clips a run keeps depends on the files alone, never on what the cache holds."""
     clips = draft.clips
     candidates = [index for index in range(len(clips)) if index not in draft.unusable]
@@ -74,23 +79,22 @@ def check_audio(draft: DraftSplit, every_clip: bool, progress: Progress | None =
     try:
         for done, index in enumerate(probed, 1):
             _check_header(draft, index, cache)
-            if progress:
-                progress(f"{draft.name}: reading headers", done, len(probed))
+            progress(f"{draft.name}: reading headers", done, len(probed))
         if sampled:
-            draft.expect_unseen_faults(_share_bad(draft, sampled), len(candidates) - len(probed))
+            share_bad = sum(index in draft.unusable for index in sampled) / len(sampled)
+            draft.unseen_faults = share_bad * (len(candidates) - len(probed))
         decoded = [index for index in decoded if index not in draft.unusable]
         for done, (index, fault) in enumerate(_decoding_faults(clips, decoded, cache), 1):
             if fault:
                 draft.reject(index, f"{clips[index].audio}: {fault}")
-            if progress:
-                progress(f"{draft.name}: decoding", done, len(decoded))
+            progress(f"{draft.name}: decoding", done, len(decoded))
     finally:
         cache.save()
     if not every_clip:
         _recall_faults(draft, cache)
 
 
-def check_blank_transcripts(draft: DraftSplit) -> None:
+def _check_blank_transcripts(draft: DraftSplit) -> None:
     """Beside sound, a blank is more often a cell that nobody filled in than a clip of noise.
 
     A split with no transcript at all is taken to be one of noises.
@@ -124,26 +128,12 @@ def undecodable(clips: Sequence[Utterance]) -> dict[str, str]:
         cache.save()
 
 
-def content_digest(source: AudioSource) -> str:
-    """Tells a copy of a file under another name. It begins with the size in bytes and a colon."""
-    if isinstance(source, AudioBytes):
-        size_bytes, head = len(source.content), source.content[:DIGEST_BYTES]
-    else:
-        with Path(source).open("rb") as file:
-            size_bytes, head = os.fstat(file.fileno()).st_size, file.read(DIGEST_BYTES)
-    return f"{size_bytes}:{hashlib.sha256(head).hexdigest()[:16]}"
-
-
 def _lasts_as_long_as_its_file(clip: Utterance) -> bool:
     return not durations_disagree(probe_audio(clip.audio).seconds, clip.duration)
 
 
 def _sample(indices: Sequence[int], count: int) -> list[int]:
     return sorted(random.Random(0).sample(indices, min(count, len(indices))))
-
-
-def _share_bad(draft: DraftSplit, indices: Collection[int]) -> float:
-    return sum(index in draft.unusable for index in indices) / len(indices)
 
 
 def _file_key(clip: Utterance) -> str:
@@ -158,7 +148,7 @@ def _clip_key(clip: Utterance) -> str:
 
 
 def _stamp(clip: Utterance) -> str:
-    """Empty for a command: nothing tells when its output changes, so it is never stored."""
+    """A command gets no stamp, so it is never cached: nothing tells when its output changes."""
     return "" if isinstance(clip.source, Command) else file_stamp(clip.audio)
 
 
@@ -171,11 +161,7 @@ def _check_header(draft: DraftSplit, index: int, cache: FindingCache) -> None:
         cache.put(key, found)
     available_seconds = round(found.seconds - clip.start, 6)
     if found.fault:
-        hint = (
-            ""
-            if stamp or clip.source
-            else "; if the audio has moved, set data.audio_root (--audio-root)"
-        )
+        hint = "" if stamp or clip.source else MAY_HAVE_MOVED
         draft.reject(index, f"{clip.audio}: {found.fault}{hint}")
         return
     draft.clips[index] = clip = replace(clip, digest=found.digest)
@@ -218,7 +204,7 @@ def _probe(clip: Utterance, stamp: str) -> Finding:
 def _decoding_faults(
     clips: Sequence[Utterance], indices: Sequence[int], cache: FindingCache
 ) -> Iterator[tuple[int, str]]:
-    """Each index with what is wrong with its clip, if anything. Decoders release the GIL."""
+    """Yield each index with its clip's fault, if any. Threads help: decoders release the GIL."""
 
     def decode(clip: Utterance) -> Finding:
         stamp = _stamp(clip)
@@ -233,9 +219,8 @@ def _decoding_faults(
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
         for first in range(0, len(indices), CLIPS_PER_ROUND):
             batch = indices[first : first + CLIPS_PER_ROUND]
-            for index, found in zip(
-                batch, pool.map(decode, (clips[i] for i in batch)), strict=True
-            ):
+            findings = pool.map(decode, (clips[index] for index in batch))
+            for index, found in zip(batch, findings, strict=True):
                 cache.put(_clip_key(clips[index]), found)
                 yield index, found.fault
 

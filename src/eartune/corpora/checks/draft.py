@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from eartune.console import printable
-from eartune.corpora.records import Problem, ReadingLog, Split, Unavailable, Utterance
+from eartune.corpora.records import Misreading, Problem, ReadingLog, Split, Unavailable, Utterance
 
 
 @dataclass
@@ -19,7 +19,8 @@ class DraftSplit:
     beyond_model: set[int] = field(default_factory=set)  # sound, but too long to train on
     foreseen: set[int] = field(default_factory=set)  # kept, though they will fail to load
     lost_rows: list[Problem] = field(default_factory=list)  # so broken that they gave no clip
-    _unseen_faults: float = 0.0
+    unseen_faults: float = 0.0  # how many a sample suggests, among the clips that were not opened
+    misreadings: list[Misreading] = field(default_factory=list)
 
     def add(self, item: Utterance | Problem) -> None:
         if isinstance(item, Utterance):
@@ -28,7 +29,10 @@ class DraftSplit:
                 self.reject(len(self.clips) - 1, item.source.reason)
         else:
             problem = self._report(item.where, item.problem, item.usable)
-            self.lost_rows += [] if item.usable else [problem]
+            if isinstance(item, Misreading):
+                self.misreadings.append(item)
+            elif not item.usable:
+                self.lost_rows.append(problem)
 
     def suspect(self, index: int, problem: str) -> None:
         self._report(self.clips[index].where, problem, usable=True)
@@ -37,18 +41,17 @@ class DraftSplit:
         self.unusable[index] = self._report(self.clips[index].where, problem, usable=False)
 
     def exceed_model(self, index: int, problem: str) -> None:
-        self._record(self.beyond_model, index, problem)
+        self.beyond_model.add(index)
+        self._report(self.clips[index].where, problem, usable=False)
 
     def foresee(self, index: int, problem: str) -> None:
-        self._record(self.foreseen, index, problem)
-
-    def expect_unseen_faults(self, share_in_sample: float, unseen_clips: int) -> None:
-        self._unseen_faults = share_in_sample * unseen_clips
+        self.foreseen.add(index)
+        self._report(self.clips[index].where, problem, usable=False)
 
     def bad_share(self, for_training: bool) -> float:
         """Evaluation scores a clip that is too long for the model, so there it doesn't count."""
         bad = self.unusable.keys() | (self.beyond_model if for_training else set())
-        unseen = max(self._unseen_faults, len(self.foreseen - bad))
+        unseen = max(self.unseen_faults, len(self.foreseen - bad))
         lost = len(self.lost_rows)
         return (lost + len(bad) + unseen) / max(lost + len(self.clips), 1)
 
@@ -59,10 +62,6 @@ class DraftSplit:
         reading = [printable(statement) for statement in self.log.statements]
         unusable = {self.clips[index].id: problem for index, problem in self.unusable.items()}
         return Split(self.name, kept, problems, self.layout, reading, unusable, self.lost_rows)
-
-    def _record(self, verdicts: set[int], index: int, problem: str) -> None:
-        verdicts.add(index)
-        self._report(self.clips[index].where, problem, usable=False)
 
     def _report(self, where: str, problem: str, usable: bool) -> Problem:
         self.problems.append(Problem(printable(where), printable(problem), usable))

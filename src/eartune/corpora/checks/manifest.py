@@ -6,11 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from eartune.corpora.checks.draft import DraftSplit
 from eartune.corpora.clips import CUT_IT, MAX_CLIP_SECONDS, over_clip_limit
-from eartune.corpora.draft import DraftSplit
-from eartune.corpora.fields import id_from_file
-from eartune.corpora.markup import times_or_markup
-from eartune.corpora.records import ModelLimits, ParquetCell, Utterance
+from eartune.corpora.fields import id_from_file, times_or_markup
+from eartune.corpora.records import NO_LIMITS, Misreading, ModelLimits, ParquetCell, Utterance
 
 MAX_REPEATS_LISTED = 10  # of one clip; some manifests repeat clips on purpose
 MIN_SHARE_OF_REPEATED_IDS = 0.2  # more than a few slips: the column is not the clips' ids
@@ -19,16 +18,19 @@ MAX_TEXT_CHARACTERS = 100_000
 MAX_CHARACTERS_PER_SECOND = 35  # fast speech is about 20
 # No token is shorter than a byte, but a label may gain a space or change case first.
 TOKEN_BOUND_MARGIN = 8
-NAME_THE_TIMES = (
-    "if they are parts of the recording, name the columns of their times with data.columns.start "
-    "and data.columns.end (--column start=NAME)"
-)
 
 # Control codes, the replacement character, and UTF-8 once read as Windows-1252 ("cafÃ©").
 _GARBLED = re.compile("[\x00-\x1f\x7f-\x9f\ufffd]|Ã[\xa1-\xbf]|â€")
 
 
-def check_ids(draft: DraftSplit) -> None:
+def check_rows(draft: DraftSplit, limits: ModelLimits | None) -> None:
+    _check_whole_recordings(draft)
+    _check_copies(draft)
+    _check_ids(draft)
+    _check_lengths(draft, limits or NO_LIMITS)
+
+
+def _check_ids(draft: DraftSplit) -> None:
     """Leave every clip with an id of its own."""
     if len({clip.id for clip in draft.clips}) == len(draft.clips):
         return
@@ -46,8 +48,11 @@ def check_ids(draft: DraftSplit) -> None:
             elif not (_is_named_after_file(first) and _is_named_after_file(clip)):
                 draft.reject(index, f"duplicate id {name}, first used at {first.where}")
             elif _place(first) == _place(clip) and repeats[name] < MAX_REPEATS_LISTED:
-                hint = "" if first.text == clip.text else f"; {NAME_THE_TIMES}"
-                draft.suspect(index, f"duplicate id and audio, first used at {first.where}{hint}")
+                problem = f"duplicate id and audio, first used at {first.where}"
+                if first.text == clip.text:
+                    draft.suspect(index, problem)
+                else:
+                    _suspect_unread_times(draft, clip, problem)
             # What remains is one file name in two folders, which is nobody's mistake.
             while name in index_of:
                 repeats[clip.id] += 1
@@ -57,7 +62,7 @@ def check_ids(draft: DraftSplit) -> None:
 
 
 def _ids_number_sentences(clips: Sequence[Utterance]) -> bool:
-    """Whether several people read each numbered sentence, or each reader's count starts anew."""
+    """Tell whether ids count sentences, which several people read or each numbers anew."""
     first_with: dict[str, Utterance] = {}
     same_texts = []
     for clip in clips:
@@ -68,7 +73,7 @@ def _ids_number_sentences(clips: Sequence[Utterance]) -> bool:
     return len(same_texts) > 1 and (are_many or all(same_texts))
 
 
-def check_whole_recordings(draft: DraftSplit) -> None:
+def _check_whole_recordings(draft: DraftSplit) -> None:
     """Different texts for the whole of one recording are segments whose times went unread."""
     first_with: dict[str, Utterance] = {}
     reported = set()
@@ -80,16 +85,25 @@ def check_whole_recordings(draft: DraftSplit) -> None:
         differs = first.text != clip.text and first.id != clip.id and first.channel == clip.channel
         if differs and clip.audio not in reported:
             reported.add(clip.audio)
-            draft.suspect(
-                index,
-                f"this row and {first.where} each take the whole of {clip.audio}, with different "
-                f"texts; {NAME_THE_TIMES}",
-            )
+            rows = f"this row and {first.where} each take the whole of {clip.audio}"
+            _suspect_unread_times(draft, clip, f"{rows}, with different texts")
 
 
-def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
-    # Tokenising a million texts takes a minute, and their size in bytes clears almost all.
-    safe_bytes = limits.max_tokens - limits.count_tokens("") - TOKEN_BOUND_MARGIN if limits else 0
+def _suspect_unread_times(draft: DraftSplit, clip: Utterance, finding: str) -> None:
+    advice = (
+        "if they are parts of the recording, name the columns of their times with "
+        "data.columns.start and data.columns.end (--column start=NAME)"
+    )
+    draft.add(Misreading(clip.where, f"{finding}; {advice}", about="columns"))
+
+
+def _check_lengths(draft: DraftSplit, limits: ModelLimits) -> None:
+    safe_bytes = limits.max_tokens - limits.count_tokens("") - TOKEN_BOUND_MARGIN
+
+    def tokens_if_many(text: str) -> int:
+        # Tokenising a million texts takes a minute, and their size in bytes clears almost all.
+        return limits.count_tokens(text) if len(text.encode()) > safe_bytes else 0
+
     for index, clip in enumerate(draft.clips):
         if index in draft.unusable:
             continue
@@ -102,22 +116,21 @@ def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
             draft.reject(
                 index, f"the transcript is over {MAX_TEXT_CHARACTERS:,} characters long; {CUT_IT}"
             )
-        elif limits and seconds > limits.max_seconds:
+        elif seconds > limits.max_seconds:
             draft.exceed_model(
                 index,
                 f"{clip.id} lasts {seconds:.1f} s, over the model's limit of "
                 f"{limits.max_seconds:g} s; {CUT_IT}",
             )
-        elif (
-            limits
-            and len(clip.text.encode()) > safe_bytes
-            and (tokens := limits.count_tokens(clip.text)) > limits.max_tokens
-        ):
+        elif (tokens := tokens_if_many(clip.text)) > limits.max_tokens:
             draft.exceed_model(
                 index,
                 f"{clip.id} has {tokens} label tokens, over the model's limit of "
                 f"{limits.max_tokens}; {CUT_IT}",
             )
+        elif markup := times_or_markup(clip.text):
+            problem = "the transcript holds times or markup, which would be learnt as words"
+            draft.add(Misreading(clip.where, f"{problem}: {markup!r}", about="markup"))
         elif oddity := _oddity_of(clip.text, seconds):
             draft.suspect(index, oddity)
 
@@ -125,8 +138,6 @@ def check_lengths(draft: DraftSplit, limits: ModelLimits | None) -> None:
 def _oddity_of(text: str, seconds: float) -> str | None:
     if not text:
         return "the transcript is empty, which is right only for no speech"
-    if markup := times_or_markup(text):
-        return f"the transcript holds times or markup, which would be learnt as words: {markup!r}"
     if len(text) > MAX_CHARACTERS_PER_SECOND * max(seconds, 0.5):
         return f"the text is too long for its audio: {len(text)} characters in {seconds:.1f} s"
     if not (text.isascii() and text.isprintable()) and (garbled := _GARBLED.search(text)):
@@ -136,7 +147,7 @@ def _oddity_of(text: str, seconds: float) -> str | None:
     return None
 
 
-def check_copies(draft: DraftSplit) -> None:
+def _check_copies(draft: DraftSplit) -> None:
     """Name the files of one split that are copies of each other, since each counts again."""
     first_with: dict[Hashable, Utterance] = {}
     for index, clip in enumerate(draft.clips):
