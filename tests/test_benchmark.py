@@ -9,7 +9,6 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import WhisperForConditionalGeneration
 
-from eartune.corpora import prepare_corpus
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
 from scripts.benchmark.contenders import Result, Task, run_recipe
@@ -18,6 +17,7 @@ from scripts.benchmark.random_model import Shape, write_random_model
 from scripts.benchmark.seeds import measure_harm, write_noise_corpus
 from scripts.benchmark.subset import write_subset
 from scripts.benchmark.table import compare
+from scripts.splits import prepare_corpus
 from tests.support import tiny
 from tests.support.runs import PROJECT
 from tests.support.tiny import WORDS, tones

@@ -9,9 +9,9 @@ import jiwer
 import pytest
 from huggingface_hub import ModelCard
 
-from eartune.corpora import prepare_corpus
 from eartune.demo import DEMO_CORPUS
 from eartune.scoring import make_normalizer
+from scripts.splits import prepare_corpus
 from tests.support import tiny
 from tests.support.runs import PROJECT, cells_of
 

@@ -10,9 +10,9 @@ from eartune.console import ShowProgress, printable, quiet_models
 from eartune.corpora import Corpus, Problem, ReadOptions, Utterance, check_corpus
 from eartune.corpora.audio_paths import find_recordings
 from eartune.corpora.labels import example_labels, wants_restyling
+from eartune.corpora.lists import Terms, read_terms
 from eartune.corpora.overview import totals
 from eartune.corpora.preparation import PathLike, read_unchecked
-from eartune.corpora.terms import Terms, read_terms
 from eartune.errors import EartuneError
 from eartune.recognizers.families import (
     CTC_LIMITS,

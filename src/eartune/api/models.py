@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from eartune.console import ShowProgress, quiet_models, showing_messages_unless_logging_is_set_up
 from eartune.corpora import ReadOptions
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.terms import Terms, read_terms
+from eartune.corpora.lists import Terms, read_terms
 from eartune.errors import EartuneError
 from eartune.report.analysis import Analysis, analyze_predictions
 from eartune.report.comparison import Comparison

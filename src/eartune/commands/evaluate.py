@@ -11,8 +11,7 @@ from rich.table import Table
 
 from eartune.api.models import evaluate
 from eartune.commands import arguments as shared
-from eartune.console import make_console, showing_progress
-from eartune.corpora import printable
+from eartune.console import make_console, printable, showing_progress
 from eartune.devices import reusing_memory
 from eartune.scoring import NORMALIZER_NAMES
 from eartune.scoring.totals import describe_words_heard

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from eartune.api.models import export
 from eartune.commands.arguments import add_model_arguments, add_overwrite_argument
-from eartune.corpora import printable
+from eartune.console import printable
 
 
 def main(arguments: Sequence[str]) -> int:

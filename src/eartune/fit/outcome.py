@@ -7,8 +7,9 @@ from lightning.pytorch import Trainer
 from eartune.adapters.storage import unfrozen_base_weights
 from eartune.runs import Summary
 from eartune.runs.summary import Status
-from eartune.scoring import ScoredClip, paired_difference, spelling_advice
+from eartune.scoring import ScoredClip, paired_difference
 from eartune.scoring.metrics import format_metric, metric_title
+from eartune.scoring.totals import spelling_advice
 from eartune.training.evaluation import is_mostly_blank
 from eartune.training.loops import position
 from eartune.training.module import SpeechModule

@@ -13,14 +13,9 @@ from eartune.corpora import Split
 from eartune.errors import EartuneError
 from eartune.inference.opening import ModelSource
 from eartune.recognizers.base import BaseListener
-from eartune.scoring import (
-    NORMALIZER_NAMES,
-    Normalizer,
-    make_normalizer,
-    spelling_advice,
-    total_score,
-)
+from eartune.scoring import NORMALIZER_NAMES, Normalizer, make_normalizer, total_score
 from eartune.scoring.metrics import Metric, chrf
+from eartune.scoring.totals import spelling_advice
 from eartune.training.evaluation import Evaluation, Prediction, decode_clips
 from eartune.training.language_detection import detect_language, language_beside
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from eartune.corpora import ReadOptions, Split, Utterance, fingerprint, prepare_evaluation
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.exclusion import exclusion_warning
+from eartune.corpora.lists import exclusion_warning
 from eartune.corpora.splitting import scorable
 from eartune.errors import EartuneError
 from eartune.inference.opening import ModelSource

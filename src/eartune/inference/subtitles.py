@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable
 
-from eartune.corpora import printable
+from eartune.console import printable
 from eartune.recognizers.records import Segment
 
 

@@ -10,7 +10,7 @@ import torch
 from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioSource, length_seconds, load_audio
 from eartune.audio.pauses import is_silent
 from eartune.console import quiet_models
-from eartune.corpora.terms import Terms, read_terms
+from eartune.corpora.lists import Terms, read_terms
 from eartune.inference.opening import ModelSource
 from eartune.recognizers.records import Segment, Waveform, WordedSegment
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from eartune.corpora.exclusion import exclusion_warning
+from eartune.corpora.lists import exclusion_warning
 from eartune.errors import EartuneError
 from eartune.report.ties import Validation
 from eartune.runs import RunFolder, Summary

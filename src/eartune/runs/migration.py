@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from eartune.corpora import Utterance
-from eartune.corpora.manifest_rows import LEFT_OUT_FILE
+from eartune.corpora.layouts.jsonl import LEFT_OUT_FILE
 from eartune.errors import EartuneError, damaged
 from eartune.scoring import (
     NORMALIZER_NAMES,
@@ -22,7 +22,7 @@ from eartune.scoring import (
     make_normalizer,
     paired_difference,
 )
-from eartune.scoring.casing import has_dotless_i
+from eartune.scoring.writing import has_dotless_i
 
 FORMAT = 2
 

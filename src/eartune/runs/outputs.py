@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from eartune.corpora.detection import is_corpus_file
-from eartune.corpora.manifest_rows import LEFT_OUT_FILE
+from eartune.corpora.layouts.jsonl import LEFT_OUT_FILE
 from eartune.errors import EartuneError
 from eartune.runs.folder import SWEEP_FILE, RunFolder
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from eartune.batching.clip_set import ClipSet
 from eartune.corpora import Corpus, ModelLimits, ReadOptions
-from eartune.corpora.exclusion import read_excluded
 from eartune.corpora.labels import is_all_capitals, wants_restyling
+from eartune.corpora.lists import read_excluded
 from eartune.corpora.preparation import list_corpus
 from eartune.corpora.splitting import ListedCorpus
 from eartune.errors import EartuneError

@@ -21,9 +21,9 @@ from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batc
 from eartune.batching.mix import TrainingMix
 from eartune.batching.timing import TimingShares
 from eartune.corpora import Corpus, ModelLimits, Problem, Utterance, fingerprint, spread_evenly
-from eartune.corpora.exclusion import exclusion_warning
 from eartune.corpora.labels import CLIPS_SHOWN
-from eartune.corpora.manifest_rows import is_aligned
+from eartune.corpora.layouts.jsonl import is_aligned
+from eartune.corpora.lists import exclusion_warning
 from eartune.corpora.overview import describe_reading
 from eartune.corpora.shared_audio import AudioIndex
 from eartune.corpora.splitting import Past, describe_overlap, settle_splits
