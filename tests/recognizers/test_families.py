@@ -50,7 +50,7 @@ def test_a_library_that_an_older_transformers_needs_is_named(tmp_path, monkeypat
 
 def test_an_unknown_type_is_not_taken_for_wav2vec2(tiny_corpus, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "canary"}))
-    with pytest.raises(EartuneError, match=r"is a canary model\. The types that eartune knows"):
+    with pytest.raises(EartuneError, match=r"is a canary model\. eartune knows the types"):
         eartune.evaluate(tmp_path, tiny_corpus)
     assert read_model_limits(str(tmp_path)).max_seconds == 60  # for a recogniser of the user's
 

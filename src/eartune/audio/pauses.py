@@ -44,7 +44,7 @@ def is_silent(audio: Samples) -> bool:
 
 
 def find_pauses(audio: Samples) -> list[Pause]:
-    """Those long enough to end a subtitle."""
+    """Find the pauses that are long enough to end a subtitle."""
     if not len(decibels := _decibels(audio)):
         return []
     floor, loud = np.quantile(decibels, [0.05, 0.95])
@@ -63,23 +63,17 @@ def cut_into_pieces(
         seconds, decibels = len(passage) / SAMPLE_RATE_HZ, _decibels(passage)
         gaps = _gaps(decibels)
         sounds = _sounds(gaps, decibels, max_seconds)
+        spans = _with_margins(sounds, max(piece_ended - offset, 0), seconds)
         is_last = seconds < PASSAGE_SECONDS - 1 or span_end - offset < PASSAGE_SECONDS + 1e-3
         done = seconds
         if not is_last and sounds and sounds[-1][0] > PASSAGE_SECONDS / 2:
             done = sounds.pop()[0]  # it may end mid-word, so the next passage has it again
-        for index, (start, end) in enumerate(sounds):
-            following = sounds[index + 1][0] if index + 1 < len(sounds) else done
-            first = max(start - PIECE_MARGIN_SECONDS, piece_ended - offset, 0)
-            last = min(
-                end + PIECE_MARGIN_SECONDS,
-                (end + following) / 2 if following < seconds else seconds,
-            )
+        for (start, end), (first, last) in zip(sounds, spans, strict=False):
+            samples = passage[round(first * SAMPLE_RATE_HZ) : round(last * SAMPLE_RATE_HZ)]
             yield Piece(
                 start=round(offset + first, 3),
                 end=round(offset + last, 3),
-                samples=passage[
-                    round(first * SAMPLE_RATE_HZ) : round(last * SAMPLE_RATE_HZ)
-                ].copy(),
+                samples=samples.copy(),
                 pause_before_seconds=offset + start - sound_ended,
                 pauses=[(offset + a, offset + b) for a, b in gaps if start < a and b < end],
             )
@@ -93,8 +87,13 @@ def pieces_of(passage: Samples, max_seconds: float) -> list[Pause]:
     """The starts and ends of the pieces of audio that is in memory already."""
     decibels = _decibels(passage)
     sounds = _sounds(_gaps(decibels), decibels, max_seconds)
+    return _with_margins(sounds, 0.0, len(passage) / SAMPLE_RATE_HZ)
+
+
+def _with_margins(sounds: list[Pause], first: float, last: float) -> list[Pause]:
+    """Widen each sound, at most half way to its neighbours and never past `first` or `last`."""
     middles = ((end + start) / 2 for (_, end), (start, _) in pairwise(sounds))
-    edges = [0.0, *middles, len(passage) / SAMPLE_RATE_HZ]
+    edges = [first, *middles, last]
     return [
         (max(start - PIECE_MARGIN_SECONDS, earliest), min(end + PIECE_MARGIN_SECONDS, latest))
         for (start, end), (earliest, latest) in zip(sounds, pairwise(edges), strict=False)
@@ -102,7 +101,7 @@ def pieces_of(passage: Samples, max_seconds: float) -> list[Pause]:
 
 
 def _sounds(gaps: list[Pause], decibels: NDArray[np.float32], max_seconds: float) -> list[Pause]:
-    """The stretches of sound, each short enough to make a piece once it has its margins."""
+    """Find the stretches of sound, each short enough to make a piece once it has its margins."""
     longest = min(max_seconds, MAX_PIECE_SECONDS) - 2 * PIECE_MARGIN_SECONDS
     spans = _between(gaps, decibels)
     return [part for span in spans for part in _split(span, gaps, decibels, longest)]
@@ -126,7 +125,7 @@ def _stretches(is_marked: NDArray[np.bool_], min_seconds: float) -> list[Pause]:
 
 
 def _gaps(decibels: NDArray[np.float32]) -> list[Pause]:
-    """Every pause, however short. Sound that never gets much quieter has none."""
+    """Find every pause, however short. Sound that never gets much quieter has none."""
     if not len(decibels):
         return []
     audible = decibels[decibels > SILENT_DECIBELS]
@@ -137,7 +136,7 @@ def _gaps(decibels: NDArray[np.float32]) -> list[Pause]:
 
 
 def _between(gaps: list[Pause], decibels: NDArray[np.float32]) -> list[Pause]:
-    """The sound between the long pauses."""
+    """Return the stretches of sound between the long pauses."""
     total = len(decibels) * FRAME_SECONDS
     at_an_edge = [(a, b) for a, b in gaps if a == 0 or b > total - FRAME_SECONDS / 2]
     long = [gap for gap in gaps if gap[1] - gap[0] >= ALWAYS_CUT_SECONDS or gap in at_an_edge]

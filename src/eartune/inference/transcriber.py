@@ -10,9 +10,8 @@ import torch
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioSource, length_seconds, load_audio
 from eartune.audio.pauses import is_silent
-from eartune.console import quiet_models
-from eartune.corpora import printable
-from eartune.corpora.terms import Terms, read_terms
+from eartune.console import printable, quiet_models
+from eartune.corpora.lists import Terms, read_terms
 from eartune.inference.opening import ModelSource
 from eartune.recognizers.protocol import Segment, Waveform, WordedSegment
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE

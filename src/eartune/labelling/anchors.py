@@ -18,22 +18,20 @@ class Agreement(NamedTuple):
     heard: int
     length: int
 
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.typed + self.length, self.heard + self.length
+
 
 def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]:
     """In order on both sides. Phrases that occur once on each side keep the rest in step."""
-    pins = [
-        (0, 0),
-        *_in_company(_longest_chain(_unique_pairs(typed, heard))),
-        (len(typed), len(heard)),
-    ]
+    chain = _longest_chain(_unique_pairs(typed, heard))
+    pins = [(0, 0), *_in_company(chain), (len(typed), len(heard))]
     runs: list[Agreement] = []
     for (typed_from, heard_from), (typed_to, heard_to) in pairwise(pins):
         for run in _common_runs(typed[typed_from:typed_to], heard[heard_from:heard_to]):
             run = Agreement(typed_from + run.typed, heard_from + run.heard, run.length)
-            if runs and run[:2] == (
-                runs[-1].typed + runs[-1].length,
-                runs[-1].heard + runs[-1].length,
-            ):
+            if runs and (run.typed, run.heard) == runs[-1].ends:
                 earlier = runs.pop()
                 run = earlier._replace(length=earlier.length + run.length)
             runs.append(run)
@@ -42,20 +40,17 @@ def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]
 
 def _unique_pairs(typed: Sequence[str], heard: Sequence[str]) -> list[tuple[int, int]]:
     def once(words: Sequence[str]) -> dict[tuple[str, ...], int]:
-        phrases = [
-            tuple(words[i : i + UNIQUE_RUN_WORDS]) for i in range(len(words) - UNIQUE_RUN_WORDS + 1)
-        ]
+        starts = range(len(words) - UNIQUE_RUN_WORDS + 1)
+        phrases = [tuple(words[start : start + UNIQUE_RUN_WORDS]) for start in starts]
         counts = Counter(phrases)
         return {phrase: index for index, phrase in enumerate(phrases) if counts[phrase] == 1}
 
-    in_heard = once(heard)
-    return [
-        (index, in_heard[phrase]) for phrase, index in once(typed).items() if phrase in in_heard
-    ]
+    in_typed, in_heard = once(typed), once(heard)
+    return [(in_typed[phrase], in_heard[phrase]) for phrase in in_typed if phrase in in_heard]
 
 
 def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The most pairs whose second numbers rise, as their first ones do."""
+    """Find the longest chain of pairs whose second numbers rise, as their first ones do."""
     tails: list[int] = []  # for each length, the pair that ends the lowest chain of it
     before: list[int] = []
     for index, (_, heard) in enumerate(pairs):
@@ -70,7 +65,7 @@ def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Where much is said more than once, a lone phrase may be unique on each side by accident."""
+    """Drop lone pins: where much is repeated, a phrase may be unique on each side by accident."""
     later = pins[MIN_PINS_TOGETHER - 1 :]
     return [
         pin
@@ -80,13 +75,11 @@ def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _common_runs(typed: Sequence[str], heard: Sequence[str]) -> Iterator[Agreement]:
-    """A window at a time. Only its first half is believed, since its end is arbitrary."""
+    """Match a window at a time. Only its first half is believed, since its end is arbitrary."""
     typed_at = heard_at = 0
     while typed_at < len(typed) and heard_at < len(heard):
-        ours, theirs = (
-            typed[typed_at : typed_at + WINDOW_WORDS],
-            heard[heard_at : heard_at + WINDOW_WORDS],
-        )
+        ours = typed[typed_at : typed_at + WINDOW_WORDS]
+        theirs = heard[heard_at : heard_at + WINDOW_WORDS]
         is_last = max(len(ours), len(theirs)) < WINDOW_WORDS
         blocks = [b for b in LCSseq.opcodes(ours, theirs).as_matching_blocks() if b.size]
         believed = [b for b in blocks if is_last or max(b.a, b.b) < WINDOW_WORDS // 2] or blocks[:1]
