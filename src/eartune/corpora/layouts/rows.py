@@ -219,7 +219,7 @@ def _channel_meanings(
     doubt = None
     if lowest > 0 and not first:
         problem = "channel 1 is taken for the second channel; to be sure, write A or B instead"
-        doubt = Problem(where, problem, usable=True)
+        doubt = Misreading(where, problem, about="columns")
     return CHANNEL_OF_WORD | {word: number - first for word, number in numbers.items()}, doubt
 
 
