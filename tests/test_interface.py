@@ -34,8 +34,10 @@ def report(step):
     print(json.dumps([step, changed, "torch" in sys.modules, len(allocator_calls)]))
 
 before, allocator_calls = state(), []
-import eartune, eartune.devices
+import eartune
 report("import")
+with warnings.catch_warnings():  # torch adds filters
+    import eartune.devices
 model, audio, folder, *overrides = sys.argv[1:]
 set_allocator = eartune.devices._set_allocator
 eartune.devices._set_allocator = lambda new: (allocator_calls.append(new), set_allocator(new))

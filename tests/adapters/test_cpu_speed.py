@@ -78,7 +78,7 @@ def test_a_long_windows_scores_are_not_kept_and_its_gradient_is_the_same(tiny_mo
         ):
             (group,) = whisper.encode([tiny.tones("a b c")], ["en"])
             loss = whisper.loss([group], ["a b c"]).total
-        scores = (group.encoder_states.shape[1],) * 2
+        scores = group.encoder_states.shape[1], group.padding.bias.shape[-1]
         return scores in [t.shape[-2:] for t in kept], torch.autograd.grad(loss, trained)
 
     (short_keeps, expected), (long_keeps, gradient) = step(10**6), step(1)

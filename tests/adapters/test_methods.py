@@ -35,3 +35,19 @@ def test_dropout_can_be_turned_on_in_an_adapter_made_without_it(whisper):
     assert loss() == loss()
     set_adapter_dropout(model, 0.5)
     assert loss() != loss()
+
+
+def test_a_familys_declared_parts_decide_what_is_adapted_and_scaled(tiny_model):
+    class Swapped(WhisperRecognizer):
+        encoder = property(lambda self: self.model.model.decoder)
+        decoder = property(lambda self: self.model.model.encoder)
+
+    def scalings(**options):
+        model = Lora(rank=2, alpha=2, decoder_scale=0.25, **options).attach(
+            Swapped(str(tiny_model))
+        )
+        layers = (item for item in model.named_modules() if hasattr(item[1], "lora_A"))
+        return {(name.split(".")[3], layer.scaling["default"]) for name, layer in layers}
+
+    assert scalings() == {("decoder", 1), ("encoder", 0.25)}
+    assert scalings(targets="encoder") == {("decoder", 1)}

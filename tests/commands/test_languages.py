@@ -37,7 +37,8 @@ def hearing(*clips):
     def language_chances(waveforms):
         return [unlikely | clips[index % len(clips)] for index in range(len(waveforms))]
 
-    return SimpleNamespace(limits=ModelLimits(30, 448, len), language_chances=language_chances)
+    limits = ModelLimits(30, 448, len)
+    return SimpleNamespace(limits=limits, language_chances=language_chances, translates_into=None)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import torch
 import eartune as library
 from eartune.corpora import check_corpus
 from eartune.recognizers import CtcRecognizer, WhisperRecognizer
+from eartune.recognizers.protocol import Word
 from eartune.recognizers.term_bias import TermBias
 from tests.support import tiny
 
@@ -46,9 +47,7 @@ def hears_exactly(monkeypatch):
         pitch_hz = 4 * np.abs(np.fft.rfft(samples)).argmax()
         letter = tiny.WORDS[round(np.log(pitch_hz / 300) / np.log(1.6))]
         confidence = 0.1 if letter == "f" else 0.99
-        return library.recognizers.Word(
-            start / 16_000, start / 16_000 + 0.3, letter * 4, confidence
-        )
+        return Word(start / 16_000, start / 16_000 + 0.3, letter * 4, confidence)
 
     monkeypatch.setattr(WhisperRecognizer, "hear_words", hear_words)
 

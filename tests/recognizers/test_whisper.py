@@ -103,7 +103,7 @@ def test_the_cached_window_is_shorter_unless_the_full_one_is_asked_for(whisper):
     def positions(**options):
         return whisper.encode(WAVEFORMS[:1], ["en"], **options)[0].encoder_states.shape[1]
 
-    assert (positions(), positions(full_window=True)) == (50, 50 * tiny.WINDOW_SECONDS)
+    assert (positions(), positions(full_window=True)) == (25, 50 * tiny.WINDOW_SECONDS)
 
 
 def test_each_clips_language_reaches_its_prompt(whisper):

@@ -19,7 +19,7 @@ def test_a_pause_is_a_long_enough_quiet_stretch():
 
 
 def test_attention_is_the_stock_models(tiny_model):
-    whisper = WhisperRecognizer(str(tiny_model))
+    whisper = WhisperRecognizer(str(tiny_model), window="full")
     whisper.model.set_attn_implementation("eager")
     (heard,) = whisper.encode([tiny.tones("a b")], ["en"])
     prompt, token_ids = heard.prompts[0], whisper.tokens.spoken("a b c")

@@ -6,6 +6,7 @@ from statistics import stdev
 
 import pytest
 
+from eartune.api.conclusion import conclude
 from eartune.commands.cli import main
 from eartune.report.charts import curves, rate_against_cost
 from eartune.report.ranking import rank_runs
@@ -99,7 +100,7 @@ def test_rows_that_all_tie_exactly_get_an_axis_around_their_rate(write_run, tmp_
 
 
 def verdict_of(tmp_path):
-    return rank_runs([tmp_path / "sweep"]).verdict
+    return conclude([tmp_path / "sweep"]).verdict
 
 
 def test_the_clock_picks_no_winner_among_identical_cells(write_run, compare, tmp_path):

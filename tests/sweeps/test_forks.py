@@ -109,4 +109,5 @@ def test_each_hook_of_a_cells_callback_also_runs_when_it_is_shared(callback):
     # These act only in a run without validation; to undo changes; and after a change of
     # `dirpath`, which no shared cell has.
     not_needed = {"on_train_epoch_end", "on_exception", "on_load_checkpoint"}
+    not_needed.add("on_train_end")  # which a cell gets as it leaves, not when the training ends
     assert hooks & vars(callback).keys() <= vars(SharedCells).keys() | not_needed

@@ -104,7 +104,9 @@ def test_a_sweep_keeps_the_numbers_that_its_preset_began_with(
 ):
     preset, sweep = tmp_path / "sweep" / "mine.yaml", tmp_path / "cells"
     preset.parent.mkdir()
-    preset.write_text("# @package _global_\nhydra:\n  sweeper:\n    params: {adapter.rank: '2,3'}")
+    edited = {"defaults": [{"override /hydra/sweeper": "grid"}]}
+    edited["hydra"] = {"sweeper": {"params": {"adapter.rank": "2,3"}}}
+    preset.write_text(f"# @package _global_\n{yaml.safe_dump(edited)}")
     sweep.mkdir()
     began = {"sweeper": {"params": {"adapter.rank": stored}}}
     began["runtime"] = {"choices": {"sweep": "mine"}}

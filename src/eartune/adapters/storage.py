@@ -33,13 +33,17 @@ def adapted_model(module: nn.Module, *, whole_model: bool = False) -> PeftModel 
 def save_adapter(model: PeftModel | PreTrainedModel, folder: Path) -> None:
     with system_errors_of_safetensors(folder):
         if isinstance(model, PeftModel):
+            vars(model)["create_or_update_model_card"] = _write_no_model_card
             # Left to decide, PEFT asks the hub whether the vocabulary grew.
             model.save_pretrained(str(folder), save_embedding_layers=False)
-            (folder / "README.md").unlink(missing_ok=True)  # a model card with every field blank
             if unfrozen := unfrozen_base_weights(model):
                 save_file(unfrozen, folder / BASE_WEIGHTS_FILE)
         else:
             model.save_pretrained(folder)
+
+
+def _write_no_model_card(_folder: str) -> None:
+    """PEFT's would have every field blank, and take longer to write than a small adapter."""
 
 
 @contextmanager

@@ -59,7 +59,7 @@ LIMIT = Rule(
 BATCHES = Rule("a whole number of batches, or a fraction such as 0.5", _is_batch_count)
 PATH = Rule("a path or a name", lambda v: isinstance(v, str | int) and not isinstance(v, bool))
 OUTPUT_FOLDER = _or_null(Rule("a path", lambda v: isinstance(v, str)))
-CORPUS = Rule("a corpus that exists", lambda v: os.path.exists(os.path.expanduser(str(v))))  # noqa: PTH110, PTH111
+EXISTING_PATH = Rule("a corpus that exists", lambda v: os.path.exists(os.path.expanduser(str(v))))  # noqa: PTH110, PTH111
 TRUTH = Rule("true or false", lambda v: v in (True, False))
 
 _TRAINER = "lightning.pytorch.Trainer"
@@ -109,7 +109,7 @@ _RULES: dict[str, dict[str, Rule]] = {
         "alpha": _or_null(POSITIVE),
         "decoder_scale": NOT_NEGATIVE,
         "dropout": FRACTION,
-        "start_from": _or_null(Rule("a path", lambda v: isinstance(v, str))),
+        "start_from": _or_null(EXISTING_PATH._replace(wanted="a folder such as RUN/adapters/best")),
     },
     "eartune.training.replay.Replay": {
         "root": _or_null(PATH),
@@ -123,7 +123,7 @@ _RULES: dict[str, dict[str, Rule]] = {
     },
     "eartune.training.schedulers.WarmupConstant": {"warmup_steps": WHOLE},
     "eartune.training.schedulers.WarmupCosine": {"warmup_steps": WHOLE},
-    FORGETTING_GUARD: {"root": CORPUS},
+    FORGETTING_GUARD: {"root": EXISTING_PATH},
     PLATEAU: {"factor": FRACTION, "patience": WHOLE},
     ADAPTER_CHECKPOINT: {
         "threshold": _or_null(NUMBER),
