@@ -9,7 +9,14 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
 from eartune.config.composing import CONFIG_FOLDER, compose_training, resolved
-from eartune.fit.build import build_module, build_normalizer, build_scorer, load_data, load_model
+from eartune.fit.build import (
+    build_data,
+    build_module,
+    build_normalizer,
+    build_scorer,
+    label_data,
+    load_model,
+)
 from eartune.fit.recorder import RunRecorder
 from eartune.fit.trainer import build_trainer
 from eartune.runs import RunFolder
@@ -59,8 +66,9 @@ def test_each_option_composes_and_instantiates(
         assert config["trainer"]["accelerator"] == "gpu"
         config["trainer"]["accelerator"] = "auto"  # the rest of it, on whatever is here
     run, trainer = Run(RunFolder(tmp_path), config, overrides), build_trainer(config, tmp_path)
-    normalizer, recognizer = build_normalizer(config), load_model(config)
-    data = load_data(run, recognizer, normalizer, trainer)
+    data = build_data(config)
+    normalizer, recognizer = build_normalizer(config, data), load_model(config)
+    label_data(data, run, recognizer, normalizer, trainer)
     module = build_module(config, recognizer, data, normalizer, trainer)
     scorer = build_scorer(config, module, data, trainer)
     recorder = RunRecorder(run, Training(run.folder, [run]), scorer)

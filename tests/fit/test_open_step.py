@@ -8,6 +8,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loops import _TrainingEpochLoop
 
 import eartune
+from eartune.runs import RunFolder
 from eartune.training.module import SpeechModule
 from tests.support.conformance import validation_loss
 from tests.support.runs import history, trained_adapter, validations
@@ -139,3 +140,14 @@ def test_a_loop_of_the_users_own_is_refused(refusal):
 )
 def test_a_mistake_in_a_fork_is_named(refusal, override, message):
     assert message in refusal(override)
+
+
+class TakenApart(SpeechModule):
+    def on_train_end(self):
+        folder = RunFolder(self.trainer.default_root_dir)
+        (folder.path / "seen.txt").write_text(folder.read_summary().status)
+
+
+def test_a_modules_last_hook_comes_after_the_final_score(train):
+    run = train(f"module._target_={__name__}.TakenApart")
+    assert (run.path / "seen.txt").read_text() == "completed"

@@ -204,3 +204,14 @@ def test_the_local_launcher_runs_cells_side_by_side(tiny_overrides, tmp_path):
     finally:
         torch.set_num_threads(threads)
     assert cells["rank=2"].read_summary().finished
+
+
+def test_a_cell_that_was_moved_and_linked_back_goes_on(tiny_overrides, tmp_path):
+    sweep, settings = tmp_path / "sweep", [*tiny_overrides, "seed=choice(0)"]
+    sweep_into(sweep, *settings, "trainer.max_epochs=1")
+    (sweep / "seed=0").symlink_to((sweep / "seed=0").rename(tmp_path / "elsewhere"))
+    assert sweep_into(sweep, *settings)["seed=0"].read_summary().epochs == 2
+
+
+def test_a_shared_trainings_folder_is_no_run(refusal):
+    assert "run the sweep's command" in refusal(name=".shared/0123")

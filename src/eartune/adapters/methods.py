@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -158,8 +159,10 @@ def _check_same_settings(earlier: StoredAdapter, options: dict[str, Any], model:
         is_same = stored == options[option]
         if option == "target_modules":
             # Another tool's list of targets is checked by the weights that it brings.
-            layers = _layers_matching(options[option], model)
-            is_same = isinstance(stored, set) or _layers_matching(stored, model) == layers
+            is_same = isinstance(stored, set)
+            with suppress(TypeError, re.error):
+                layers = _layers_matching(options[option], model)
+                is_same = is_same or _layers_matching(stored, model) == layers
         if not is_same:
             raise EartuneError(
                 f"adapter.start_from={earlier.folder} was made with adapter.{key} of {stored}, "

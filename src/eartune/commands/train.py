@@ -21,13 +21,19 @@ from omegaconf import DictConfig
 
 from eartune.commands.run_report import print_report
 from eartune.config.composing import CONFIG_FOLDER, Composer, key_probably_meant
-from eartune.config.overrides import path_override, quote_paths, train_command, typed_arguments
+from eartune.config.overrides import (
+    override_key,
+    path_override,
+    quote_paths,
+    train_command,
+    typed_arguments,
+)
 from eartune.console import short_path, showing_messages
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError, exiting_on_user_error
 from eartune.runs import Summary
 from eartune.runs.outputs import check_writable
 from eartune.runs.privacy import without_api_key_overrides
-from eartune.runs.request import Training
+from eartune.runs.request import JOB_KEY, Training
 
 log = logging.getLogger(__name__)
 
@@ -156,4 +162,6 @@ def _arguments_to_continue(hydra_config: Any, run_path: Path) -> list[str]:
     key, folder = "hydra.run.dir", run_path
     if hydra_config.mode == RunMode.MULTIRUN:
         key, folder = "hydra.sweep.dir", Path(hydra_config.sweep.dir).resolve()
-    return [*typed_arguments(without=key), path_override(key, short_path(folder))]
+    # A job's file is its sweep's, and would overrule any setting that the user adds.
+    typed = [argument for argument in typed_arguments(key) if override_key(argument) != JOB_KEY]
+    return [*typed, path_override(key, short_path(folder))]

@@ -25,7 +25,7 @@ from eartune.runs.continuation import continued_config
 from eartune.runs.outputs import check_writable
 from eartune.runs.past import begun_cells
 from eartune.runs.privacy import without_api_key, without_api_key_overrides
-from eartune.runs.request import JOB_KEY, Run, Training
+from eartune.runs.request import JOB_KEY, SHARED_FOLDER, Run, Training
 from eartune.runs.roles import changed_settings
 from eartune.runs.settings import Config, flatten
 
@@ -73,6 +73,10 @@ class Composer:
         """What a job is to train: the cells that its sweep names, or else one run in `path`."""
         if JOB_KEY in composed:
             return Training.read_job(Path(composed[JOB_KEY]))
+        if path.parent.name == SHARED_FOLDER:
+            raise EartuneError(
+                f"{path} is a sweep's shared training. To go on with it, run the sweep's command."
+            )
         run = self.request(path, composed, overrides)
         return Training(run.folder, [run])
 

@@ -44,14 +44,10 @@ PROBLEMS_SHOWN = 10
 
 def refuse_what_cannot_be_built(config: Config) -> None:
     """Try all that is quick to make, so that a mistake shows before the model is loaded."""
-    seed, data = config["seed"], config["data"]
+    seed = config["seed"]
     if not isinstance(seed, int) or not 0 <= seed <= sys.maxsize:
         raise EartuneError(f"seed={seed} must be a whole number, 0 or more.")
-    if data.get("root") == os.fspath(DEMO_CORPUS) and data.get("train"):
-        raise EartuneError(
-            "data.train is set, but the other splits are the demo's: add data=corpus."
-        )
-    for key in ("data", "adapter", "averaging", "replay"):
+    for key in ("adapter", "averaging", "replay"):
         _build_if_set(config, key)
     _build_metrics(config)
     module_class = build_partial("module", config["module"]).func
@@ -62,17 +58,28 @@ def refuse_what_cannot_be_built(config: Config) -> None:
         )
 
 
-def build_normalizer(config: Config) -> Normalizer:
+def build_data(config: Config) -> SpeechDataModule:
+    """The corpora's settings. `label_data` reads them, once there is a model to label them for."""
+    node = config["data"]
+    if node.get("root") == os.fspath(DEMO_CORPUS) and node.get("train"):
+        raise EartuneError(
+            "data.train is set, but the other splits are the demo's: add data=corpus."
+        )
+    data: SpeechDataModule = build("data", node, seed=config["seed"])
+    return data
+
+
+def build_normalizer(config: Config, data: SpeechDataModule) -> Normalizer:
     spec = config["scoring"]["normalizer"]
     if isinstance(spec, Mapping):
         spec = (build_partial if spec.get("_partial_") else build)("scoring.normalizer", spec)
-    return make_normalizer(spec, config["data"].get("drop_tags", True))
+    return make_normalizer(spec, data.drop_tags)
 
 
 def load_model(config: Config) -> BaseRecognizer[Any]:
     """The base model, with the vocabulary and the bans of any adapter that it starts from."""
     recognizer: BaseRecognizer[Any] = build("model", config["model"])
-    start_from = config["adapter"].get("start_from")
+    start_from = getattr(build("adapter", config["adapter"]), "start_from", None)
     start = Path(start_from or recognizer.name).expanduser()
     if start_from:
         recognizer.load_vocabulary(start)
@@ -88,16 +95,19 @@ def load_model(config: Config) -> BaseRecognizer[Any]:
     return recognizer
 
 
-def load_data(
-    run: Run, recognizer: BaseRecognizer[Any], normalizer: Normalizer, trainer: Trainer
-) -> SpeechDataModule:
+def label_data(
+    data: SpeechDataModule,
+    run: Run,
+    recognizer: BaseRecognizer[Any],
+    normalizer: Normalizer,
+    trainer: Trainer,
+) -> None:
     """Read the corpora, and label them for this model.
 
     A run that has begun keeps the split, languages, labels and vocabulary that it worked out then,
     even if today's code would find others.
     """
     folder, config = run.folder, run.config
-    data: SpeechDataModule = build("data", config["data"], seed=config["seed"])
     past = RecordedPast.of_run(folder, config)
     detected = (folder.read_provenance() or past.provenance).get("detected_languages")
     detector = LanguageDetector(trainer.strategy.root_device, detected)
@@ -110,7 +120,6 @@ def load_data(
     data.load(recognizer, past, detector, restyler)
     _name_problems(data.problems)
     _check_batch_counts(trainer, data)
-    return data
 
 
 def build_module(

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from lightning.pytorch import Callback
@@ -19,8 +19,8 @@ from eartune.fit.loggers import build_loggers
 from eartune.fit.provenance import record_start
 from eartune.fit.ranks import RankWatch
 from eartune.fit.recorder import RunRecorder
+from eartune.fit.runs import RunHalted, Runs
 from eartune.fit.shared import cells_in_checkpoint
-from eartune.fit.single import SingleRun
 from eartune.fit.trainer import build_trainer, check_devices, set_callbacks
 from eartune.runs import Summary
 from eartune.runs.continuation import refuse_shorter_run
@@ -74,8 +74,8 @@ class Guards:
                 refuse_what_cannot_be_built(self._training.config)
             yield self._training
 
-    def fit(self, runs: SingleRun, recipe: Callable[[Epochs], None]) -> list[Summary]:
-        """Check the checkpoint, and let Lightning run `recipe`, unless the run has finished."""
+    def fit(self, runs: Runs, on_the_device: Callable[[Epochs], None]) -> list[Summary]:
+        """Check the checkpoint, and let Lightning call `on_the_device` unless all is done."""
         trainer, folder, scorer = self.trainer, self._training.folder, runs.scorer
         checkpoint_path = runs.resume.prepare(trainer, scorer.module)
         if lost := folder.lost_results():
@@ -93,8 +93,8 @@ class Guards:
         set_callbacks(trainer, [self._ranks, *runs.callbacks(self._added_callbacks), runs.resume])
         trainer.loggers = runs.loggers()
         self._ranks.start_others()
-        with self.signals.installed(), runs.speaking():
-            loops.fit(trainer, scorer.module, scorer.data, checkpoint_path, recipe)
+        with self.signals.installed(), runs.speaking(), suppress(RunHalted):
+            loops.fit(trainer, scorer.module, scorer.data, checkpoint_path, on_the_device)
         return [recorder.summary for recorder in runs.recorders]
 
     def _lock_folders(self) -> None:

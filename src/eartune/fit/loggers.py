@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,8 @@ from eartune.runs.roles import setting_key
 from eartune.runs.settings import Config, flatten
 from eartune.training.loops import epoch_number
 from eartune.training.tracking import WandbRunLogger
+
+log = logging.getLogger(__name__)
 
 SAMPLE_TRANSCRIPTS = 50
 
@@ -107,7 +110,16 @@ class Tracking:
                     logger.log_metrics(values, step)
             logger.save()
 
-    def finish(self, summary: Summary) -> None:
+    def close(self, summary: Summary) -> None:
+        """Give the loggers a run's result, which is in its folder whatever they do."""
+        try:
+            if summary.status not in ("interrupted", "waiting"):
+                self.start(summary)
+            self._finish(summary)
+        except Exception as error:
+            log.warning(f"A logger failed to record the result: {error}")
+
+    def _finish(self, summary: Summary) -> None:
         if not self._started:
             return
         self._started = False

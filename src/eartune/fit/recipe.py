@@ -1,9 +1,16 @@
 """The recipe that every training follows, whether it serves one run or many cells of a sweep."""
 
-from eartune.fit.build import build_module, build_normalizer, build_scorer, load_data, load_model
+from eartune.fit.build import (
+    build_data,
+    build_module,
+    build_normalizer,
+    build_scorer,
+    label_data,
+    load_model,
+)
 from eartune.fit.guards import Guards, guarded
+from eartune.fit.runs import SingleRun
 from eartune.fit.shared import SharedCells
-from eartune.fit.single import SingleRun
 from eartune.runs import Summary
 from eartune.runs.request import Training
 from eartune.training.loops import Epochs
@@ -14,9 +21,10 @@ def train(training: Training, guards: Guards) -> list[Summary]:
     """Train, or go on training, and return the summary of each run."""
     config, trainer = training.config, guards.trainer
 
-    normalizer = build_normalizer(config)
+    data = build_data(config)
+    normalizer = build_normalizer(config, data)
     recognizer = load_model(config)
-    data = load_data(training.runs[0], recognizer, normalizer, trainer)
+    label_data(data, training.runs[0], recognizer, normalizer, trainer)
     module = build_module(config, recognizer, data, normalizer, trainer)
     scorer = build_scorer(config, module, data, trainer)
     runs = (SharedCells if training.is_shared else SingleRun)(training, scorer, guards.signals)

@@ -165,12 +165,7 @@ class RunRecorder(LoopCallback):
         except OSError:
             summary.status = "running"
             raise
-        try:
-            if status not in ("interrupted", "waiting"):
-                self.tracking.start(summary)
-            self.tracking.finish(summary)
-        except Exception as error:  # the result is in the folder whatever a logger does
-            log.warning(f"A logger failed to record the result: {error}")
+        self.tracking.close(summary)
 
     def _saver_of_the_best(self) -> AdapterCheckpoint:
         """The callback that keeps the run's `adapters/best`; added if the config has none."""

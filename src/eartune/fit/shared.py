@@ -31,8 +31,8 @@ from eartune.config.building import build_partial
 from eartune.console import at_level
 from eartune.fit.interruption import SignalWatch
 from eartune.fit.recorder import RunRecorder
+from eartune.fit.runs import HALT_REASON, Runs
 from eartune.fit.scoring import Scorer
-from eartune.fit.single import HALT_REASON, SingleRun
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint, write_checkpoint
 from eartune.runs.request import Training
@@ -147,7 +147,7 @@ class CellTrainer:
         self.recorder.resume_settings.save(self, self.recorder.folder)  # type: ignore[arg-type]
 
 
-class SharedCells(SingleRun, LoopCallback):
+class SharedCells(Runs, LoopCallback):
     """Validates when any live cell would, and shows each cell only its own validations."""
 
     def __init__(self, training: Training, scorer: Scorer, signals: SignalWatch) -> None:

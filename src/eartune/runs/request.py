@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.atomic import write_text
 from eartune.runs.settings import Config, flatten
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 JOBS_FOLDER = ".jobs"
 JOB_KEY = "sweep_job"  # the override that names a job's file
+
+SHARED_FOLDER = ".shared"
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ class Training:
 
     @classmethod
     def read_job(cls, path: Path) -> "Training":
-        job, sweep_path = yaml.safe_load(path.read_bytes()), path.parents[1]
+        try:
+            job, sweep_path = yaml.safe_load(path.read_bytes()), path.parents[1]
+        except (OSError, yaml.YAMLError) as error:
+            raise EartuneError(f"{path} can't be read. Run the sweep's command again.") from error
         runs = [Run(RunFolder(sweep_path / name), *cell) for name, cell in job["cells"].items()]
         return cls(RunFolder(sweep_path / job["folder"]), runs, job["halt_after_epochs"])

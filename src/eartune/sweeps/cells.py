@@ -55,7 +55,7 @@ class CellMaker:
 
     def cell(self, name: str, overrides: Sequence[str]) -> Run:
         """A cell that has begun in the sweep's folder keeps the defaults that it began with."""
-        path = Path(self._sweep_config.hydra.sweep.dir, name).resolve()
+        path = Path(self._sweep_config.hydra.sweep.dir).resolve() / name
         cell = self._composer.request(path, self._compose(overrides), list(overrides))
         cell.report_kept()
         return cell

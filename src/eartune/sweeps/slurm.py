@@ -20,11 +20,10 @@ from eartune.sweeps.launch import Job
 log = logging.getLogger(__name__)
 
 
-# submitit's names for these have no `slurm_` in front.
-GENERIC_PARAMETERS = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb"}
-
 JOB_FILE = ".slurm-job"
 LONGEST_POLL_SECONDS = 30
+# submitit's names for these have no `slurm_` in front.
+GENERIC_PARAMETERS = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb"}
 GENERIC_PARAMETERS |= {"nodes", "name", "stderr_to_stdout"}
 
 

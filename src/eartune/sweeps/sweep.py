@@ -166,12 +166,7 @@ def log_pruned(cell: Run, summary: Summary) -> None:
     from eartune.fit.loggers import Tracking, build_loggers
 
     run_id = (cell.folder.read_provenance() or {})["id"]
-    tracking = Tracking(cell.folder, build_loggers(cell, run_id), cell.config)
-    try:
-        tracking.start(summary)
-        tracking.finish(summary)
-    except Exception as error:  # the result is in the folder whatever a logger does
-        log.warning(f"A logger failed to record the result: {error}")
+    Tracking(cell.folder, build_loggers(cell, run_id), cell.config).close(summary)
 
 
 def log_ranking(sweep_path: Path, config: Config, comparison: Comparison) -> None:

@@ -15,7 +15,7 @@ from eartune.errors import EartuneError
 from eartune.runs import FORMAT, RunFolder
 from eartune.runs.atomic import remove_folder, replacing_file, write_json
 from eartune.runs.migration import read_stored_json
-from eartune.runs.request import Run, Training
+from eartune.runs.request import SHARED_FOLDER, Run, Training
 from eartune.runs.roles import (
     ADAPTER_CHECKPOINT,
     ADAPTIVE_SCHEDULE,
@@ -29,7 +29,6 @@ from eartune.runs.settings import Config, flatten
 from eartune.sweeps.cells import digest
 from eartune.sweeps.slurm import queued_job
 
-SHARED_FOLDER = ".shared"
 CELLS_FILE = "cells.json"
 
 MODULE = "eartune.training.module.SpeechModule"

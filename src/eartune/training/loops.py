@@ -14,6 +14,7 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.loops.fit_loop import _FitLoop
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
+from lightning.pytorch.trainer import call
 
 from eartune.errors import EartuneError
 
@@ -217,6 +218,9 @@ class _TrainingLoop(_FitLoop):
         self.reset()
         self.on_run_start()
         self.recipe(self._epochs())
+        # After the recipe's last score, since a module may take its model apart here.
+        call._call_lightning_module_hook(self.trainer, "on_train_end")
+        call._call_strategy_hook(self.trainer, "on_train_end")
 
     def _epochs(self) -> Epochs:
         yield
@@ -232,7 +236,8 @@ class _TrainingLoop(_FitLoop):
             if epoch_is_complete(self.trainer):
                 yield
         self._restarting = False
-        self.on_run_end()
+        self._settle()
+        call._call_callback_hooks(self.trainer, "on_train_end")
 
     @property
     def done(self) -> bool:
@@ -257,6 +262,10 @@ class _TrainingLoop(_FitLoop):
             call_hook(self.trainer, "on_epoch_settled")
 
     def on_run_end(self) -> None:
+        self._settle()
+        super().on_run_end()
+
+    def _settle(self) -> None:
         # Only a stop asked for after the step's chance to validate gets here unvalidated.
         if self.epoch_loop.owes_last_validation:
             self.trainer.validating = True
@@ -264,7 +273,6 @@ class _TrainingLoop(_FitLoop):
             self.trainer.training = True
             self.epoch_loop.mark_validated()
         call_hook(self.trainer, "on_train_settled")
-        super().on_run_end()
 
 
 def _extended(trainer: Trainer) -> _EpochLoop:
