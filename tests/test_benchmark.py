@@ -80,7 +80,7 @@ def test_a_folder_of_someone_elses_is_not_emptied(tiny_corpus, tmp_path):
 def test_a_random_model_of_another_shape_loads(tiny_model, tmp_path):
     write_random_model(Shape(width=64, layers=2, mel_bins=128), tiny_model, tmp_path)
     recognizer = WhisperRecognizer(str(tmp_path))
-    (group,) = recognizer.encode([tones(WORDS[0])], ["en"])
+    (group,) = recognizer.encode([tones(WORDS[0])], ["en"]).groups
     assert group.encoder_states.shape[-1] == 64
     assert len(recognizer.model.model.decoder.layers) == 2
 

@@ -35,18 +35,20 @@ class Meter:
         decoder.register_forward_hook(lambda _, __, output: self._count_decoder(output[0]))
 
     def watch_passes(self, passes: Any) -> None:
-        """For eartune's, where a hook would keep a GPU from replaying its graphs."""
+        """For eartune's, where a hook would make it take transformers' slower pass."""
         encode, decode = passes.encode, passes.decode
 
         def counted_encode(*inputs: Any) -> Any:
-            states, *rest = encode(*inputs)
-            self._count_encoder(states)
-            return states, *rest
+            for states in (groups := encode(*inputs)):
+                self._count_encoder(states)
+            return groups
 
-        def counted_decode(token_ids: Tensor, states: Tensor, *inputs: Any) -> Any:
-            self._frames = states.shape[1]
-            self._count_decoder(output := decode(token_ids, states, *inputs))
-            return output
+        def counted_decode(token_ids: Any, audio: list[Tensor], paddings: Any) -> Any:
+            groups = decode(token_ids, audio, paddings)
+            for states, heard in zip(groups, audio, strict=True):
+                self._frames = heard.shape[1]
+                self._count_decoder(states)
+            return groups
 
         passes.encode, passes.decode = counted_encode, counted_decode
 

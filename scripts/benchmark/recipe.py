@@ -86,18 +86,24 @@ class MeterCallback(TrainerCallback):
         self._meter.validation_ended(named["metrics"]["eval_wer"])
 
 
-def training_arguments(options: argparse.Namespace, max_tokens: int) -> Seq2SeqTrainingArguments:
+def lora_config() -> LoraConfig:
+    return LoraConfig(r=32, lora_alpha=64, lora_dropout=0.05, target_modules=["q_proj", "v_proj"])
+
+
+def training_arguments(
+    folder: Path, epochs: int, max_tokens: int, cpu_bf16: bool
+) -> Seq2SeqTrainingArguments:
     on_gpu = torch.cuda.is_available()
     has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     return Seq2SeqTrainingArguments(
-        output_dir=str(options.folder / "checkpoints"),
-        num_train_epochs=options.epochs,
+        output_dir=str(folder / "checkpoints"),
+        num_train_epochs=epochs,
         per_device_train_batch_size=8,
         per_device_eval_batch_size=8,
         learning_rate=1e-3,
         warmup_steps=20,
-        use_cpu=options.cpu_bf16,
-        bf16=has_bf16 or options.cpu_bf16,
+        use_cpu=cpu_bf16,
+        bf16=has_bf16 or cpu_bf16,
         fp16=on_gpu and not has_bf16,
         dataloader_pin_memory=on_gpu,
         eval_strategy="epoch",
@@ -136,14 +142,14 @@ def main() -> None:
     )
     meter = Meter(base)
     meter.watch_stock_passes(base)
-    lora = LoraConfig(r=32, lora_alpha=64, lora_dropout=0.05, target_modules=["q_proj", "v_proj"])
+    max_tokens = base.config.max_target_positions // 2
     train, val, test = (
         Examples(split.utterances, processor, options.folder / "features" / split.name)
         for split in prepare_corpus(options.corpus).splits
     )
     trainer: Any = Seq2SeqTrainer(
-        get_peft_model(base, lora),
-        training_arguments(options, base.config.max_target_positions // 2),
+        get_peft_model(base, lora_config()),
+        training_arguments(options.folder, options.epochs, max_tokens, options.cpu_bf16),
         data_collator=collate,
         train_dataset=train,
         eval_dataset=val,

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from eartune.errors import EartuneError
@@ -54,8 +55,14 @@ def check_gpu(device: torch.device, use_the_cpu: str) -> None:
         ) from None
 
 
-def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Move a tensor to `device`. From pinned memory, a GPU's copy waits for no earlier kernel."""
+def waits_for_launches(device: torch.device) -> bool:
+    """Whether a further kernel or a value read back costs it more than some wasted arithmetic."""
+    return device.type != "cpu"
+
+
+def upload(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:
+    """Move values to `device`. From pinned memory, a GPU's copy waits for no earlier kernel."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -12,8 +12,8 @@ import pytest
 import torch
 import yaml
 
-from eartune.adapters.fused_lora import FusedLoraLinear
 from eartune.commands.cli import main
+from eartune.recognizers.whisper import lean, windows
 from eartune.runs import RunFolder
 from eartune.runs.checkpoint import read_checkpoint
 from tests.support import faults, released, tiny
@@ -145,19 +145,17 @@ def test_other_kinds_of_training_resume_bit_for_bit(
     overrides = {
         "ctc": [*tiny_overrides, *NOISY, "model=wav2vec2", f"model.name={tiny_ctc_model}"],
         "full": tiny.without_adapter_settings([*tiny_overrides, *NOISY, "adapter=full"]),
-        "bf16": tiny_overrides,  # adapter dropout would leave the fused path
+        "bf16": tiny_overrides,  # adapter dropout would leave the lean pass
     }[kind]
     monkeypatch.setattr("eartune.fit.build.gains_from_bf16", lambda _: kind == "bf16")
-    merged_types, merge = set(), FusedLoraLinear._merge
-    monkeypatch.setattr(
-        FusedLoraLinear, "_merge", lambda *given: merged_types.add(given[-1]) or merge(*given)
-    )
+    computed_in, build = set(), lean.Stack.__init__
+    monkeypatch.setattr(lean.Stack, "__init__", lambda *a: computed_in.add(a[-1]) or build(*a))
     whole = train_into(tmp_path / "whole", *overrides)
     faults.signal_at(TRAINING_STEP, 6, "SIGTERM", monkeypatch)
     with pytest.raises(SystemExit):
         train_into(tmp_path / "cut", *overrides)
     assert outcome(train_into(tmp_path / "cut", *overrides)) == outcome(whole)
-    assert (torch.bfloat16 in merged_types) == (kind == "bf16")
+    assert (torch.bfloat16 in computed_in) == (kind == "bf16")
 
 
 def test_under_nohup_a_closed_terminal_does_not_stop_the_run(train, monkeypatch):
@@ -360,12 +358,10 @@ def test_two_processes_cannot_share_a_folder_and_a_killed_one_leaves_no_lock(
 
 
 def test_a_nan_loss_fails_the_run_and_keeps_the_last_good_files(train, refusal, monkeypatch):
-    from eartune.recognizers.whisper import model as whisper_model
-
     run = train("callbacks=minimal")
     good = adapter_bytes(run), run.checkpoint_path.read_bytes()
-    original = whisper_model.run_encoder
-    monkeypatch.setattr(whisper_model, "run_encoder", lambda *a, **k: original(*a, **k) * torch.nan)
+    embed = windows.embed_audio
+    monkeypatch.setattr(windows, "embed_audio", lambda *given: embed(*given) * torch.nan)
     assert "not finite at step 9" in refusal("callbacks=minimal", "trainer.max_epochs=3")
     assert run.read_summary().status == "failed"
     assert (adapter_bytes(run), run.checkpoint_path.read_bytes()) == good

@@ -5,8 +5,7 @@ import torch
 
 from eartune.adapters import Lora
 from eartune.adapters.methods import set_adapter_dropout
-from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.graphs import graphed_pass, recording
+from eartune.recognizers import WhisperRecognizer, graphs
 from tests.support import tiny
 from tests.support.taped_graphs import TapePool
 
@@ -16,10 +15,10 @@ SHORT, OTHER, LONG = ["a b", "c d"], ["f e", "b a"], ["a b c d e f a b c", "f"]
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_A_GPU)])
 def device(request, monkeypatch):
-    monkeypatch.setenv(recording.SWITCH, "1")
+    monkeypatch.setenv(graphs.SWITCH, "1")
     if request.param == "cpu":
-        monkeypatch.setattr(graphed_pass, "GraphPool", TapePool)
-        monkeypatch.setattr("eartune.adapters.methods.fuse_lora_layers", lambda _: None)
+        monkeypatch.setattr(graphs, "GraphPool", TapePool)
+        monkeypatch.setattr("eartune.recognizers.whisper.windows.waits_for_launches", bool)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     return request.param
 
@@ -30,19 +29,19 @@ def calls(monkeypatch):
     names = []
 
     def watch(name):
-        method = getattr(recording.Recording, name)
-        monkeypatch.setattr(recording.Recording, name, lambda *a: names.append(name) or method(*a))
+        method = getattr(graphs.Recording, name)
+        monkeypatch.setattr(graphs.Recording, name, lambda *a: names.append(name) or method(*a))
 
     watch("make")
-    watch("forward")
+    watch("backward")
     return names
 
 
 @pytest.fixture
 def load(trained_model, device):
-    def run(window="cached", **adapter):
+    def run(window="cached", end_positions=0, **adapter):
         torch.manual_seed(0)
-        whisper = WhisperRecognizer(str(trained_model), window=window, tail_seconds=None)
+        whisper = WhisperRecognizer(str(trained_model), window=window, end_positions=end_positions)
         Lora(rank=2, init_lora_weights=False, **adapter).attach(whisper).to(device).train()
         return whisper
 
@@ -50,7 +49,9 @@ def load(trained_model, device):
 
 
 def loss_of(whisper, texts):
-    return whisper.loss(whisper.encode(list(map(tiny.tones, texts)), ["en"] * 2), texts).total
+    return whisper.loss(
+        whisper.encode(list(map(tiny.tones, texts)), ["en"] * len(texts)), texts
+    ).total
 
 
 def descend(whisper, loss):
@@ -66,12 +67,13 @@ def descend(whisper, loss):
 
 
 @pytest.fixture
-def compare(load, monkeypatch):
+def compare(load, monkeypatch, calls):
     """Checks that a function of a recogniser yields the same tensors with graphs as without."""
 
     def run(scenario, **options):
         replayed = list(scenario(load(**options)))
-        monkeypatch.setenv(recording.SWITCH, "0")
+        assert "backward" in calls
+        monkeypatch.setenv(graphs.SWITCH, "0")
         for ours, plain in zip(replayed, scenario(load(**options)), strict=True):
             assert ours.dist(plain) < 2e-3 * plain.norm()
 
@@ -80,7 +82,7 @@ def compare(load, monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"window": "fitted"}, {"window": "full"}, {"use_dora": True}, {"targets": "decoder"}],
+    [{}, {"end_positions": 8}, {"window": "full"}, {"targets": ["q_proj"]}, {"targets": "decoder"}],
     ids=str,
 )
 def test_steps_of_any_shape_match_the_plain_ones(compare, calls, options):
@@ -89,10 +91,10 @@ def test_steps_of_any_shape_match_the_plain_ones(compare, calls, options):
             yield descend(whisper, loss_of(whisper, texts))
         calls.append("last step")
         whisper.padding_store = None
-        yield descend(whisper, loss_of(whisper, OTHER))
+        yield descend(whisper, loss_of(whisper, [*OTHER, "a"]))
 
     compare(steps, **options)
-    assert set(calls[calls.index("last step") :]) == {"last step", "forward"}
+    assert set(calls[calls.index("last step") :]) == {"last step", "backward"}
 
 
 def test_gradients_accumulate(compare):
@@ -118,6 +120,7 @@ def first_projection(whisper):
 
 CHANGES = {
     "scale": lambda layer: layer.scaling.update(default=9.0),
+    "disabled": lambda layer: layer.enable_adapters(False),
     "frozen": lambda layer: layer.lora_A.requires_grad_(False),
     "unfrozen": lambda layer: layer.base_layer.requires_grad_(True),
     "new values": lambda layer: setattr(layer.weight, "data", -layer.weight.data),
@@ -143,36 +146,39 @@ def test_a_hook_is_called_at_every_step(load):
     assert len(outputs) == 4
 
 
-def test_dropout_follows_the_seed_whether_recorded_replayed_or_computed_again(load):
+def test_dropout_takes_effect(load):
     whisper = load()
     without = loss_of(whisper, SHORT)
     set_adapter_dropout(whisper.model, 0.3)
-
-    def gradient(seed, interrupted=False):
-        torch.manual_seed(seed)
-        loss = loss_of(whisper, SHORT)
-        assert loss != without
-        if interrupted:
-            loss_of(whisper, OTHER)
-        return torch.autograd.grad(loss, first_projection(whisper).lora_B.default.weight)[0]
-
-    first = gradient(1)
-    assert gradient(1).dist(first) < 1e-4 * first.norm()
-    assert gradient(1, interrupted=True).dist(first) < 1e-4 * first.norm()
-    assert gradient(2).dist(first) > 1e-2 * first.norm()
+    assert len({loss.item() for loss in (without, *(loss_of(whisper, SHORT) for _ in "12"))}) == 3
 
 
-def test_where_memory_is_short_steps_are_plain_and_unpadded(load, calls, monkeypatch):
-    monkeypatch.setattr(graphed_pass.GraphPool, "has_room", lambda _: False)
+def test_where_memory_is_short_it_says_so_and_keeps_the_smaller_graphs(
+    load, calls, monkeypatch, caplog
+):
     whisper = load()
-    for _ in range(2):
-        descend(whisper, loss_of(whisper, SHORT))
-    (group,) = whisper.encode([tiny.tones("a b")], ["en"])
-    assert group.encoder_states.shape[1] == group.positions[0]
-    assert calls == ["make", "make"]  # the encoder's and the decoder's
+    descend(whisper, loss_of(whisper, SHORT))
+    monkeypatch.setattr(graphs.GraphPool, "free_bytes", lambda _: 0)
+    calls.clear()
+    for texts in 3 * SHORT, 3 * SHORT, SHORT:
+        descend(whisper, loss_of(whisper, texts))
+    assert calls == ["backward", "backward"]  # the decoder's and the encoder's, in the last step
+    assert ["to spare memory" in message for message in caplog.messages] == [True, True]
+
+
+def test_a_replay_that_differs_from_the_plain_pass_is_not_used(load, calls, monkeypatch, caplog):
+    forward = graphs.Recording.forward
+    monkeypatch.setattr(graphs.Recording, "forward", lambda *given: 1.1 * forward(*given))
+    whisper = load()
+    losses = [loss_of(whisper, texts).item() for texts in (SHORT, 3 * SHORT)]
+    assert calls == ["make", "make"]
+    assert ["did not match" in message for message in caplog.messages] == [True, True]
+    monkeypatch.setenv(graphs.SWITCH, "0")
+    assert losses == pytest.approx([loss_of(whisper, t).item() for t in (SHORT, 3 * SHORT)], 1e-4)
 
 
 def test_a_run_records_each_shape_once_despite_validations(device, train, trained_model, calls):
     options = [f"model.name={trained_model}", f"trainer.accelerator={device}", "model.window=full"]
-    train(*options, "trainer.max_epochs=3", "callbacks=minimal", "data.joined_share=0")
-    assert (calls.count("make"), calls.count("forward")) == (2, 2 * 12)
+    options += ["data.joined_share=0", "data.silence_share=0"]
+    train(*options, "trainer.max_epochs=3", "callbacks=minimal")
+    assert (calls.count("make"), calls.count("backward")) == (2, 2 * 12)

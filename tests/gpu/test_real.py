@@ -117,10 +117,11 @@ def test_an_export_transcribes_like_its_run(settings, tmp_path):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_step_is_faster_than_the_hugging_face_recipes(shape, tiny_model, tmp_path):
+    times = 5 if os.environ["EARTUNE_CUDA_GRAPHS"] == "1" and DEVICE == "cuda" else 2
     benchmark = [sys.executable, "-m", "scripts.benchmark", DEMO_CORPUS, tmp_path, "logger=none"]
     options = ["--model", tiny_model, "--throughput", shape, "--epochs", "1"]
     options += ["--clips", "96" if DEVICE == "cuda" else "24", "1", "1"]
     table = subprocess.check_output([*benchmark, *options], cwd=PROJECT, text=True)
     print(table)
-    (row,) = (line for line in table.splitlines() if "Seconds per step" in line)
-    assert float(row.split("|")[-2]) > 1
+    (row,) = (line for line in table.splitlines() if "The median step" in line)
+    assert float(row.split("|")[-2]) >= times

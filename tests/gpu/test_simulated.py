@@ -13,7 +13,7 @@ from tests.support.runs import KEEPING, command, finish, outcome, train_into, va
 
 ON_DEVICE = (sys.executable, "-m", "tests.support.on_second_device")
 STRATEGY = "+trainer.strategy={_target_:tests.support.second_device.strategy,precision:%s}"
-MAX_SYNCS_PER_STEP = 5  # Whisper takes 4, and one more when it records the padding
+SYNCS_PER_STEP = {"whisper": 1, "ctc": 2}  # a CTC model's accuracy is counted on the host
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +56,14 @@ def test_a_run_on_a_second_device_with_no_network(
     assert jiwer.cer(*heard) <= (0.2 if family == "ctc" and precision != "null" else 0)
 
     assert {step["passes"] for step in work["steps"]} == {1}
-    assert max(step["syncs"] for step in work["steps"]) <= MAX_SYNCS_PER_STEP
+    assert {step["syncs"] for step in work["steps"]} == {SYNCS_PER_STEP[family]}
     held_in = "torch.float32" if precision == "null" else "torch.bfloat16"
     assert work["largest frozen type"] == held_in
     if family == "whisper":
         assert work["detections"] == ["sim", "sim"]  # one for each run, and none on the resume
     if family == "whisper" and precision != "null":
         assert {token.get("casts", 0) for token in work["tokens"]} == {0}
-        assert max(token["kernels"] for token in work["tokens"]) <= 26  # in one layer
+        assert sum(token.get("syncs", 0) for token in work["tokens"]) <= len(work["tokens"]) / 4
 
 
 @pytest.mark.slow

@@ -72,8 +72,8 @@ def test_a_teachers_alignment_heads_are_replaced(whisper):
     path = whisper / "generation_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"alignment_heads": [[9, 7]]}))
     recognizer = WhisperRecognizer(str(whisper))
-    (group,) = recognizer.encode([tiny.tones("a b")], ["en"])
-    evidence = weigh_tokens(recognizer.model, group.prompts[0], [1, 2], group.encoder_states)
+    encoded = recognizer.encode([tiny.tones("a b")], ["en"])
+    evidence = weigh_tokens(recognizer.model, encoded.prompts[0], [1, 2], encoded.groups[0])
     torch.testing.assert_close(evidence.attention.sum(dim=1), torch.ones(2))
 
 

@@ -6,7 +6,7 @@ from transformers import WhisperProcessor
 from eartune.adapters import Lora
 from eartune.errors import EartuneError
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.whisper.model import WindowLengths, log_mel, pad_windows
+from eartune.recognizers.whisper.features import WindowLengths, log_mel
 from tests.support import tiny
 
 TEXTS = ["a", "b c d", "e f a b", "c d", "f"]
@@ -16,7 +16,7 @@ ENGLISH = ["en"] * len(TEXTS)
 
 @pytest.fixture
 def whisper(tiny_model):
-    return WhisperRecognizer(str(tiny_model))
+    return WhisperRecognizer(str(tiny_model), end_positions=0)
 
 
 def stock_features(model_folder, waveforms):
@@ -83,32 +83,22 @@ def test_a_clips_result_does_not_depend_on_its_batch(whisper):
     languages = ["en", "de", "en", "de", "de"]
     together = whisper.encode(WAVEFORMS, languages)
     alone = [whisper.encode([w], [lang]) for w, lang in zip(WAVEFORMS, languages, strict=True)]
-    assert len(together) > 1
+    assert len(together.groups) > 1
     assert whisper.transcribe(together) == [whisper.transcribe(one)[0] for one in alone]
     separate = sum(whisper.loss(one, [t]).total.item() for one, t in zip(alone, TEXTS, strict=True))
     assert whisper.loss(together, TEXTS).total.item() == pytest.approx(separate, rel=1e-5)
 
 
-def test_padding_a_short_window_changes_nothing_that_the_decoder_computes(whisper):
-    short, long = (whisper.encode([w], ["en"])[0].encoder_states[0] for w in WAVEFORMS[:3:2])
-    padded, audio_mask = pad_windows([short, long])
-    prompts = torch.tensor([whisper.tokens.prompt("en")] * 2)
-    decoder = whisper.model.model.decoder
-    alone = decoder(prompts[:1], None, short[None])[0][0]
-    torch.testing.assert_close(decoder(prompts, None, padded, audio_mask=audio_mask)[0][0], alone)
-    assert not torch.allclose(decoder(prompts, None, padded)[0][0], alone, atol=1e-4)
-
-
 def test_the_cached_window_is_shorter_unless_the_full_one_is_asked_for(whisper):
     def positions(**options):
-        return whisper.encode(WAVEFORMS[:1], ["en"], **options)[0].encoder_states.shape[1]
+        return whisper.encode(WAVEFORMS[:1], ["en"], **options).groups[0].encoder_states.shape[1]
 
     assert (positions(), positions(full_window=True)) == (25, 50 * tiny.WINDOW_SECONDS)
 
 
 def test_each_clips_language_reaches_its_prompt(whisper):
-    (group,) = whisper.encode(WAVEFORMS[:1] * 2, ["en", "de"])
-    names = [whisper.tokens.tokenizer.convert_ids_to_tokens(prompt[1]) for prompt in group.prompts]
+    prompts = whisper.encode(WAVEFORMS[:1] * 2, ["en", "de"]).prompts
+    names = [whisper.tokens.tokenizer.convert_ids_to_tokens(prompt[1]) for prompt in prompts]
     assert names == ["<|en|>", "<|de|>"]
 
 

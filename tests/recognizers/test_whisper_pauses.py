@@ -21,14 +21,14 @@ def test_a_pause_is_a_long_enough_quiet_stretch():
 def test_attention_is_the_stock_models(tiny_model):
     whisper = WhisperRecognizer(str(tiny_model), window="full")
     whisper.model.set_attn_implementation("eager")
-    (heard,) = whisper.encode([tiny.tones("a b")], ["en"])
-    prompt, token_ids = heard.prompts[0], whisper.tokens.spoken("a b c")
+    (heard,) = whisper.encode([tiny.tones("a b")], ["en"]).groups
+    prompt, token_ids = whisper.tokens.prompt("en"), whisper.tokens.spoken("a b c")
     stock = whisper.model(
         encoder_outputs=(heard.encoder_states,),
         decoder_input_ids=torch.tensor([prompt + token_ids[:-1]]),
         output_attentions=True,
     ).cross_attentions[0][0]
-    ours = weigh_tokens(whisper.model, prompt, token_ids, heard.encoder_states).attention
+    ours = weigh_tokens(whisper.model, prompt, token_ids, heard).attention
     torch.testing.assert_close(ours, stock.mean(dim=0)[-3:])
 
 

@@ -29,7 +29,7 @@ def load_large(tiny_model):
     model.generation_config = small.generation_config
     processor.feature_extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
     whisper.load_whisper, base.weights_fingerprint = lambda _: (model, processor), lambda _: ""
-    recognizer = whisper.WhisperRecognizer(tiny_model, window="cached", tail_seconds=None)
+    recognizer = whisper.WhisperRecognizer(tiny_model, end_positions=0)
     hold_frozen_in(Lora().attach(recognizer).train(), torch.bfloat16)
     return recognizer
 

@@ -28,21 +28,21 @@ class Meter(Callback):
         assert not getattr(model, "use_kernels", False), "hub kernels are on"
         frozen = [p for p in model.parameters() if not p.requires_grad and p.dim() == 2]
         WORK["largest frozen type"] = str(max(frozen, key=torch.numel).dtype)
-        encoder_layer = model.base_model.encoder.layers[0]
-        encoder_layer.register_forward_pre_hook(
+        encoder = model.base_model.encoder
+        # Not on a layer: a hook there would make Whisper take transformers' own pass.
+        getattr(encoder, "conv1", encoder).register_forward_pre_hook(
             lambda *_: COUNTS.update(passes=torch.is_grad_enabled())
         )
         if isinstance(module.recognizer, WhisperRecognizer):
-            layer = model.model.decoder.layers[0]
-            layer.register_forward_pre_hook(self.note_start)
-            layer.register_forward_hook(self.note_token, with_kwargs=True)
+            model.model.decoder.embed_tokens.register_forward_pre_hook(self.note_token)
+            self.before = None
 
-    def note_start(self, *_):
-        self.before = COUNTS.copy()
-
-    def note_token(self, layer, inputs, options, _):
-        if inputs[0].shape[1] == 1 and not layer.training and "recording" not in options:
+    def note_token(self, embedding, inputs):
+        """From one single token to the next."""
+        is_single = inputs[0].shape[1] == 1 and not embedding.training
+        if is_single and self.before:
             WORK["tokens"].append(COUNTS - self.before)
+        self.before = COUNTS.copy() if is_single else None
 
     def on_train_batch_start(self, *_):
         COUNTS.clear()

@@ -1,5 +1,7 @@
 """CUDA graphs on a CPU: a tape of torch's operations, run again on the very same tensors."""
 
+import itertools
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -31,17 +33,19 @@ class TapePool:
     """Stands in for `GraphPool`."""
 
     device_type = "cpu"
-    generator = torch.default_generator
-    holder = gradients = None
+    holder = None
 
     def __init__(self, device):
-        pass
+        self._allocated = itertools.count(step=1000)
+
+    def used_bytes(self):
+        return next(self._allocated)
+
+    def free_bytes(self):
+        return 10**9
 
     def rehearse(self, work):
         return work()
-
-    def has_room(self):
-        return True
 
     def record(self, work):
         with Tape() as tape:

@@ -1,4 +1,4 @@
-"""What is trained, and how it is saved. The only part that knows PEFT."""
+"""What is trained, and how it is saved."""
 
 from eartune.adapters.methods import FullFineTuning, Lora
 

@@ -11,7 +11,6 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
 
-from eartune.adapters.fused_lora import fuse_lora_layers
 from eartune.adapters.loading import StoredAdapter
 from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer
@@ -105,7 +104,6 @@ class Lora:
             raise EartuneError(f"adapter: {error}") from error
         if earlier:
             earlier.load_into(cast(PeftModel, model), recognizer.name)
-        fuse_lora_layers(model)
         return model
 
     def _target_pattern(self, recognizer: BaseRecognizer[Any]) -> str:

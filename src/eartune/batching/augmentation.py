@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.devices import upload
 from eartune.recognizers.protocol import Waveform
 
 MASKS_PER_AXIS = 2
@@ -29,17 +30,19 @@ class SpecAugment:
     def __call__(
         self, features: Tensor, audio_frames: Sequence[int], rows: Sequence[int] | None = None
     ) -> Tensor:
-        masked = features.clone()
-        # By index: the views that iterating gives can't be written to if they need a gradient.
-        for slot, frames in enumerate(audio_frames):
+        clips, bins, frames = features.shape
+        is_masked = np.zeros((clips, bins, frames), bool)
+        shares = np.zeros((clips, 1, frames), np.float32)  # of each value in its clip's mean
+        for slot, own in enumerate(audio_frames):
             if rows and rows[slot] in self.spared_rows:
                 continue
-            audio = masked[slot, :, :frames]  # the silent tail stays as it is, to mark the end
-            fill = audio.mean()
+            audio = is_masked[slot, :, :own]  # the silent tail stays as it is, to mark the end
+            shares[slot, :, :own] = 1 / max(audio.size, 1)
             for _ in range(MASKS_PER_AXIS):
-                audio[self._span(audio.shape[0], FREQUENCY_MASK_SHARE), :] = fill
-                audio[:, self._span(audio.shape[1], TIME_MASK_SHARE)] = fill
-        return masked
+                audio[self._span(audio.shape[0], FREQUENCY_MASK_SHARE), :] = True
+                audio[:, self._span(audio.shape[1], TIME_MASK_SHARE)] = True
+        means = (features * upload(shares, features.device)).sum(dim=(1, 2), keepdim=True)
+        return torch.where(upload(is_masked, features.device), means.to(features.dtype), features)
 
     def _span(self, length: int, max_share: float) -> slice:
         width_draw, start_draw = torch.rand(2).tolist()

@@ -30,6 +30,7 @@ class TerminalProgress(LoopCallback, ProgressBar):
         self._enabled = True
         self._screen: LogScreen | None = None
         self._view = ProgressView()
+        self._rows_of_step: list[CorpusRow] = []  # one for each batch whose loss is still to come
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         LoopCallback.setup(self, trainer, pl_module, stage)
@@ -68,17 +69,19 @@ class TerminalProgress(LoopCallback, ProgressBar):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        view, loss = self._view, _loss(outputs, trainer)
-        view.loss = _smoothed(view.loss, loss)
-        now = time.monotonic()
+        view, now, row = self._view, time.monotonic(), CorpusRow()
         if isinstance(batch, AudioBatch):
-            row, plan = view.corpora.setdefault(batch.corpus_name, CorpusRow()), batch.plan
+            row, plan = view.corpora.setdefault(batch.corpus_name, row), batch.plan
             row.epoch = str(plan.corpus_epoch + 1)
             row.position = f"{plan.corpus_batch + 1}/{plan.corpus_batches}"
-            row.loss = _smoothed(row.loss, loss)
             rate = batch.audio_seconds * trainer.world_size / max(now - self._batch_ended_at, 1e-6)
             view.audio_seconds_per_second = _smoothed(view.audio_seconds_per_second, rate)
         self._batch_ended_at = now
+        self._rows_of_step.append(row)
+        if losses := _losses(outputs, trainer):
+            for own, loss in zip(self._rows_of_step[-len(losses) :], losses, strict=False):
+                view.loss, own.loss = _smoothed(view.loss, loss), _smoothed(own.loss, loss)
+            self._rows_of_step.clear()
 
     def on_step_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._update_training(trainer)
@@ -171,11 +174,15 @@ def _monitored_name(trainer: Trainer) -> str | None:
     return getattr(getattr(trainer, "datamodule", None), "monitored_name", None)
 
 
-def _loss(outputs: Any, trainer: Trainer) -> float | None:
+def _losses(outputs: Any, trainer: Trainer) -> list[float]:
+    """Those of the latest batches. The module fetches its own from the device once in a step."""
+    module = trainer.lightning_module
     if not isinstance(outputs, Mapping) or "loss" not in outputs:
-        return None
+        return []
+    if "mean_loss" in outputs and isinstance(module, SpeechModule):
+        return module.batch_losses
     # Lightning has divided "loss" by the number of accumulated batches.
-    return float(outputs.get("mean_loss", outputs["loss"] * trainer.accumulate_grad_batches))
+    return [float(outputs["loss"]) * trainer.accumulate_grad_batches]
 
 
 def _smoothed(average: float | None, value: float | None) -> float | None:

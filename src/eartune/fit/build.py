@@ -138,7 +138,7 @@ def build_module(
         config["module"],
         recognizer=recognizer,
         adapter=build("adapter", config["adapter"]),
-        optimizer=_fused(optimizer) if on_cpu and trainer.precision == "32-true" else optimizer,
+        optimizer=_fused(optimizer, trainer),
         scheduler=build_partial("scheduler", config["scheduler"]),
         normalizer=normalizer,
         metrics=_build_metrics(config),
@@ -240,8 +240,11 @@ def try_out_optimizer(config: Config) -> None:
         make_scheduler(build_partial("scheduler", config["scheduler"]), optimizer, total_steps=1)
 
 
-def _fused(make_optimizer: Any) -> Any:
-    """Step all tensors in one call. Under mixed precision, Lightning would then refuse to clip."""
+def _fused(make_optimizer: Any, trainer: Trainer) -> Any:
+    """Step all tensors in one call, unless a loss scaler would then leave the gradients scaled."""
+    if getattr(trainer.precision_plugin, "scaler", None):
+        is_asked_for = make_optimizer.keywords.get("fused")
+        return partial(make_optimizer, fused=False) if is_asked_for else make_optimizer
     is_adamw = make_optimizer.func is torch.optim.AdamW
     has_chosen = {"fused", "foreach"} & make_optimizer.keywords.keys()
     return partial(make_optimizer, fused=True) if is_adamw and not has_chosen else make_optimizer

@@ -24,6 +24,7 @@ def train(training: Training, guards: Guards) -> list[Summary]:
     data = build_data(config)
     normalizer = build_normalizer(config, data)
     recognizer = load_model(config)
+    recognizer.choose_window(trainer.strategy.root_device)
     label_data(data, training.runs[0], recognizer, normalizer, trainer)
     module = build_module(config, recognizer, data, normalizer, trainer)
     scorer = build_scorer(config, module, data, trainer)

@@ -135,6 +135,7 @@ class ModelSource:
             listener.language = self.language
             return _favouring(terms, listener)
         recognizer, adapted = self.load(base, window, language)
+        recognizer.choose_window(place)
         if precision in HALF_TYPES:
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
         elif adapted is not None:

@@ -241,6 +241,9 @@ class BaseRecognizer(BaseListener[Encoded]):
         """The context to run the model in, since its weights may be held in a half type."""
         return computing_like(self._first_linear.weight)
 
+    def choose_window(self, device: torch.device) -> None:
+        """Measure on `device` how short a window the untrained model bears, if it can have one."""
+
     def meet_labels(self, texts: Iterable[str]) -> None:
         """See every training label before the first step. An empty one is that of silence."""
 

@@ -89,8 +89,9 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
                 encoder_attention_mask=upload(pad_sequence(is_audio, batch_first=True), device),
                 use_cache=False,
             ).last_hidden_state
-            supervised = {row: states[row, : len(own)] for row, own in enumerate(targets)}
-            return cross_entropy(self.model.proj_out, supervised, targets, labels, label_smoothing)
+            starts = {row: row * states.shape[1] for row in range(len(targets))}
+            head, rows = self.model.proj_out, states.flatten(0, 1)
+            return cross_entropy(head, rows, starts, targets, labels, label_smoothing)
 
     @torch.no_grad()
     def transcribe(self, encoded: list[EncodedClip]) -> list[Transcript]:

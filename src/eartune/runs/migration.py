@@ -44,7 +44,7 @@ _CTC: Stored = {"add_letters": False}
 _CLASSES: dict[str, Stored] = {
     "eartune.recognizers.WhisperRecognizer": {
         **{"window": "fitted", "tail_seconds": 0.5},
-        **{"task": "transcribe", "leading_space": "always"},
+        **{"task": "transcribe", "leading_space": "always", "end_positions": 0},
     },
     "eartune.recognizers.CtcRecognizer": _CTC,
     "eartune.recognizers.ctc.parakeet.ParakeetRecognizer": _CTC,

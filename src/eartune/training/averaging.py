@@ -24,11 +24,13 @@ class MovingAverage:
             raise EartuneError(f"averaging.power={power} must be a number from 0 to below 100.")
         self.power = power
         self.weights: dict[str, Tensor] = {}
+        self._parameters: dict[str, nn.Parameter] = {}  # a large model takes long to walk through
 
     @torch.no_grad()
     def update(self, module: nn.Module, step: int) -> None:
         """Take in the weights after `step`, which counts from 1."""
-        present = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self._parameters = self._parameters or dict(module.named_parameters())
+        present = {name: p for name, p in self._parameters.items() if p.requires_grad}
         for name in present.keys() - self.weights.keys():
             self.weights[name] = present[name].detach().clone()
         share = (self.power + 1) / (step + self.power)
@@ -45,10 +47,12 @@ class MovingAverage:
 
     def restore(self, weights: Mapping[str, Tensor], device: torch.device) -> None:
         self.weights = {name: tensor.to(device) for name, tensor in weights.items()}
+        self._parameters = {}
 
     @torch.no_grad()
     def _swap(self, module: nn.Module) -> None:
-        for name, parameter in module.named_parameters():
-            if name in self.weights:
-                average, self.weights[name] = self.weights[name], parameter.detach().clone()
-                parameter.copy_(average)
+        self._parameters = dict(module.named_parameters())
+        for name in self._parameters.keys() & self.weights.keys():
+            parameter = self._parameters[name]
+            average, self.weights[name] = self.weights[name], parameter.detach().clone()
+            parameter.copy_(average)

@@ -101,6 +101,7 @@ class SpeechModule(LightningModule):
         self.bf16_steps = bf16_steps
         self.last_validations: dict[str, Evaluation] = {}  # of each set, by its name
         self.problems: dict[Problem, None] = {}  # unreadable clips, in the order they were met
+        self.batch_losses: list[float] = []  # this rank's means, if the last batch ended a step
         self._base_rates: dict[str, tuple[str, float]] = {}
         self._make_optimizer = optimizer
         self._make_scheduler = scheduler
@@ -108,6 +109,7 @@ class SpeechModule(LightningModule):
         self._large_batches = LargeBatchWatch()
         self._step_sums: list[Tensor] = []  # per micro-batch: loss, tokens, correct, replay loss
         self._batch_tokens = NOMINAL_TOKENS
+        self._gradient_norm: float | None = None  # of this step, once it has been taken
         self._validations: dict[str, Evaluation] = {}
         self._validated_weights: ScoringWeights | None = None
         self._stored_average: dict[str, Tensor] = {}  # from a checkpoint, until the model has moved
@@ -176,6 +178,7 @@ class SpeechModule(LightningModule):
 
     def on_train_batch_start(self, batch: AudioBatch, batch_idx: int) -> None:
         self.problems.update(dict.fromkeys(batch.problems))
+        self.batch_losses = []
         # Dropout and masks then depend on the position alone: not on validations or resumes.
         seed_generators(self.seed, self.current_epoch, batch_idx, self.global_rank)
         if self.device.type == "cpu":
@@ -223,26 +226,30 @@ class SpeechModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Turn the gradient into that of the mean over all the step's tokens, before clipping."""
-        weights = (weight for group in optimizer.param_groups for weight in group["params"])
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        gradients = _gradients_of(optimizer)
+        batches, self._step_sums = self._step_sums, []
+        norm = torch.stack(torch._foreach_norm(gradients)).norm() if gradients else torch.zeros(())
         metrics = {}
-        if self._step_sums:  # else a subclass's own training_step has returned the loss it wants
-            sums = self.trainer.strategy.reduce(
-                torch.stack(self._step_sums).sum(0), reduce_op="sum"
-            )
-            self._step_sums.clear()
-            total, tokens, correct_tokens, replay_total = sums.tolist()
-            tokens = max(tokens, 1)
-            batches = self.trainer.accumulate_grad_batches * self.trainer.world_size
-            torch._foreach_mul_(gradients, NOMINAL_TOKENS * batches / tokens)
+        if batches:
+            own = torch.stack(batches)
+            of_all_ranks = self.trainer.strategy.reduce(own.sum(0), reduce_op="sum")
+            own_losses = own[:, 0] / own[:, 1].clamp(min=1)
+            # The one time that a step waits for its device.
+            figures = torch.cat([norm.reshape(1), of_all_ranks, own_losses]).tolist()
+            gradient_norm, total, tokens, correct_tokens, replay_total, *losses = figures
+            self.batch_losses, tokens = losses, max(tokens, 1)
+            shares = self.trainer.accumulate_grad_batches * self.trainer.world_size
+            torch._foreach_mul_(gradients, NOMINAL_TOKENS * shares / tokens)
+            gradient_norm *= NOMINAL_TOKENS * shares / tokens
             metrics = {
                 "train/loss": total / tokens,
                 "train/token_accuracy": correct_tokens / tokens,
             }
             if self.replay and self.replay.clips:
                 metrics["train/replay_loss"] = replay_total / tokens
-        loss = metrics.get("train/loss", 0.0)
-        gradient_norm = float(torch.nn.utils.get_total_norm(gradients))
+        else:  # a subclass's own training_step has returned the loss that it wants
+            gradient_norm = float(norm)
+        loss, self._gradient_norm = metrics.get("train/loss", 0.0), gradient_norm
         # A loss scaler expects overflowing gradients now and then, and skips those steps.
         has_scaler = getattr(self.trainer.precision_plugin, "scaler", None) is not None
         if not math.isfinite(loss) or not (has_scaler or math.isfinite(gradient_norm)):
@@ -257,6 +264,24 @@ class SpeechModule(LightningModule):
             "train/lr": optimizer.param_groups[0]["lr"],
         }
         self._log_exactly(metrics, self.global_step + 1)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Clip by the norm that was logged. Lightning's own way also refuses a fused optimiser."""
+        norm, self._gradient_norm = self._gradient_norm, None
+        if not gradient_clip_val:
+            return
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        if gradient_clip_algorithm == "value":
+            torch.nn.utils.clip_grad_value_(weights, gradient_clip_val)
+        elif norm is None:  # a subclass has replaced `on_before_optimizer_step`
+            torch.nn.utils.clip_grad_norm_(weights, gradient_clip_val)
+        elif norm > gradient_clip_val:
+            torch._foreach_mul_(_gradients_of(optimizer), gradient_clip_val / norm)
 
     def optimizer_step(
         self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None
@@ -359,6 +384,11 @@ class SpeechModule(LightningModule):
 
     def _log_exactly(self, metrics: Mapping[str, float], step: int) -> None:
         """In float64, and under the number of steps done, which Lightning gives as one less."""
-        dtype = torch.float32 if self.device.type == "mps" else torch.float64
         for name, value in {**metrics, "step": step}.items():
-            self.log(name, torch.tensor(value, dtype=dtype, device=self.device), batch_size=1)
+            # On the CPU, or each callback that reads one would wait for the GPU.
+            self.log(name, torch.tensor(value, dtype=torch.float64), batch_size=1)
+
+
+def _gradients_of(optimizer: Optimizer) -> list[Tensor]:
+    gradients = (weight.grad for group in optimizer.param_groups for weight in group["params"])
+    return [gradient for gradient in gradients if gradient is not None]

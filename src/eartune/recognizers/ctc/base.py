@@ -4,7 +4,7 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -189,31 +189,25 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
     def loss(
         self, encoded: list[Tensor], labels: Sequence[Label | None], label_smoothing: float = 0.0
     ) -> TokenLoss:
-        total, tokens, correct = encoded[0].float().sum() * 0, 0, 0  # in the graph even if empty
         taught, guided = [encoded[0][:0]], list[Tensor]()
+        aligned, targets, correct = list[Tensor](), list[list[int]](), 0
         for logits, label, frame_ids in zip(encoded, labels, _likeliest(encoded), strict=True):
             (guided if isinstance(label, Guide) else taught).append(logits)
             if isinstance(label, Guide) or not isinstance(label, str):
                 continue
-            targets = self.vocabulary.targets(label)
-            repeats = sum(a == b for a, b in pairwise(targets))
-            if len(targets) + repeats > len(logits):
+            own = self.vocabulary.targets(label)
+            if len(own) + sum(a == b for a, b in pairwise(own)) > len(logits):
                 self._warn_of_length(label)
                 continue  # no alignment exists, and the loss would be infinite
-            log_probabilities = logits.float().log_softmax(dim=-1)
-            alignment = functional.ctc_loss(
-                log_probabilities,
-                upload(torch.tensor(targets, dtype=torch.long), logits.device),
-                torch.tensor(len(logits)),
-                torch.tensor(len(targets)),
-                blank=self.vocabulary.blank,
-                reduction="sum",
-            )
-            uniform = -log_probabilities.mean() * len(targets)
-            total = total + torch.lerp(alignment, uniform, label_smoothing)
+            aligned.append(logits)
+            targets.append(own)
             heard = self.vocabulary.collapse(frame_ids)
-            tokens += len(targets)
-            correct += max(len(targets) - Levenshtein.distance(targets, heard), 0)
+            correct += max(len(own) - Levenshtein.distance(own, heard), 0)
+        if aligned:
+            total = _ctc_loss(aligned, targets, self.vocabulary.blank, label_smoothing)
+        else:
+            total = encoded[0].float().sum() * 0  # in the graph even so
+        tokens = sum(map(len, targets))
         return TokenLoss(total, tokens, torch.full_like(total, correct), torch.cat(taught), guided)
 
     def transcribe(self, encoded: list[Tensor]) -> list[Transcript]:
@@ -316,6 +310,22 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         self.vocabulary, self.has_vocabulary = vocabulary, True
         self.new_modules, self.has_blank_head = (self.head_name,), not grows
         self.model.config.update({"vocab_size": vocabulary.size, "pad_token_id": vocabulary.blank})
+
+
+def _ctc_loss(
+    logits: list[Tensor], targets: list[list[int]], blank: int, label_smoothing: float
+) -> Tensor:
+    """The summed loss of these clips, in one call."""
+    log_probabilities = pad_sequence(logits).float().log_softmax(dim=-1)
+    device, frames, tokens = logits[0].device, list(map(len, logits)), list(map(len, targets))
+    token_ids = upload(torch.tensor([*chain(*targets)], dtype=torch.long), device)
+    lengths = torch.tensor(frames), torch.tensor(tokens)
+    total = functional.ctc_loss(log_probabilities, token_ids, *lengths, blank, reduction="sum")
+    if not label_smoothing:
+        return total
+    shares = (np.arange(max(frames))[:, None] < frames) * np.divide(tokens, frames)
+    uniform = -(log_probabilities.mean(dim=-1) * upload(shares.astype(np.float32), device)).sum()
+    return torch.lerp(total, uniform, label_smoothing)
 
 
 def _likeliest(encoded: Sequence[Tensor]) -> list[list[int]]:

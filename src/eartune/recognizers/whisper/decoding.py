@@ -9,11 +9,11 @@ from torch.utils.hooks import RemovableHandle
 from transformers import GenerationMixin, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
-from eartune.devices import upload
+from eartune.devices import upload, waits_for_launches
 from eartune.recognizers.base import cap_characters
 from eartune.recognizers.protocol import Segment, Transcript
-from eartune.recognizers.whisper.model import pad_windows
-from eartune.recognizers.whisper.padding import PaddingStore
+from eartune.recognizers.whisper.padding import Padding
+from eartune.recognizers.whisper.passes import TokenDecoder
 from eartune.recognizers.whisper.tokens import WhisperTokens
 
 # Whisper's published settings: a window that loops or is unsure is sampled again, ever hotter.
@@ -25,100 +25,81 @@ LONG_FORM_FALLBACK = {
 }
 # The untuned whisper-tiny and whisper-base were not seen to give a bare space even 0.4.
 SURE_OF_A_BARE_SPACE = 0.9
+GPU_TOKENS_PER_READ = 8  # each read waits for the GPU; tokens past a row's end are thrown away
 
 
 def decode_greedily(
     model: Any,
     tokens: WhisperTokens,
-    windows: Sequence[Tensor],
+    decoder: TokenDecoder,
     prompts: Sequence[Sequence[int]],
     clip_seconds: Sequence[float],
-    store: PaddingStore | None = None,
 ) -> list[Transcript]:
     """Picks the tokens that `generate` would, but a finished or looping row leaves the batch."""
-    encoder_states, audio_mask = pad_windows(windows)
-    padding = store.after([len(states) for states in windows]) if store else None
-    device = encoder_states.device
-    caps = [cap_characters(seconds) for seconds in clip_seconds]
+    device, caps = model.device, list(map(cap_characters, clip_seconds))
     decoded: list[list[int]] = [[] for _ in prompts]
-    ended = [False] * len(prompts)
-    live_rows = list(range(len(prompts)))
-    inputs = torch.tensor(prompts, device=device)
-    never_decoded = torch.tensor(tokens.never_decoded, dtype=torch.long, device=device)
-    cache = None
-    for position in range(model.config.max_target_positions - inputs.shape[1]):
-        # By position: transformers renamed the cache argument within the versions we admit.
-        hidden, cache = model.model.decoder(
-            inputs,
-            None,
-            encoder_states,
-            cache,
-            use_cache=True,
-            audio_mask=audio_mask,
-            padding=padding,
-        )[:2]
-        logits = model.proj_out(hidden[:, -1])
-        logits[:, never_decoded] = -torch.inf
+
+    def goes_on(row: int, token_ids: Sequence[int]) -> bool:
+        for token_id in token_ids:
+            decoded[row].append(token_id)
+            if token_id == tokens.end or len(tokens.text(decoded[row])) > caps[row]:
+                return False
+        return True
+
+    inputs = upload(torch.tensor(prompts), device)
+    never_decoded = upload(torch.tensor(tokens.never_decoded, dtype=torch.long), device)
+    tokens_per_read = (
+        GPU_TOKENS_PER_READ if waits_for_launches(device) and not tokens.term_bias else 1
+    )
+    live_rows, unread = list(range(len(prompts))), []
+    limit = model.config.max_target_positions - inputs.shape[1]
+    for position in range(limit):
+        logits = model.proj_out(decoder(inputs)).index_fill_(1, never_decoded, -torch.inf)
         if tokens.term_bias:
             tokens.term_bias.applied([decoded[row] for row in live_rows], logits)
         if position == 0:
             _ban_first_tokens(logits, tokens)
-            if padding:  # once, into the cache, rather than at each token
-                cached = cache.cross_attention_cache.layers
-                for index, layer in enumerate(cached, start=-len(cached)):
-                    layer.keys, layer.values = padding.appended_to(index, layer.keys, layer.values)
         inputs = logits.argmax(dim=-1, keepdim=True)
-
-        staying = []
-        for slot, (row, token_id) in enumerate(zip(live_rows, inputs[:, 0].tolist(), strict=True)):
-            decoded[row].append(token_id)
-            ended[row] = token_id == tokens.end
-            if not ended[row] and len(tokens.text(decoded[row])) <= caps[row]:
-                staying.append(slot)
+        unread.append(inputs)
+        if len(unread) < tokens_per_read and position < limit - 1:
+            continue
+        read, unread = torch.cat(unread, dim=1).tolist(), []
+        staying = [slot for slot, row in enumerate(live_rows) if goes_on(row, read[slot])]
         if not staying:
             break
         if len(staying) < len(live_rows):
             slots = upload(torch.tensor(staying), device)
-            cache.batch_select_indices(slots)
-            inputs, encoder_states = inputs[slots], encoder_states[slots]
-            audio_mask = None if audio_mask is None else audio_mask[slots]
-            padding = padding and padding.of_clips(slots)
-            live_rows = [live_rows[slot] for slot in staying]
-    return [
-        Transcript(tokens.text(token_ids), runaway=not has_ended)
-        for token_ids, has_ended in zip(decoded, ended, strict=True)
-    ]
+            decoder.keep(slots)
+            inputs, live_rows = inputs[slots], [live_rows[slot] for slot in staying]
+    return [Transcript(tokens.text(own), runaway=own[-1] != tokens.end) for own in decoded]
 
 
 def decode_with_beams(
     model: Any,
     tokens: WhisperTokens,
-    windows: Sequence[Tensor],
-    prompts: Sequence[Sequence[int]],
-    clip_seconds: Sequence[float],
+    window: tuple[Tensor, Padding | None],
+    prompt: Sequence[int],
+    clip_seconds: float,
     beams: int,
-    store: PaddingStore | None = None,
-) -> list[Transcript]:
-    """Clip by clip, so that each has its own cap."""
-    transcripts = []
-    for states, prompt, seconds in zip(windows, prompts, clip_seconds, strict=True):
+) -> Transcript:
+    """One clip, since each has a cap of its own."""
+    (states, padding), cap = window, cap_characters(clip_seconds)
 
-        def is_over_cap(rows: Tensor, *_: Any, cap: float = cap_characters(seconds)) -> Tensor:
-            return rows.new_tensor([len(tokens.text(row)) > cap for row in rows.tolist()]).bool()
+    def is_over_cap(rows: Tensor, *_: Any) -> Tensor:
+        return rows.new_tensor([len(tokens.text(row)) > cap for row in rows.tolist()]).bool()
 
-        # Not Whisper's own `generate`, which hides whether a transcript ended.
-        with _given(model.model.decoder, padding=store and store.after([len(states)])):
-            (decoded,) = GenerationMixin.generate(
-                model,
-                encoder_outputs=BaseModelOutput(states[None]),
-                decoder_input_ids=torch.tensor([prompt], device=states.device),
-                num_beams=beams,
-                max_length=model.config.max_target_positions,
-                stopping_criteria=[is_over_cap],
-                logits_processor=_processors(tokens),
-            ).tolist()
-        transcripts.append(Transcript(tokens.text(decoded), runaway=tokens.end not in decoded))
-    return transcripts
+    # Not Whisper's own `generate`, which hides whether a transcript ended.
+    with _given(model.model.decoder, padding=padding):
+        (decoded,) = GenerationMixin.generate(
+            model,
+            encoder_outputs=BaseModelOutput(states),
+            decoder_input_ids=torch.tensor([prompt], device=states.device),
+            num_beams=beams,
+            max_length=model.config.max_target_positions,
+            stopping_criteria=[is_over_cap],
+            logits_processor=_processors(tokens),
+        ).tolist()
+    return Transcript(tokens.text(decoded), runaway=tokens.end not in decoded)
 
 
 def decode_long_form(

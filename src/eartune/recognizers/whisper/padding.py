@@ -4,15 +4,19 @@ Whisper attends to the silence that fills its 30 s window, so cutting that off c
 But the silence hardly depends on the clip. So one short probe goes through the whole window, and
 the keys and values of its padding are clustered. A clip is then encoded at its own length, and
 attends to its own positions and to the clusters, each weighted by how many positions it stands for.
+In some models the window's last positions do depend on the clip, so those are encoded with it.
 """
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from eartune.audio.decoding import load_audio
 from eartune.devices import upload
@@ -22,7 +26,7 @@ PROBE_FILE = Path(__file__).with_name("probe.flac")
 PROBE_SHARE = 0.05  # of the full window: 1.5 s
 CLUSTERS = 48
 K_MEANS_ROUNDS = 3
-HEADS_AT_A_TIME = 256  # bounds the memory that clustering takes
+HEADS_AT_A_TIME = 320  # bounds the memory that clustering takes
 HIDDEN = -1e4  # an attention bias that hides a key, and still fits float16
 
 
@@ -32,20 +36,35 @@ class Padding:
 
     keys: Tensor  # layer, head, cluster, width
     values: Tensor
-    bias: Tensor  # layer, clip, head, 1, and the batch's positions followed by the clusters
+    bias: Tensor  # layer, clip, head, 1, and the clusters followed by the batch's positions
 
-    def appended_to(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """A layer's keys and values with the clusters after them, unless they are there already."""
-        if keys.shape[-2] == self.bias.shape[-1]:
-            return keys, values
+    def of_clips(self, slots: Tensor | slice) -> "Padding":
+        return replace(self, bias=self.bias[:, slots])
 
-        def append(own: Tensor, stored: Tensor) -> Tensor:
-            return torch.cat([own, stored.to(own.dtype).expand(len(own), -1, -1, -1)], dim=-2)
 
-        return append(keys, self.keys[layer]), append(values, self.values[layer])
+def as_one_group(
+    states: Sequence[Tensor], paddings: Sequence[Padding | None], config: Any
+) -> tuple[Tensor, Padding | None]:
+    """Groups of the encoder's states at the width of the widest, with what that adds hidden."""
+    if len(states) == 1:
+        return states[0], paddings[0]
+    width = max(group.shape[1] for group in states)
+    lacking = [width - group.shape[1] for group in states]
+    joined = [functional.pad(s, (0, 0, 0, more)) for s, more in zip(states, lacking, strict=True)]
+    if not (any(lacking) or paddings[0]):
+        return torch.cat(joined), None
+    whole = [p or _without_clusters(s, config) for s, p in zip(states, paddings, strict=True)]
+    biases = [
+        functional.pad(padding.bias, (0, more), value=HIDDEN)
+        for padding, more in zip(whole, lacking, strict=True)
+    ]
+    return torch.cat(joined), replace(whole[0], bias=torch.cat(biases, dim=1))
 
-    def of_clips(self, rows: Tensor) -> "Padding":
-        return replace(self, bias=self.bias[:, rows])
+
+def _without_clusters(states: Tensor, config: Any) -> Padding:
+    layers, heads = config.encoder_layers + config.decoder_layers, config.decoder_attention_heads
+    nothing = states.new_zeros(layers, heads, 0, config.d_model // heads)
+    return Padding(nothing, nothing, states.new_zeros(layers, len(states), 1, 1, states.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -56,40 +75,50 @@ class PaddingStore:
     values: Tensor
     clusters: Tensor  # layer, head, position: the cluster that each padding position is in
     first_position: int  # the probe lies before it, so no window may be shorter
+    end_positions: int = 0  # the full window's last ones, which are encoded with each clip
 
     @classmethod
-    def of(cls, keys: Tensor, values: Tensor, first_position: int) -> "PaddingStore":
+    def of(
+        cls, keys: Tensor, values: Tensor, first_position: int, end_positions: int
+    ) -> "PaddingStore":
         """Summarise the probe's keys and values, which are by layer, head, position and width."""
-        by_head = (
-            t[:, :, first_position:].flatten(0, 1).split(HEADS_AT_A_TIME) for t in (keys, values)
-        )
+        stored = slice(first_position, keys.shape[2] - end_positions)
+        by_head = (t[:, :, stored].flatten(0, 1).split(HEADS_AT_A_TIME) for t in (keys, values))
         with torch.autocast(keys.device.type, enabled=False):
             parts = [_k_means(k.float(), v.float()) for k, v in zip(*by_head, strict=True)]
         mean_keys, mean_values, clusters = (
             torch.cat(part).unflatten(0, keys.shape[:2]) for part in zip(*parts, strict=True)
         )
-        return cls(
-            mean_keys.to(keys.dtype), mean_values.to(keys.dtype), clusters.byte(), first_position
-        )
+        means = mean_keys.to(keys.dtype), mean_values.to(keys.dtype)
+        return cls(*means, clusters.byte(), first_position, end_positions)
 
-    def after(self, positions: Sequence[int], width: int | None = None) -> Padding:
-        """The padding of windows of these lengths, in a batch as wide as the longest or `width`."""
+    def after(self, positions: Sequence[int], first: int, last: int = 0) -> Padding:
+        """The padding of windows of these lengths.
+
+        They are encoded together as the `first` and the `last` positions of the full window.
+        """
         device, (layers, heads, clusters, _) = self.keys.device, self.keys.shape
-        ends = upload(torch.tensor(positions), device)[:, None, None]
-        every_position = torch.arange(self.first_position + self.clusters.shape[-1], device=device)
-        is_padding = (every_position >= ends).float().expand(layers, -1, heads, -1)
+        stored_end = self.first_position + self.clusters.shape[-1]
+        full = np.arange(stored_end + self.end_positions)
+        is_stored = (full >= np.array(positions)[:, None, None]) & (full < stored_end)
+        encoded = np.concatenate([full[:first], full[len(full) - last :]])
+        own, counts = (
+            upload(each.astype(np.float32), device).expand(layers, -1, heads, -1)
+            for each in (
+                HIDDEN * is_stored[..., encoded],
+                is_stored[..., self.first_position : stored_end],
+            )
+        )
         members = self.clusters[:, None].long().expand(-1, len(positions), -1, -1)
-        sizes = torch.zeros(layers, len(positions), heads, clusters, device=device)
-        sizes = sizes.scatter_add(-1, members, is_padding[..., self.first_position :])
-        own = HIDDEN * is_padding[..., : width or max(positions)]
-        bias = torch.cat([own, sizes.log().clamp(min=HIDDEN)], dim=-1)
+        sizes = counts.new_zeros(*counts.shape[:-1], clusters).scatter_add_(-1, members, counts)
+        bias = torch.cat([sizes.log_().clamp_(min=HIDDEN), own], dim=-1)
         return Padding(self.keys, self.values, bias[:, :, :, None].to(self.keys.dtype))
 
     def to(self, device: torch.device) -> "PaddingStore":
         if self.keys.device == device:
             return self
         keys, values, clusters = (t.to(device) for t in (self.keys, self.values, self.clusters))
-        return PaddingStore(keys, values, clusters, self.first_position)
+        return replace(self, keys=keys, values=values, clusters=clusters)
 
 
 @functools.cache
@@ -112,11 +141,12 @@ def _k_means(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _farthest_first(keys: Tensor) -> Tensor:
     """First centres that need no randomness, and that give each attention sink its own."""
-    squares, centres = keys.square().sum(-1), [keys[:, -1:]]
-    distances = torch.full_like(squares, torch.inf)
+    squares, centres = keys.square().sum(-1)[:, None], [keys[:, -1:]]
+    distances, own_square = torch.full_like(squares, torch.inf), squares[..., -1:]
     while len(centres) < CLUSTERS:
-        products = (centres[-1] @ keys.mT)[:, 0]
-        distances = distances.minimum(squares - 2 * products + centres[-1].square().sum(-1))
-        farthest = distances.argmax(-1)[:, None, None]
+        to_last = torch.baddbmm(squares, centres[-1], keys.mT, alpha=-2).add_(own_square)
+        distances = distances.minimum(to_last)
+        farthest = distances.argmax(-1, keepdim=True)
+        own_square = squares.gather(-1, farthest)
         centres.append(keys.gather(1, farthest.expand(-1, 1, keys.shape[-1])))
     return torch.cat(centres, dim=1)

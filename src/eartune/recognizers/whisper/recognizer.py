@@ -1,15 +1,13 @@
 """Whisper as a recogniser: encoding at each window, the loss, and decoding."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.audio.pauses import find_pauses
@@ -36,21 +34,18 @@ from eartune.recognizers.whisper.decoding import (
     decode_long_form,
     decode_with_beams,
 )
+from eartune.recognizers.whisper.features import SAMPLES_PER_POSITION, WindowLengths
+from eartune.recognizers.whisper.gap import least_end_positions
+from eartune.recognizers.whisper.lean import end_to_end
 from eartune.recognizers.whisper.loading import load_whisper, stored_prompt
-from eartune.recognizers.whisper.model import (
-    SAMPLES_PER_POSITION,
-    WhisperPasses,
-    WindowLengths,
-    cast_norm_outputs_once,
-    install_attention,
-    log_mel,
-    run_decoder,
-    run_encoder,
-)
-from eartune.recognizers.whisper.padding import PROBE_SHARE, Padding, PaddingStore, probe
+from eartune.recognizers.whisper.padding import PROBE_SHARE, PaddingStore, as_one_group
+from eartune.recognizers.whisper.passes import WhisperPasses
 from eartune.recognizers.whisper.segments import SegmentCutter
 from eartune.recognizers.whisper.tokens import WhisperTokens
+from eartune.recognizers.whisper.windows import WindowEncoder, WindowGroup, evaluating
 from eartune.recognizers.whisper.words import TokenEvidence, place_words, weigh_tokens
+
+log = logging.getLogger(__name__)
 
 WINDOWS = ("cached", "fitted", "full")
 TASKS = ("transcribe", "translate")
@@ -59,25 +54,16 @@ FITTED_TAIL_SECONDS = 0.5
 WINDOWS_PER_PASSAGE = 10
 # The cached window's padding is recorded again this often, and once early, when it moves fastest.
 PADDING_STEPS, EARLY_PADDING_STEP = 20, 10
-# More audio at once takes memory and saves no time.
-CPU_DECODING_GROUP_SAMPLES = 60 * SAMPLE_RATE_HZ
 
 
 @dataclass(frozen=True)
-class WindowGroup:
-    """Clips that the encoder took in one pass, padded to at least the longest of their windows."""
-
-    rows: list[int]
-    encoder_states: Tensor
-    audio_mask: Tensor | None  # None if no window is padded
-    positions: list[int]  # of each clip's own window
-    prompts: list[list[int]]
+class EncodedBatch:
+    groups: list[WindowGroup]
+    prompts: list[list[int]]  # by the clips' places in the batch
     clip_seconds: list[float]
-    store: PaddingStore | None = None  # at the cached window
-    padding: Padding | None = None
 
 
-class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
+class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
     """Whisper, trained and validated at a window that may be as short as each clip.
 
     Args:
@@ -92,6 +78,8 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
             None is the checkpoint's own.
         leading_space: `auto` begins a label with a space unless that is a token of its own, which
             stock decoding bans there. `always` begins every label with one.
+        end_positions: How many of the full window's last positions the cached one encodes with each
+            clip, at 50 a second. `auto` is as few as keep the model close to its full window.
     """
 
     family = FAMILIES["whisper_tiny"]
@@ -111,6 +99,7 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         gradient_checkpointing: bool = False,
         task: str | None = None,
         leading_space: str = "auto",
+        end_positions: int | str = "auto",
     ) -> None:
         for key, value, choices in (
             ("window", window, WINDOWS),
@@ -119,18 +108,22 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         ):
             if value not in choices:
                 raise EartuneError(f"model.{key}={value} is not one of {', '.join(choices)}.")
+        if end_positions != "auto" and not (type(end_positions) is int and end_positions >= 0):
+            raise EartuneError(
+                f"model.end_positions={end_positions} must be auto, or a whole number, 0 or more."
+            )
         self._asked_task, self._leading_space = task, leading_space
         super().__init__(name, revision, bucket_seconds, gradient_checkpointing)
-        install_attention(self.model)
-        cast_norm_outputs_once(self.model)
         self.passes = WhisperPasses(self.model)
         self.window = window
+        self.end_positions = end_positions if isinstance(end_positions, int) else None
         self.padding_store: PaddingStore | None = None  # recorded when first needed
         if tail_seconds is None:
             tail_seconds = FITTED_TAIL_SECONDS if window == "fitted" else 0.0
         full_samples = self._extractor.n_samples
         shortest = round(PROBE_SHARE * full_samples) if window == "cached" else 1
         self.lengths = WindowLengths(tail_seconds, bucket_seconds, full_samples, shortest)
+        self._windows = WindowEncoder(self.model, self._extractor, self.passes, self.lengths)
         self.passage_seconds = WINDOWS_PER_PASSAGE * self.limits.max_seconds
 
     @classmethod
@@ -180,31 +173,30 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         if not self.tokens.languages:
             return [{"en": 1.0} for _ in waveforms]
         codes, token_ids = zip(*self.tokens.languages.items(), strict=True)
+        groups = self._encode(waveforms, full_window=True)
+        states = torch.cat([group.encoder_states for group in groups])
         starts = torch.full((len(waveforms), 1), self.tokens.start, device=self.model.device)
         with self.precision():
-            features = self._features(waveforms, self.lengths.max_samples)
-            states = run_encoder(self.model.model.encoder, features)
-            logits = self.model.proj_out(
-                run_decoder(self.model.model.decoder, starts, states)[:, 0]
-            )
+            logits = self.model.proj_out(self.passes.token_decoder(states, None)(starts))
         chances = logits[:, list(token_ids)].float().softmax(dim=-1).tolist()
         return [dict(zip(codes, row, strict=True)) for row in chances]
 
-    @torch.no_grad()
-    def record_padding(self) -> PaddingStore:
-        """Run the probe through the full window, with the present weights and no dropout."""
-        recording: list[tuple[Tensor, Tensor]] = []
-        training = [module for module in self.model.modules() if module.training]
-        self.model.eval()
-        features = self._features([probe()[: self.lengths.min_samples]], self.lengths.max_samples)
-        start = torch.full((1, 1), self.tokens.start, device=self.model.device)
-        with self.precision():
-            states = run_encoder(self.model.model.encoder, features, recording=recording)
-            run_decoder(self.model.model.decoder, start, states, recording=recording)
-        for module in training:
-            module.training = True
-        keys, values = (torch.stack(tensors) for tensors in zip(*recording, strict=True))
-        return PaddingStore.of(keys, values, self.lengths.min_samples // SAMPLES_PER_POSITION)
+    def choose_window(self, device: torch.device) -> None:
+        if self.window != "cached" or self.end_positions is not None:
+            return
+
+        def use(end_positions: int) -> None:
+            self.end_positions, self.padding_store = end_positions, None
+
+        with (
+            self.visiting(device),
+            evaluating(self.model),
+            torch.autocast(device.type, enabled=False),
+        ):
+            end_positions = least_end_positions(self, use, self.model.config.max_source_positions)
+        use(end_positions)
+        if end_positions:
+            log.info(f"To stay close to its full window, {self.name} gets {end_positions=}.")
 
     def after_step(self, step: int) -> None:
         if step % PADDING_STEPS == 0 or step == EARLY_PADDING_STEP:
@@ -229,72 +221,61 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
         *,
         full_window: bool = False,
         augment: FeatureAugmentation | None = None,
-    ) -> list[WindowGroup]:
-        store = None
-        if self.window == "cached" and not full_window:
-            store = (self.padding_store or self.record_padding()).to(self.model.device)
-            self.padding_store = store
-        windows = list(self._group_rows(waveforms, self.window != "full" and not full_window))
-        # Padding costs a CPU its arithmetic, while a GPU pays more for each further pass.
-        one_by_one = self.model.device.type == "cpu" or not windows
-        passes = [[window] for window in windows] if one_by_one else [windows]
-        return [self._encode_together(p, waveforms, languages, augment, store) for p in passes]
+    ) -> EncodedBatch:
+        groups = self._encode(waveforms, full_window, augment)
+        seconds = [len(waveform) / SAMPLE_RATE_HZ for waveform in waveforms]
+        return EncodedBatch(groups, list(map(self.tokens.prompt, languages)), seconds)
 
     def encode_at_full_window(
         self, waveforms: Sequence[Waveform], languages: Sequence[str]
-    ) -> list[WindowGroup]:
+    ) -> EncodedBatch:
         return self.encode(waveforms, languages, full_window=True)
 
     def loss(
-        self,
-        encoded: list[WindowGroup],
-        labels: Sequence[Label | None],
-        label_smoothing: float = 0.0,
+        self, encoded: EncodedBatch, labels: Sequence[Label | None], label_smoothing: float = 0.0
     ) -> TokenLoss:
-        targets, supervised_states = list(map(self._targets, labels)), {}
-        for group in encoded:
-            prompts = [
-                self.tokens.timed(prompt) if isinstance(labels[row], tuple) else prompt
-                for row, prompt in zip(group.rows, group.prompts, strict=True)
-            ]
-            rows = [p + targets[row][:-1] for row, p in zip(group.rows, prompts, strict=True)]
-            width = max(map(len, rows))
-            # Attention is causal, so what pads a row can't reach its supervised positions.
-            padded = [row + [self.tokens.end] * (width - len(row)) for row in rows]
-            inputs = upload(torch.tensor(padded), self.model.device)
-            with self.precision():
-                states = self.passes.decode(
-                    inputs, group.encoder_states, group.audio_mask, group.padding
-                )
-            for row, row_states, prompt in zip(group.rows, states, prompts, strict=True):
-                first = len(prompt) - 1
-                supervised_states[row] = row_states[first : first + len(targets[row])]
+        groups, targets = encoded.groups, list(map(self._targets, labels))
+        prompts = [
+            self.tokens.timed(prompt) if isinstance(label, tuple) else prompt
+            for prompt, label in zip(encoded.prompts, labels, strict=True)
+        ]
+        inputs = [self._padded([prompts[r] + targets[r][:-1] for r in g.rows]) for g in groups]
         with self.precision():
-            head = self.model.proj_out
-            return cross_entropy(head, supervised_states, targets, labels, label_smoothing)
+            audio = [g.encoder_states for g in groups], [g.padding for g in groups]
+            states = self.passes.decode(inputs, *audio)
+            starts, first_row = {}, 0
+            for group, own in zip(groups, states, strict=True):
+                for row in group.rows:
+                    starts[row] = first_row + len(prompts[row]) - 1
+                    first_row += own.shape[1]
+            head, rows = self.model.proj_out, end_to_end(states)
+            return cross_entropy(head, rows, starts, targets, labels, label_smoothing)
 
     @torch.no_grad()
-    def transcribe(self, encoded: list[WindowGroup]) -> list[Transcript]:
-        by_row = {
-            row: (
-                g.encoder_states[slot, : g.positions[slot]],
-                g.prompts[slot],
-                g.clip_seconds[slot],
-            )
-            for g in encoded
-            for slot, row in enumerate(g.rows)
-        }
-        if not by_row:
+    def transcribe(self, encoded: EncodedBatch) -> list[Transcript]:
+        groups, model = encoded.groups, self.model
+        rows = [row for group in groups for row in group.rows]
+        if not rows:
             return []
-        states, prompts, seconds = zip(*(by_row[row] for row in sorted(by_row)), strict=True)
-        given = self.model, self.tokens, states, prompts, seconds
+        prompts = [encoded.prompts[row] for row in rows]
+        seconds = [encoded.clip_seconds[row] for row in rows]
         # With even the norms in a half type, autocast would only add casts around each of them.
-        is_all_half = self.model.model.decoder.layer_norm.weight.dtype in HALF_TYPES.values()
-        device_type = self.model.device.type
-        with torch.autocast(device_type, enabled=False) if is_all_half else self.precision():
+        is_all_half = model.model.decoder.layer_norm.weight.dtype in HALF_TYPES.values()
+        with torch.autocast(model.device.type, enabled=False) if is_all_half else self.precision():
             if self.beams > 1:
-                return decode_with_beams(*given, self.beams, encoded[0].store)
-            return decode_greedily(*given, encoded[0].store)
+                windows = [
+                    group.of_clip(slot) for group in groups for slot in range(len(group.rows))
+                ]
+                heard = [
+                    decode_with_beams(model, self.tokens, *clip, self.beams)
+                    for clip in zip(windows, prompts, seconds, strict=True)
+                ]
+            else:
+                audio = [g.encoder_states for g in groups], [g.padding for g in groups]
+                decoder = self.passes.token_decoder(*as_one_group(*audio, model.config))
+                heard = decode_greedily(model, self.tokens, decoder, prompts, seconds)
+        by_row = dict(zip(rows, heard, strict=True))
+        return [by_row[row] for row in range(len(rows))]
 
     def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
         return self._find_segments(passage, language, with_words=False)
@@ -304,20 +285,17 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
 
     @torch.no_grad()
     def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
-        groups = self.encode(clips, [language] * len(clips))
-        transcripts, words = self.transcribe(groups), [list[Word]() for _ in clips]
-        for group in groups:
+        encoded = self.encode(clips, [language] * len(clips))
+        transcripts, words = self.transcribe(encoded), [list[Word]() for _ in clips]
+        for group in encoded.groups:
             for slot, row in enumerate(group.rows):
-                prompt, positions = group.prompts[slot], group.positions[slot]
-                token_ids = self.tokens.spoken(transcripts[row].text)
+                prompt, token_ids = encoded.prompts[row], self.tokens.spoken(transcripts[row].text)
                 fits = 0 < len(token_ids) <= self.limits.max_tokens - len(prompt)
                 if transcripts[row].runaway or not fits:
                     continue
-                states = group.encoder_states[slot : slot + 1, :positions]
-                padding = group.store and group.store.after([positions])
                 with self.precision():
-                    evidence = weigh_tokens(self.model, prompt, token_ids, states, padding=padding)
-                span, pauses = (0.0, group.clip_seconds[slot]), find_pauses(clips[row])
+                    evidence = weigh_tokens(self.model, prompt, token_ids, group, slot)
+                span, pauses = (0.0, encoded.clip_seconds[row]), find_pauses(clips[row])
                 words[row] = place_words(self.tokens, token_ids, evidence, span, 0.0, pauses)
         return words
 
@@ -330,15 +308,16 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
             if self.tokens.added_words:  # transformers would take them for timestamps
                 segments = super().find_segments(passage, language)
             else:
-                features = self._features([passage], max(len(passage), self.lengths.max_samples))
+                samples = max(len(passage), self.lengths.max_samples)
+                features = self._windows.features([passage], samples)
                 segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
             weigh = partial(self._weigh_tokens, language=language)
             cutter = SegmentCutter(self.tokens, self.limits, language, weigh, with_words)
             return cutter.cut_passage(segments, passage)
 
     def _weigh_tokens(self, audio: Waveform, token_ids: list[int], language: str) -> TokenEvidence:
-        (group,) = self.encode([audio[: self.lengths.max_samples]], [language], full_window=True)
-        return weigh_tokens(self.model, group.prompts[0], token_ids, group.encoder_states)
+        (group,) = self._encode([audio[: self.lengths.max_samples]], full_window=True)
+        return weigh_tokens(self.model, self.tokens.prompt(language), token_ids, group)
 
     def save_processor(self, folder: Path) -> None:
         self.processor.tokenizer.save_pretrained(folder)
@@ -359,52 +338,40 @@ class WhisperRecognizer(BaseRecognizer[list[WindowGroup]]):
             options["language"] = language
         return {"generate_kwargs": options}
 
-    def _group_rows(
-        self, waveforms: Sequence[Waveform], fitted: bool
-    ) -> Iterator[tuple[int, list[int]]]:
-        """A window in samples, and the rows that the encoder takes together at it."""
-        rows_by_window = defaultdict(list)
-        for row, waveform in enumerate(waveforms):
-            samples = self.lengths.samples(len(waveform)) if fitted else self.lengths.max_samples
-            rows_by_window[samples].append(row)
-        decodes_on_cpu = self.model.device.type == "cpu" and not torch.is_grad_enabled()
-        for samples, rows in rows_by_window.items():
-            size = max(CPU_DECODING_GROUP_SAMPLES // samples, 1) if decodes_on_cpu else len(rows)
-            for start in range(0, len(rows), size):
-                yield samples, rows[start : start + size]
-
-    def _encode_together(
+    def _encode(
         self,
-        windows: Sequence[tuple[int, list[int]]],
         waveforms: Sequence[Waveform],
-        languages: Sequence[str],
-        augment: FeatureAugmentation | None,
-        store: PaddingStore | None,
-    ) -> WindowGroup:
-        """One pass over the rows of these windows, in which each clip sees only its own window."""
-        rows = [row for _, own in windows for row in own]
-        positions = [samples // SAMPLES_PER_POSITION for samples, own in windows for _ in own]
-        # A position more, so that the convolutions meet silence there as at the full window.
-        margin = SAMPLES_PER_POSITION if store else 0
-        features = []
-        for samples, own in windows:
-            clips = [waveforms[row] for row in own]
-            mel = self._features(clips, min(samples + margin, self.lengths.max_samples))
-            audio_frames = [len(clip) // self._extractor.hop_length for clip in clips]
-            features.append(augment(mel, audio_frames, own) if augment else mel)
-        frames = max(each.shape[-1] for each in features)
-        # Zeros are what the first convolution finds past the end of a lone window, too.
-        padded = torch.cat(
-            [functional.pad(each, (0, frames - each.shape[-1])) for each in features]
-        )
+        full_window: bool,
+        augment: FeatureAugmentation | None = None,
+    ) -> list[WindowGroup]:
+        is_full, store = full_window or self.window == "full", None
+        if self.window == "cached" and not is_full:
+            store = self._present_store()
+            is_full = store is None
         with self.precision():
-            states, mask, padding = self.passes.encode(padded, positions, store)
-        prompts = [self.tokens.prompt(languages[row]) for row in rows]
-        seconds = [len(waveforms[row]) / SAMPLE_RATE_HZ for row in rows]
-        return WindowGroup(rows, states, mask, positions, prompts, seconds, store, padding)
+            return self._windows.encode(
+                waveforms, full_window=is_full, store=store, augment=augment
+            )
 
-    def _features(self, clips: Sequence[Waveform], window_samples: int) -> Tensor:
-        return log_mel(clips, window_samples, self._extractor, self.model.device)
+    def _present_store(self) -> PaddingStore | None:
+        """None if the clips are to have so much of the window's end that nothing is left to store."""
+        self.choose_window(self.model.device)
+        end_positions = self.end_positions or 0
+        if (
+            end_positions * SAMPLES_PER_POSITION + self.lengths.min_samples
+            >= self.lengths.max_samples
+        ):
+            return None
+        with self.precision():
+            store = self.padding_store or self._windows.record_padding(end_positions)
+        self.padding_store = store.to(self.model.device)
+        return self.padding_store
+
+    def _padded(self, token_ids: Sequence[list[int]]) -> torch.Tensor:
+        """Attention is causal, so what pads a row can't reach its supervised positions."""
+        width = max(map(len, token_ids))
+        padded = [row + [self.tokens.end] * (width - len(row)) for row in token_ids]
+        return upload(torch.tensor(padded), self.model.device)
 
     def _targets(self, label: Label | None) -> list[int]:
         if label is None or self.tokens.count(label) > self.limits.max_tokens:

@@ -14,7 +14,9 @@ from torch import Tensor
 
 from eartune.audio.pauses import Pause
 from eartune.recognizers.protocol import Word
+from eartune.recognizers.whisper import stock
 from eartune.recognizers.whisper.tokens import SECONDS_PER_TIMESTAMP, WhisperTokens
+from eartune.recognizers.whisper.windows import WindowGroup
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,11 @@ def weigh_tokens(
     model: Any,
     prompt: Sequence[int],
     token_ids: Sequence[int],
-    encoder_states: Tensor,
-    **window: Any,
+    group: WindowGroup,
+    slot: int = 0,
 ) -> TokenEvidence:
-    """Run the decoder over a known text. `window` is what else its attention takes."""
+    """Run the decoder over the known text of one of a group's clips."""
+    (encoder_states, padding), positions = group.of_clip(slot), group.positions[slot]
     layers, heads = model.model.decoder.layers, model.config.decoder_attention_heads
     named = getattr(model.generation_config, "alignment_heads", None)
     chosen = named or upper_half_heads(model.config)
@@ -50,11 +53,11 @@ def weigh_tokens(
             hooks.enter_context(attention.q_proj.register_forward_hook(keep))
             hooks.enter_context(attention.k_proj.register_forward_hook(keep))
         inputs = torch.tensor([[*prompt, *token_ids[:-1]]], device=encoder_states.device)
-        states = model.model.decoder(inputs, None, encoder_states, use_cache=False, **window)[0]
+        states = stock.decode(model.model.decoder, inputs, encoder_states, padding=padding)
     weights = []
     for attention, (_, head) in zip(attentions, chosen, strict=True):
         queries = outputs[attention.q_proj][len(prompt) - 1 :, head]
-        scores = queries @ outputs[attention.k_proj][:, head].T * attention.scaling
+        scores = queries @ outputs[attention.k_proj][:positions, head].T * attention.scaling
         weights.append(scores.softmax(dim=-1))
     logits = model.proj_out(states[0, len(prompt) - 1 :]).float()
     chances = logits.log_softmax(dim=-1)[range(len(token_ids)), list(token_ids)]
