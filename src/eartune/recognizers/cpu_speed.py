@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 MIN_ONEDNN_MULTIPLICATIONS = 4_000_000  # below this, its set-up costs more than it saves
+MAX_KEPT_SCORES = 16_000_000  # of a layer's attention; beyond this, fusing spares the memory
 MIN_BF16_PARAMETERS = 10_000_000  # a small model's time goes on calls, and casts add to them
 
 
@@ -20,7 +21,7 @@ def speed_up_on_cpu(model: nn.Module) -> None:
                 layer.__class__ = OneDnnLinear
 
 
-def is_plain_cpu(inputs: Tensor) -> bool:
+def _is_plain_cpu(inputs: Tensor) -> bool:
     return inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
@@ -30,13 +31,18 @@ def gains_from_bf16(model: nn.Module) -> bool:
     return "avx512_bf16" in _describe_processor() and parameters >= MIN_BF16_PARAMETERS
 
 
-def is_bf16_step(inputs: Tensor) -> bool:
-    return (
-        inputs.is_cpu
-        and torch.is_grad_enabled()
-        and torch.is_autocast_enabled("cpu")
-        and torch.get_autocast_dtype("cpu") == torch.bfloat16
-    )
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, is_causal: bool
+) -> Tensor:
+    """torch's attention. Its fused kernel gains nothing from bfloat16, where oneDNN's products do."""
+    in_bf16 = queries.is_cpu and queries.dtype == torch.bfloat16 and torch.backends.mkldnn.enabled
+    is_small = in_bf16 and queries.shape[:-1].numel() * keys.shape[-2] <= MAX_KEPT_SCORES
+    if is_causal or not (is_small and torch.is_grad_enabled()):
+        return functional.scaled_dot_product_attention(
+            queries, keys, values, bias, is_causal=is_causal
+        )
+    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    return (scores if bias is None else scores.add_(bias)).softmax(dim=-1) @ values
 
 
 def project(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -75,7 +81,7 @@ class _Projection(torch.autograd.Function):
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
     is_large = inputs.numel() * len(weight) >= MIN_ONEDNN_MULTIPLICATIONS
-    return is_large and _prefers_onednn() and is_plain_cpu(inputs)
+    return is_large and _prefers_onednn() and _is_plain_cpu(inputs)
 
 
 @functools.cache

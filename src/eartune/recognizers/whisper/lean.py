@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from eartune.recognizers.cpu_speed import project
+from eartune.recognizers.cpu_speed import attend, project
 from eartune.recognizers.whisper.padding import Padding
 from eartune.recognizers.whisper.weights import Parts, StackWeights
 
@@ -192,8 +192,7 @@ def _activate(_layer: int, rows: Tensor) -> Tensor:
 
 
 def _attend(queries: Tensor, memory: Memory, is_causal: bool = False) -> Tensor:
-    attended = functional.scaled_dot_product_attention(queries, *memory, is_causal=is_causal)
-    return attended.transpose(1, 2).flatten(2)
+    return attend(queries, *memory, is_causal).transpose(1, 2).flatten(2)
 
 
 def _attend_to_audio(
