@@ -8,7 +8,7 @@ import pytest
 from eartune.commands.cli import main
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder
-from tests.support import tiny
+from tests.support import quick_configs, tiny
 from tests.support.runs import train_into
 from tests.support.tone_weights import TONE_WEIGHTS
 
@@ -16,6 +16,7 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 # Tiny models gain nothing from more, and equal thread counts keep processes bit for bit alike.
 os.environ["OMP_NUM_THREADS"] = "1"
+quick_configs.install()
 
 
 def pytest_collection_finish():

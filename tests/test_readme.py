@@ -1,12 +1,11 @@
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from eartune.commands.cli import main
 from eartune.corpora import prepare_evaluation
 from eartune.demo import DEMO_CORPUS
 from scripts.benchmark.joined import write_joined
@@ -17,35 +16,46 @@ DOCS = sorted((PROJECT / "docs").rglob("*.md"))
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", PROJECT / "CONTRIBUTING.md", *DOCS]
 
 
-def run_commands(page, folder):
-    """Run a page's commands in a folder, with one step for each training, and count them."""
-    shutil.copy(PROJECT / "train.py", folder)
-    lines = page.read_text().splitlines()
-    commands = [line for line in lines if line.startswith(("python train.py", "eartune "))]
-    for line in commands:
-        program, *arguments = shlex.split(line, comments=True)
-        if program == "python":
-            arguments.append("trainer.max_steps=1")
-        subprocess.run(
-            [Path(sys.executable).with_name(program), *arguments], cwd=folder, check=True
-        )
-    return len(commands)
+BRIEF_TRAINING = ["trainer.max_steps=1", "replay.max_clips=2", "scoring.drift_clips=1"]
+
+
+@pytest.fixture
+def run_commands(tmp_path, monkeypatch):
+    """Runs a page's commands in `tmp_path`, on the real model, and counts them."""
+    monkeypatch.undo()  # so that `check` has its real model too
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(PROJECT / "train.py", tmp_path)
+
+    def run(page):
+        lines = page.read_text().splitlines()
+        commands = [line for line in lines if line.startswith(("python train.py", "eartune "))]
+        for line in commands:
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "eartune":
+                assert main(arguments) == 0, line
+                continue
+            monkeypatch.setattr("sys.argv", [*arguments, *BRIEF_TRAINING])
+            with pytest.raises(SystemExit, match=r"^0$"):
+                runpy.run_path("train.py", run_name="__main__")
+        return len(commands)
+
+    return run
 
 
 @pytest.mark.slow
-def test_the_guide_leads_from_recordings_to_a_model(corpora, tmp_path):
+def test_the_guide_leads_from_recordings_to_a_model(run_commands, corpora, tmp_path):
     clips = sorted(
         prepare_evaluation(corpora / "librispeech" / "27").utterances, key=lambda c: c.duration
     )
     write_joined(clips[:3], tmp_path / "recordings" / "interview.flac")
     write_joined(clips[3:4], tmp_path / "untyped" / "later.flac")
-    assert run_commands(PROJECT / "docs" / "guide.md", tmp_path) >= 6
+    assert run_commands(PROJECT / "docs" / "guide.md") >= 6
     aligned = [clip.text for clip in prepare_evaluation(tmp_path / "clips").utterances]
     assert aligned == [clip.text for clip in clips[:3]]
 
 
 @pytest.mark.slow
-def test_its_commands_run(tmp_path):
+def test_its_commands_run(run_commands, tmp_path):
     """On a few of the demo's clips."""
     for split in ("train", "val", "test"):
         clips = tiny.read_manifest(DEMO_CORPUS / f"{split}.jsonl")[:2]
@@ -54,7 +64,7 @@ def test_its_commands_run(tmp_path):
         (tmp_path / "my_corpus").mkdir(exist_ok=True)
         tiny.write_manifest(tmp_path / "my_corpus" / f"{split}.jsonl", clips)
     shutil.copy(clips[0]["audio_filepath"], tmp_path / "interview.m4a")
-    assert run_commands(PROJECT / "README.md", tmp_path) >= 6
+    assert run_commands(PROJECT / "README.md") >= 6
     assert (tmp_path / "report.html").exists()
 
 

@@ -12,6 +12,7 @@ from eartune.config.composing import CONFIG_FOLDER, compose_training, resolved
 from eartune.fit.build import (
     build_data,
     build_module,
+    build_module_parts,
     build_normalizer,
     build_scorer,
     label_data,
@@ -66,12 +67,12 @@ def test_each_option_composes_and_instantiates(
         assert config["trainer"]["accelerator"] == "gpu"
         config["trainer"]["accelerator"] = "auto"  # the rest of it, on whatever is here
     run, trainer = Run(RunFolder(tmp_path), config, overrides), build_trainer(config, tmp_path)
-    data = build_data(config)
-    normalizer, recognizer = build_normalizer(config, data), load_model(config)
+    parts, data = build_module_parts(config), build_data(config)
+    normalizer, recognizer = build_normalizer(config, data), load_model(config, parts["adapter"])
     label_data(data, run, recognizer, normalizer, trainer)
-    module = build_module(config, recognizer, data, normalizer, trainer)
+    module = build_module(config, parts, recognizer, data, normalizer, trainer)
     scorer = build_scorer(config, module, data, trainer)
-    recorder = RunRecorder(run, Training(run.folder, [run]), scorer)
+    recorder = RunRecorder(run, Training(run.folder, [run]), scorer, facts={})
     assert len(recorder.tracking.loggers) == len(config.get("logger", {}))
     assert len(recorder.callbacks) >= max(len(config.get("callbacks", {})), 1)
 

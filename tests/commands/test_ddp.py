@@ -9,6 +9,7 @@ import pytest
 from eartune.runs import RunFolder
 from tests.support.faults import fault
 from tests.support.runs import NOISY, command, finish, history, outcome
+from tests.support.warm import train_py
 
 DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
 INSTALLED = (str(Path(sys.executable).with_name("eartune")), "train")
@@ -52,12 +53,12 @@ def test_two_ranks_stop_early_and_resume_after_one_of_them_gets_sigterm(tiny_ove
     arguments += ["callbacks.adaptive_schedule.decay=-0.4"]  # 2 batches on each rank: interval 2
     arguments += ["callbacks.early_stopping.min_delta=10"]  # so that it stops soon
     whole, cut = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "cut")
-    finish(command(*arguments, f"hydra.run.dir={whole.path}", SPARE="1"))
+    train_py(*arguments, f"hydra.run.dir={whole.path}", SPARE="1")
     assert whole.read_summary().status == "early_stopped"
     assert whole.read_summary().schedule == {"validation_interval": 2, "patience": 3}
 
     arguments.append(f"hydra.run.dir={cut.path}")
-    finish(command(*arguments), exit_code=128 + signal.SIGTERM)
+    train_py(*arguments, exit_code=128 + signal.SIGTERM)
     assert (cut.read_summary().status, cut.read_summary().steps) == ("interrupted", 5)
-    finish(command(*arguments))
+    train_py(*arguments)
     assert outcome(cut) == outcome(whole)

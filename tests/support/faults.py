@@ -12,13 +12,13 @@ from lightning.pytorch import Callback
 from eartune.commands.cli import main
 
 # Children fork from a server that has done the imports, so each starts in a moment.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["eartune.fit.recipe", "eartune.sweeps.grid", __name__])
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["eartune.fit.recipe", "eartune.sweeps.grid", __name__])
 ERRORS = {"memory": torch.OutOfMemoryError("CUDA out of memory"), "bug": KeyError("planted")}
 
 
 def start(arguments, fault=None, **environment):
-    process = _PROCESSES.Process(target=_train, args=(arguments, fault, os.environ | environment))
+    process = PROCESSES.Process(target=_train, args=(arguments, fault, os.environ | environment))
     process.start()
     return process
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import eartune
 from eartune.commands.cli import main
@@ -87,14 +88,22 @@ def outcomes(cells):
     return {name: outcome(run) for name, run in cells.items()}
 
 
+def wandb_leet(run, what, *options):
+    """What `wandb leet` prints. Only its compiled reader gets a process, as W&B imports slowly."""
+    from wandb.cli import leet
+
+    with mock.patch.object(leet, "_run_core") as reader:
+        arguments = [what, str(run.path / "wandb" / "latest-run"), *options]
+        leet.leet.main(arguments, standalone_mode=False)
+    return subprocess.check_output(reader.call_args.args[0], text=True)
+
+
 def read_wandb(run, what="summary", *options):
-    leet = [sys.executable, "-m", "wandb", "leet", what, str(run.path / "wandb" / "latest-run")]
-    return json.loads(subprocess.run([*leet, *options], capture_output=True, check=True).stdout)
+    return json.loads(wandb_leet(run, what, *options))
 
 
 def wandb_group(run):
-    leet = [sys.executable, "-m", "wandb", "leet", "inspect", "--json"]
-    lines = subprocess.check_output([*leet, str(run.path / "wandb" / "latest-run")], text=True)
+    lines = wandb_leet(run, "inspect", "--json")
     (group,) = set(re.findall(r'"run_?[gG]roup": ?"([^"]*)"', lines))
     return group
 

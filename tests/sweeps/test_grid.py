@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 from eartune.commands.cli import main
+from eartune.config.composing import CONFIG_FOLDER
 from eartune.sweeps.cells import cell_name
 from eartune.sweeps.launch import share_out
 from eartune.sweeps.plan import Planner
@@ -97,13 +99,20 @@ def test_sweeping_a_callback_that_is_not_selected_says_what_to_add(plan, capsys)
 
 
 @pytest.mark.parametrize(
-    ("stored", "swept"), [("3,4", {"rank=3", "rank=4"}), ("a.Class,3", {"rank=2", "rank=3"})]
+    ("owner", "stored", "swept"),
+    [
+        ("stock", "3,4", {"rank=3", "rank=4"}),
+        ("stock", "a.Class,3", {"rank=2", "rank=3"}),
+        ("user", "3,4", {"rank=2", "rank=3"}),
+    ],
 )
-def test_a_sweep_keeps_the_numbers_that_its_preset_began_with(
-    tiny_overrides, tmp_path, stored, swept
+def test_a_sweep_keeps_the_numbers_that_its_preset_began_with_unless_the_file_is_the_users(
+    tiny_overrides, tmp_path, monkeypatch, owner, stored, swept
 ):
-    preset, sweep = tmp_path / "sweep" / "mine.yaml", tmp_path / "cells"
-    preset.parent.mkdir()
+    configs = shutil.copytree(CONFIG_FOLDER, tmp_path / "stock")
+    monkeypatch.setattr("eartune.commands.train.CONFIG_FOLDER", configs)
+    (tmp_path / "user" / "sweep").mkdir(parents=True)
+    preset, sweep = tmp_path / owner / "sweep" / "mine.yaml", tmp_path / "cells"
     edited = {"defaults": [{"override /hydra/sweeper": "grid"}]}
     edited["hydra"] = {"sweeper": {"params": {"adapter.rank": "2,3"}}}
     preset.write_text(f"# @package _global_\n{yaml.safe_dump(edited)}")
@@ -111,7 +120,7 @@ def test_a_sweep_keeps_the_numbers_that_its_preset_began_with(
     began = {"sweeper": {"params": {"adapter.rank": stored}}}
     began["runtime"] = {"choices": {"sweep": "mine"}}
     (sweep / "multirun.yaml").write_text(yaml.safe_dump({"hydra": began}))
-    settings = [f"--config-dir={tmp_path}", *tiny.without_adapter_settings(tiny_overrides)]
+    settings = [f"--config-dir={tmp_path / 'user'}", *tiny.without_adapter_settings(tiny_overrides)]
     for _ in range(2):  # the first rewrites multirun.yaml
         assert set(sweep_into(sweep, *settings, "sweep=mine", "trainer.max_epochs=1")) == swept
 

@@ -12,13 +12,12 @@ from tests.support import faults
 from tests.support.runs import (
     NOISY,
     cells_of,
-    command,
-    finish,
     outcome,
     outcomes,
     read_wandb,
     sweep_into,
 )
+from tests.support.warm import train_py
 
 HALVING = "hydra/sweeper=halving"
 RATES = "optimizer.lr=1e-6,0.005,0.02"
@@ -167,9 +166,7 @@ def test_what_can_not_be_halved_is_refused_before_training(
 @pytest.mark.slow
 def test_two_ranks_pause_and_go_on(settings, tmp_path):
     arguments = [*settings, "trainer=ddp", "trainer.accelerator=cpu", "optimizer.lr=1e-6,0.02"]
-    finish(
-        command("-m", HALVING, "hydra/launcher=local", f"hydra.sweep.dir={tmp_path}", *arguments)
-    )
+    train_py("-m", HALVING, "hydra/launcher=local", f"hydra.sweep.dir={tmp_path}", *arguments)
     summaries = [run.read_summary() for run in cells_of(tmp_path).values()]
     assert sorted((s.status == "pruned", s.finished) for s in summaries) == [
         (False, True),

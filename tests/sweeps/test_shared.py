@@ -14,8 +14,6 @@ from tests.support.runs import (
     ANNEALING,
     NOISY,
     cells_of,
-    command,
-    finish,
     outcome,
     outcomes,
     read_wandb,
@@ -24,6 +22,7 @@ from tests.support.runs import (
     wandb_curve,
     wandb_group,
 )
+from tests.support.warm import train_py
 
 PATIENCE = "callbacks.early_stopping.patience"
 DECAY = "callbacks.adaptive_schedule.decay"
@@ -195,11 +194,11 @@ def test_on_two_ranks_shared_cells_equal_plain_ones(settings, tmp_path):
     arguments = [*settings, "trainer=ddp", "trainer.accelerator=cpu", f"{DECAY}=-1"]
     arguments += ["callbacks.early_stopping.min_delta=10"]
     sweep = ["-m", "hydra/sweeper=shared", "hydra/launcher=local", f"hydra.sweep.dir={tmp_path}"]
-    finish(command(*sweep, *arguments, f"{PATIENCE}=1,3"))
+    train_py(*sweep, *arguments, f"{PATIENCE}=1,3")
     shorter, longer = cells_of(tmp_path).values()
     assert shorter.read_summary().shared
     assert shorter.read_summary().steps < longer.read_summary().steps
     for patience, cell in ((1, shorter), (3, longer)):
         plain = RunFolder(tmp_path / f"plain-{patience}")
-        finish(command(*arguments, f"{PATIENCE}={patience}", f"hydra.run.dir={plain.path}"))
+        train_py(*arguments, f"{PATIENCE}={patience}", f"hydra.run.dir={plain.path}")
         assert outcome(cell) == outcome(plain)

@@ -152,7 +152,7 @@ def evaluate(
         from eartune.inference.run_corpus import read_for_evaluation
 
         source = ModelSource.find(model)
-        normalize = scoring.choose_normalizer(normalizer, drop_tags, source)
+        normalize = source.normalizer(normalizer, drop_tags)
         chosen = read_for_evaluation(os.fspath(corpus), split, options, [source])
         precision = source.choose_precision(precision)
         spoken = chosen.forced_language or scoring.only_language([chosen.split])
@@ -306,7 +306,6 @@ def rescale(
     check_output_folder(folder, overwrite, [run, general])
     found, _ = find_splits(Path(general).expanduser(), ReadOptions())
     with quiet_models():
-        from eartune.inference.corpus_scoring import choose_normalizer
         from eartune.inference.opening import ModelSource
         from eartune.inference.rescaling import rescale_adapter
         from eartune.inference.run_corpus import read_for_evaluation
@@ -319,7 +318,7 @@ def rescale(
                 source,
                 folder,
                 clips,
-                choose_normalizer(normalizer, None, source),
+                source.normalizer(normalizer, None),
                 max_loss=max_loss,
                 max_clips=max_clips,
                 corpus=os.fspath(corpus) if corpus else None,

@@ -29,6 +29,7 @@ from eartune.scoring.metrics import loss_sign
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
+from eartune.training.scoring_pass import as_base_model
 
 
 @dataclass(frozen=True)
@@ -166,10 +167,7 @@ class AdapterCheckpoint(LoopCallback):
         self._beats_base, self.base_leads = beats_base, weights_if_leading is not None
         module = trainer.lightning_module
         if weights_if_leading is not None and isinstance(module, SpeechModule):
-            with (
-                borrowed_weights(module, weights_if_leading),
-                module.recognizer.as_before_training(),
-            ):
+            with as_base_model(module, weights_if_leading):
                 self.save(trainer, "best", 0)
 
     def save(self, trainer: Trainer, name: str, step: int) -> None:

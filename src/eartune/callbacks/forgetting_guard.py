@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
 
-from eartune.adapters.storage import borrowed_weights, trainable_weights
+from eartune.adapters.storage import trainable_weights
 from eartune.callbacks.monitoring import (
     SettingError,
     check_count,
@@ -24,7 +24,7 @@ from eartune.training.datamodule import SpeechDataModule
 from eartune.training.evaluation import Evaluation
 from eartune.training.loops import LoopCallback
 from eartune.training.module import SpeechModule
-from eartune.training.scoring_pass import score_batches
+from eartune.training.scoring_pass import as_base_model, score_batches
 
 log = logging.getLogger(__name__)
 
@@ -165,8 +165,7 @@ class ForgettingGuard(LoopCallback):
         # As many as validation takes, which limit_val_batches may lower.
         batches = int((trainer.num_val_batches or [0])[-1])
         title = "the base model on general speech"
-        recognizer = self._module.recognizer
-        with borrowed_weights(self._module, self._base_weights), recognizer.as_before_training():
+        with as_base_model(self._module, self._base_weights):
             return score_batches(self._module, islice(loader, batches), batches, title)
 
     def _stop_if_over(self, trainer: Trainer) -> None:

@@ -32,7 +32,7 @@ def build_partial(key: str, node: Any) -> Any:
             "of another entry, check its spelling; to switch an entry off, set it to null."
         )
     with naming_mistakes(key, node):
-        return instantiate(node, _convert_="all", _partial_=True)
+        return instantiate({**node, "_convert_": "all", "_partial_": True})  # merging is slow
 
 
 @contextmanager

@@ -7,6 +7,7 @@ rest: those of Lightning and torch, and those whose class would otherwise meet a
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -132,6 +133,7 @@ _RULES: dict[str, dict[str, Rule]] = {
     "eartune.training.tracking.WandbRunLogger": dict.fromkeys(
         ("upload_transcripts", "upload_adapter", "upload_whole_model"), TRUTH
     ),
+    "": {"seed": Rule(WHOLE.wanted, lambda v: isinstance(v, int) and 0 <= v <= sys.maxsize)},
     "objective": {"label_smoothing": FRACTION, "spec_augment": NOT_NEGATIVE},
     "scoring": {"max_tokens_per_word": _or_null(NOT_NEGATIVE), "drift_clips": WHOLE},
     "resume": {

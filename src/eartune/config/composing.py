@@ -106,7 +106,7 @@ class Composer:
         users_keys = [
             *(override_key(override) for override in overrides if override not in old_overrides),
             *(key for key, value in unresolved.items() if "${" in str(value)),
-            *self._keys_of_users_files(overrides),
+            *self.keys_of_users_files(overrides),
         ]
         config = continued_config(stored, old_command, asked, users_keys, self._targets())
         return Run(folder, config, overrides, changed_settings(config, asked))
@@ -116,7 +116,7 @@ class Composer:
             self._commands[key] = resolved(self.compose(overrides))
         return self._commands[key]
 
-    def _keys_of_users_files(self, overrides: Sequence[str]) -> list[str]:
+    def keys_of_users_files(self, overrides: Sequence[str]) -> list[str]:
         """An experiment's file and those under --config-dir speak for the user, as overrides do."""
         keys: list[str] = []
         chosen = self.loader.compute_defaults_list(self.config_name, list(overrides), RunMode.RUN)

@@ -1,6 +1,7 @@
 """What a base model wrote for a set of clips, kept so that later runs need not decode them."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import json
@@ -31,16 +32,13 @@ class BaselineCache:
 
     def __init__(self, recognizer: BaseRecognizer[Any], clips: ClipSet, settings: object) -> None:
         self._clips = clips
-        recognizer_source = Path(inspect.getfile(type(recognizer)))
-        sources = [*Path(eartune.__file__).parent.rglob("*.py"), recognizer_source]
         model_files = Path(recognizer.name).glob("*")  # none for a hub name, which has a revision
         facts = [
             settings,
             recognizer.revision,
             recognizer.fingerprint,
             sorted(file_stamp(str(path)) for path in model_files),
-            sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources),
-            [metadata.version(library) for library in _LIBRARIES],
+            _code_of(type(recognizer)),
             [(astuple(u), clips.language(u), file_stamp(u.audio)) for u in clips.utterances],
         ]
         name = hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
@@ -65,3 +63,14 @@ class BaselineCache:
         if self._is_sound and has_each_clip:
             with contextlib.suppress(OSError):
                 write_text(self._path, json.dumps(hypotheses))
+
+
+@functools.cache
+def _code_of(recognizer_class: type) -> list[str]:
+    """What identifies the code that decodes. It is read once, as the process imports it once."""
+    sources = [
+        *Path(eartune.__file__).parent.rglob("*.py"),
+        Path(inspect.getfile(recognizer_class)),
+    ]
+    digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)
+    return [*digests, *map(metadata.version, _LIBRARIES)]

@@ -4,7 +4,6 @@ import inspect
 import logging
 import math
 import os
-import sys
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -42,20 +41,20 @@ log = logging.getLogger(__name__)
 PROBLEMS_SHOWN = 10
 
 
-def refuse_what_cannot_be_built(config: Config) -> None:
-    """Try all that is quick to make, so that a mistake shows before the model is loaded."""
-    seed = config["seed"]
-    if not isinstance(seed, int) or not 0 <= seed <= sys.maxsize:
-        raise EartuneError(f"seed={seed} must be a whole number, 0 or more.")
-    for key in ("adapter", "averaging", "replay"):
-        _build_if_set(config, key)
-    _build_metrics(config)
+def build_module_parts(config: Config) -> dict[str, Any]:
+    """The module's arguments that need no model, so that a mistake shows before one is loaded."""
     module_class = build_partial("module", config["module"]).func
     if not (isinstance(module_class, type) and issubclass(module_class, SpeechModule)):
         raise EartuneError(
             f"module._target_={config['module']['_target_']} must be a subclass of "
             "eartune.training.module.SpeechModule."
         )
+    return {
+        "adapter": build("adapter", config["adapter"]),
+        "averaging": _build_if_set(config, "averaging"),
+        "replay": _build_if_set(config, "replay"),
+        "metrics": _build_metrics(config),
+    }
 
 
 def build_data(config: Config) -> SpeechDataModule:
@@ -76,10 +75,10 @@ def build_normalizer(config: Config, data: SpeechDataModule) -> Normalizer:
     return make_normalizer(spec, data.drop_tags)
 
 
-def load_model(config: Config) -> BaseRecognizer[Any]:
+def load_model(config: Config, adapter: object) -> BaseRecognizer[Any]:
     """The base model, with the vocabulary and the bans of any adapter that it starts from."""
     recognizer: BaseRecognizer[Any] = build("model", config["model"])
-    start_from = getattr(build("adapter", config["adapter"]), "start_from", None)
+    start_from = getattr(adapter, "start_from", None)
     start = Path(start_from or recognizer.name).expanduser()
     if start_from:
         recognizer.load_vocabulary(start)
@@ -124,6 +123,7 @@ def label_data(
 
 def build_module(
     config: Config,
+    parts: Mapping[str, Any],
     recognizer: BaseRecognizer[Any],
     data: SpeechDataModule,
     normalizer: Normalizer,
@@ -137,17 +137,14 @@ def build_module(
         "module",
         config["module"],
         recognizer=recognizer,
-        adapter=build("adapter", config["adapter"]),
         optimizer=_fused(optimizer, trainer),
         scheduler=build_partial("scheduler", config["scheduler"]),
         normalizer=normalizer,
-        metrics=_build_metrics(config),
         monitor=f"val/{_monitored_rate(config, data, recognizer.limits)}",
         monitored_set=data.monitored_name,
         seed=config["seed"],
         bf16_steps=on_cpu and may_choose_precision and gains_from_bf16(recognizer.model),
-        averaging=_build_if_set(config, "averaging"),
-        replay=_build_if_set(config, "replay"),
+        **parts,
         **config["objective"],
     )
     return module
@@ -164,7 +161,7 @@ def build_scorer(
         # Until its first step, such a model is the base model.
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
         baselines = BaselineCache(recognizer, data.final_set, settings)
-    drift_clips = int(config["scoring"].get("drift_clips", 0))
+    drift_clips = int(config["scoring"]["drift_clips"])
     clips = read_general_clips(recognizer, data, module.replay, drift_clips)
     general = GeneralSpeech(module, clips, data.eval_batch_size.clips)
     return Scorer(module, data, general, trainer, baselines)
@@ -267,7 +264,7 @@ def _monitored_rate(config: Config, data: SpeechDataModule, limits: ModelLimits)
     labels = [clips.label(utterance) for utterance in clips.utterances]
     tokens = sum(map(limits.count_tokens, labels)) - len(labels) * limits.count_tokens("")
     tokens_per_word = tokens / max(sum(len(label.split()) for label in labels), 1)
-    if tokens_per_word > (scoring.get("max_tokens_per_word") or math.inf):
+    if tokens_per_word > (scoring["max_tokens_per_word"] or math.inf):
         log.info(f"A word takes {tokens_per_word:.0f} tokens, so CER is monitored instead of WER.")
         return "cer"
     return "wer"

@@ -12,7 +12,7 @@ from eartune.config.checks import check_settings
 from eartune.console import at_level, logging_to_file
 from eartune.devices import reusing_memory
 from eartune.errors import EartuneError
-from eartune.fit.build import build_callbacks, refuse_what_cannot_be_built, try_out_optimizer
+from eartune.fit.build import build_callbacks, try_out_optimizer
 from eartune.fit.failures import Failure, explain
 from eartune.fit.interruption import RunInterrupted, SignalWatch
 from eartune.fit.loggers import build_loggers
@@ -70,8 +70,6 @@ class Guards:
             self._held.enter_context(reusing_memory(self.trainer.strategy.root_device.type))
             self._lock_folders()
             self._training = replace(training, runs=self._runs_to_serve())
-            if self._training.runs:
-                refuse_what_cannot_be_built(self._training.config)
             yield self._training
 
     def fit(self, runs: Runs, on_the_device: Callable[[Epochs], None]) -> list[Summary]:
@@ -162,8 +160,8 @@ def _check_can_start(run: Run, has_checkpoint: bool) -> None:
     build_callbacks(config)
     try_out_optimizer(config)
     build_loggers(run, run_id="")
-    is_new = not (folder.has_begun() or any(begun_cells(folder.path.parent)))
-    if is_new and config["model"].get("window") == "fitted":
+    is_fitted = config["model"].get("window") == "fitted"
+    if is_fitted and not (folder.has_begun() or any(begun_cells(folder.path.parent))):
         raise EartuneError(
             "model.window=fitted tunes another model than the one that is served, so only runs "
             "that began with it can use it. Set model.window to cached or full."

@@ -1,5 +1,6 @@
 """What a run is made from: its config, code, hardware, model and clips."""
 
+import functools
 import os
 import platform
 import subprocess
@@ -30,7 +31,8 @@ def record_start(run: Run, run_id: str, scorer: Scorer) -> None:
     folder.write_provenance(
         {
             "id": run_id,
-            **_environment(),
+            **_code(),
+            "hardware": _hardware(),
             "precision": scorer.trainer.precision,
             "bf16_steps": scorer.module.bf16_steps,
             "model": {
@@ -73,19 +75,19 @@ def _languages(data: SpeechDataModule) -> list[list[str]]:
     return [sorted(set(clips.languages.values())) for clips in data.train_sets]
 
 
-def _environment() -> dict[str, Any]:
+@functools.cache
+def _code() -> dict[str, Any]:
+    """Looked up once, since a process goes on running what it has imported."""
+    packages = {name: metadata.version(name) for name in _PACKAGES}
+    return {"versions": {"python": platform.python_version(), **packages}, "commit": _commit()}
+
+
+def _hardware() -> dict[str, Any]:
     return {
-        "versions": {
-            "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _PACKAGES},
-        },
-        "commit": _commit(),
-        "hardware": {
-            "platform": f"{platform.system()} {platform.machine()}",
-            "cores": os.cpu_count(),
-            "threads": torch.get_num_threads(),
-            "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
-        },
+        "platform": f"{platform.system()} {platform.machine()}",
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
     }
 
 

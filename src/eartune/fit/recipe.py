@@ -3,6 +3,7 @@
 from eartune.fit.build import (
     build_data,
     build_module,
+    build_module_parts,
     build_normalizer,
     build_scorer,
     label_data,
@@ -21,12 +22,13 @@ def train(training: Training, guards: Guards) -> list[Summary]:
     """Train, or go on training, and return the summary of each run."""
     config, trainer = training.config, guards.trainer
 
+    parts = build_module_parts(config)
     data = build_data(config)
     normalizer = build_normalizer(config, data)
-    recognizer = load_model(config)
+    recognizer = load_model(config, parts["adapter"])
     recognizer.choose_window(trainer.strategy.root_device)
     label_data(data, training.runs[0], recognizer, normalizer, trainer)
-    module = build_module(config, recognizer, data, normalizer, trainer)
+    module = build_module(config, parts, recognizer, data, normalizer, trainer)
     scorer = build_scorer(config, module, data, trainer)
     runs = (SharedCells if training.is_shared else SingleRun)(training, scorer, guards.signals)
 

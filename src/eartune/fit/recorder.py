@@ -18,13 +18,13 @@ from eartune.corpora import Problem
 from eartune.fit.build import build_callbacks
 from eartune.fit.loggers import MetricsFile, Tracking, build_loggers
 from eartune.fit.outcome import add_verdict, why_training_ended
-from eartune.fit.provenance import resume_facts
 from eartune.fit.resume import ResumeSettings
 from eartune.fit.scoring import Scorer
 from eartune.fit.standings import Standings, recounted
 from eartune.fit.stopwatch import Stopwatch
 from eartune.runs import Summary
 from eartune.runs.request import Run, Training
+from eartune.runs.settings import Config
 from eartune.runs.summary import Status
 from eartune.training.evaluation import Evaluation, gather_from_ranks
 from eartune.training.loops import LoopCallback, position
@@ -39,7 +39,7 @@ class RunRecorder(LoopCallback):
     it writes nothing, so a resume that is refused leaves the folder as it was.
     """
 
-    def __init__(self, run: Run, training: Training, scorer: Scorer) -> None:
+    def __init__(self, run: Run, training: Training, scorer: Scorer, facts: Config) -> None:
         folder, module = run.folder, scorer.module
         self.run, self.folder, self._scorer = run, folder, scorer
         self.run_id = (folder.read_provenance() or {}).get("id") or secrets.token_hex(6)
@@ -52,7 +52,7 @@ class RunRecorder(LoopCallback):
         self.stopwatch = Stopwatch(head_start_seconds=time.perf_counter() - training.started_at)
         self.tracking = Tracking(folder, build_loggers(run, self.run_id), run.config)
         self.metrics_file = MetricsFile(folder, module, self.stopwatch)
-        self.resume_settings = ResumeSettings(folder, run.config, resume_facts(scorer))
+        self.resume_settings = ResumeSettings(folder, run.config, facts)
         self._standings = Standings(folder, self._saver_of_the_best(), module)
         self._trainer = scorer.trainer  # for a shared cell, its own view of it
         self._writes = False

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
 from eartune.fit.interruption import SignalWatch
+from eartune.fit.provenance import resume_facts
 from eartune.fit.recorder import RunRecorder
 from eartune.fit.resume import ResumeCheckpoint
 from eartune.fit.scoring import Scorer
@@ -27,7 +28,8 @@ class Runs(ABC):
 
     def __init__(self, training: Training, scorer: Scorer, signals: SignalWatch) -> None:
         self.scorer, self._trainer = scorer, scorer.trainer
-        self.recorders = [RunRecorder(run, training, scorer) for run in training.runs]
+        facts = resume_facts(scorer)
+        self.recorders = [RunRecorder(run, training, scorer, facts) for run in training.runs]
         settings, timing = self.recorders[0].resume_settings, training.config["resume"]
         self.resume = ResumeCheckpoint(training.folder, settings, signals, **timing)
         self._halt_after_epochs = training.halt_after_epochs

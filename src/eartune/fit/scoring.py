@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from eartune.scoring.drift import Heard, measure_drift
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.evaluation import Evaluation, gather_from_ranks
 from eartune.training.module import SpeechModule
-from eartune.training.scoring_pass import score_batches
+from eartune.training.scoring_pass import as_base_model, score_batches
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class Scorer:
         self._passes: dict[tuple[int, bool], ScoringPass] = {}
         self._base_validation: ScoringPass | None = None
         self.untrained_weights = trainable_weights(module)  # no checkpoint is loaded yet
+        self._as_base_model = partial(as_base_model, module, self.untrained_weights)
 
     def score(
         self, title: str, step: int, weights: Mapping[str, Tensor] | None, *, full_window: bool
@@ -101,15 +102,6 @@ class Scorer:
         source = "builtin" if self.general.clips.is_builtin else "replay.root"
         return drift and {"source": source, **drift}
 
-    @contextmanager
-    def _as_base_model(self) -> Iterator[None]:
-        module = self.module
-        with (
-            borrowed_weights(module, self.untrained_weights),
-            module.recognizer.as_before_training(),
-        ):
-            yield
-
     def _decode(self, title: str, full_window: bool) -> Evaluation:
         loader = self.data.evaluation_loader(replace(self.data.final_set, full_window=full_window))
         return score_batches(self.module, loader, len(loader), title)
@@ -123,6 +115,6 @@ class Scorer:
         started = time.perf_counter()
         evaluation = self._decode(title, full_window=True)
         was_slow = time.perf_counter() - started >= MIN_SECONDS_WORTH_KEEPING
-        if was_slow and self.trainer.is_global_zero and not self.module.problems:
+        if was_slow and self.trainer.is_global_zero and not evaluation.problems:
             baselines.write(evaluation)
         return evaluation

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,8 @@ from eartune.batching.clip_set import ClipSet
 from eartune.console import ShowProgress
 from eartune.corpora import Split
 from eartune.errors import EartuneError
-from eartune.inference.opening import ModelSource
 from eartune.recognizers.base import BaseListener
-from eartune.scoring import NORMALIZER_NAMES, Normalizer, make_normalizer, total_score
+from eartune.scoring import Normalizer, total_score
 from eartune.scoring.metrics import Metric, chrf
 from eartune.scoring.totals import spelling_advice
 from eartune.training.evaluation import Evaluation, Prediction, decode_clips
@@ -40,19 +39,6 @@ class CorpusScore:
 
     def to_json(self) -> dict[str, Any]:
         return dict(self.figures)
-
-
-def choose_normalizer(
-    spec: str | Callable[[str], str] | None, drop_tags: bool | None, source: ModelSource
-) -> Normalizer:
-    """The one that `spec` names, else the one that the model's run scored with."""
-    name, dropped_tags = source.scoring
-    if not spec and name not in NORMALIZER_NAMES:  # a folder is data, and gets no code imported
-        raise EartuneError(
-            f"The run scored with a normaliser of its own, {name}. Name that with --normalizer, "
-            "or give --normalizer default."
-        )
-    return make_normalizer(spec or name, dropped_tags if drop_tags is None else drop_tags)
 
 
 def label_split(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from eartune.report.ranking import winner_of
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
 from eartune.runs.training_clips import TrainingClips
+from eartune.scoring.normalizers import NORMALIZER_NAMES, Normalizer, choose_normalizer
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +99,18 @@ class ModelSource:
     def tools_format(self) -> WhisperFormat | None:
         """Its format, if it was exported for another tool than transformers."""
         return next((f for f in WHISPER_FORMATS if Path(self.name, f.weights_file).exists()), None)
+
+    def normalizer(
+        self, given: str | Callable[[str], str] | None, drop_tags: bool | None
+    ) -> Normalizer:
+        """The `given` one, or else the one that its run scored with."""
+        name, dropped_tags = self.scoring
+        if not given and name not in NORMALIZER_NAMES:
+            raise EartuneError(
+                f"The run scored with a normaliser of its own, {name}. Name that with "
+                "--normalizer, or give --normalizer default."
+            )
+        return choose_normalizer(name, dropped_tags if drop_tags is None else drop_tags, given)
 
     def choose_precision(self, asked: str | None) -> str:
         """Lightning's name for the precision to score in: `asked`, else that of the model's run."""

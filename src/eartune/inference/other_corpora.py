@@ -18,7 +18,7 @@ from eartune.recognizers.protocol import Taught
 from eartune.report.comparison import Comparison
 from eartune.report.stored_runs import StoredRun
 from eartune.scoring import paired_difference
-from eartune.scoring.normalizers import saved_normalizer
+from eartune.scoring.normalizers import choose_normalizer
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE, detect_language
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class _Scorer:
         return source.listen(precision=source.choose_precision(None), language=language)
 
     def score(self, source: ModelSource, listener: BaseListener[Any]) -> dict[str, CorpusScore]:
-        normalizer, precision = saved_normalizer(*source.scoring), source.choose_precision(None)
+        normalizer, precision = choose_normalizer(*source.scoring), source.choose_precision(None)
         scores = {}
         for name, test_set in self._test_sets.items():
             unstated = self._unstated_language(name, test_set, listener)

@@ -15,11 +15,10 @@ from eartune.scoring import (
     Score,
     ScoredClip,
     lacks_spaces,
-    make_normalizer,
     paired_difference,
     total_score,
 )
-from eartune.scoring.normalizers import saved_normalizer
+from eartune.scoring.normalizers import choose_normalizer
 from eartune.scoring.spellings import language_by_letters
 from eartune.scoring.terms import TermCounts, count_terms, total_of
 
@@ -81,7 +80,8 @@ def analyze_predictions(
     systems = load_predictions(paths)
     _check_same_clips(systems)
     names = {system.normalizer for system in systems}
-    normalize = _choose_normalizer(normalizer, names)
+    known = names - {None}
+    normalize = choose_normalizer(known.pop() if len(known) == 1 else None, given=normalizer)
     # Saved counts are used only where they are known to have been made alike.
     lengths = {sum(clip.words for clip in system.clips) for system in systems}
     if normalizer or (len(systems) > 1 and (None in names or len(names) > 1 or len(lengths) > 1)):
@@ -117,16 +117,6 @@ def _check_same_clips(systems: Sequence[Predictions]) -> None:
                 f"{min(clips ^ first)[0]!r}, so they can't be paired. Write predictions for both "
                 "on one corpus with `eartune evaluate --predictions`."
             )
-
-
-def _choose_normalizer(
-    given: str | Callable[[str], str] | None, saved: set[str | None]
-) -> Normalizer:
-    """The one that is given; else the runs' own, if they have one built-in one; else `default`."""
-    if given:
-        return make_normalizer(given)
-    known = saved - {None}
-    return saved_normalizer(known.pop() if len(known) == 1 else "default")
 
 
 def _rescored(system: Predictions, normalizer: Normalizer) -> Predictions:

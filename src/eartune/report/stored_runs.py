@@ -14,7 +14,7 @@ from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import effective_settings
 from eartune.runs.settings import own_metrics
 from eartune.scoring import Normalizer, ScoredClip
-from eartune.scoring.normalizers import saved_normalizer
+from eartune.scoring.normalizers import choose_normalizer
 
 TRAINING_DATA = "training clips"  # stands among a run's settings, where no key explains a change
 
@@ -43,7 +43,7 @@ class StoredRun:
     def normalizer(self) -> Normalizer:
         """Its own, or the default in place of a function of the user's."""
         name = (self.summary.final or self.summary.best or {}).get("normalizer")
-        return saved_normalizer(name, self.settings.get("data.drop_tags", True))
+        return choose_normalizer(name, self.settings.get("data.drop_tags", True))
 
     @cached_property
     def own_metrics(self) -> list[str]:

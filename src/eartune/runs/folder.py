@@ -1,7 +1,9 @@
 """The files of one run. Nothing in them depends on where the folder is."""
 
+import copy
 import errno
 import fcntl
+import functools
 import json
 import os
 import re
@@ -31,6 +33,9 @@ from eartune.scoring import ScoredClip
 
 RESERVE_BYTES = 64 * 1024
 SWEEP_FILE = "multirun.yaml"  # marks the folder that holds a sweep's runs
+
+# Parsing is slow, and a sweep reads each cell's config many times.
+_parse_yaml = functools.lru_cache(maxsize=256)(yaml.safe_load)
 
 
 class RunFolder:
@@ -158,7 +163,7 @@ class RunFolder:
         stored_format = int(stated[1]) if stated else 1
         check_format({"format": stored_format}, self.config_path)
         try:
-            return migrate_config(dict(yaml.safe_load(text)), stored_format)
+            return migrate_config(dict(copy.deepcopy(_parse_yaml(text))), stored_format)
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise damaged(self.config_path, error) from error
 

@@ -32,7 +32,7 @@ Stored = dict[str, Any]
 _SECTIONS: dict[str, Stored] = {
     "module": {"_target_": "eartune.training.module.SpeechModule"},
     "objective": {"label_smoothing": 0.0, "spec_augment": 0.0},
-    "scoring": {"max_tokens_per_word": None},
+    "scoring": {"max_tokens_per_word": None, "drift_clips": 0},
     # A class of the user's own for the data is a subclass, so it takes these too.
     "data": {
         **{"drop_tags": False, "blank_is_silence": False, "skip_unusable": False},

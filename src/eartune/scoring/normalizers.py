@@ -92,10 +92,12 @@ def make_normalizer(
     return Normalizer(spec, _BUILT_IN[spec], drop_tags)
 
 
-def saved_normalizer(saved_name: object, drop_tags: bool = True) -> Normalizer:
-    """Return the normaliser that a saved score names. A file never names code to run."""
+def choose_normalizer(
+    saved_name: object, drop_tags: bool = True, given: str | Callable[[str], str] | None = None
+) -> Normalizer:
+    """The `given` one, or else the one that a saved score names. A file never names code to run."""
     name = str(saved_name) if saved_name in NORMALIZER_NAMES else "default"  # for a user's own
-    return make_normalizer(name, drop_tags)
+    return make_normalizer(given or name, drop_tags)
 
 
 def _dotted_name(function: object) -> str:

@@ -55,10 +55,13 @@ class Preset:
         return overrides
 
     def _as_begun(self, sweep: Sweep) -> "Preset":
-        """A sweep goes on with the grid that it began with, even if its preset has changed."""
+        """A sweep goes on with the grid that it began with, unless the user has given another."""
         file, hydra = sweep.path / SWEEP_FILE, sweep.config.hydra
-        is_users = any(re.search(r"sweeper\.(params|intervals)", o) for o in hydra.overrides.hydra)
-        if not file.exists() or is_users:
+        if not file.exists():
+            return self
+        typed = [*hydra.overrides.hydra, *hydra.overrides.task]
+        users_keys = [*map(override_key, typed), *sweep.composer.keys_of_users_files(typed)]
+        if any(re.match(r"hydra\.sweeper\.(params|intervals)", key) for key in users_keys):
             return self
         try:
             stored = yaml.safe_load(file.read_bytes())["hydra"]

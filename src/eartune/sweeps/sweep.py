@@ -49,9 +49,8 @@ class Sweep:
     ) -> None:
         self.config, self.share = config, share
         self.path = Path(config.hydra.sweep.dir).resolve()
-        self.cell_maker = CellMaker(
-            Composer(context.config_loader, config.hydra.job.config_name), config
-        )
+        self.composer = Composer(context.config_loader, config.hydra.job.config_name)
+        self.cell_maker = CellMaker(self.composer, config)
         self.steps_trained = 0  # by this command, with each shared step counted once
         self._launcher = launcher
         self._jobs_launched = 0

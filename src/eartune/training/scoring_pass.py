@@ -1,8 +1,12 @@
 """Decoding a set of clips in the middle of `fit`, outside Lightning's validation."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
+from torch import Tensor
+
+from eartune.adapters.storage import borrowed_weights
 from eartune.batching.loading import AudioBatch
 from eartune.devices import release_freed_memory
 from eartune.training.evaluation import Evaluation, evaluate_batch
@@ -10,6 +14,13 @@ from eartune.training.loops import call_hook
 from eartune.training.module import SpeechModule
 
 Batch = TypeVar("Batch")
+
+
+@contextmanager
+def as_base_model(module: SpeechModule, untrained_weights: Mapping[str, Tensor]) -> Iterator[None]:
+    """Make the module for a while what it was before its first step."""
+    with borrowed_weights(module, untrained_weights), module.recognizer.as_before_training():
+        yield
 
 
 def for_each_batch(
@@ -37,9 +48,9 @@ def score_batches(
     evaluation = Evaluation()
 
     def score(batch: AudioBatch) -> None:
-        module.problems.update(dict.fromkeys(batch.problems))
         evaluation.add(evaluate_batch(module.recognizer, batch, module.normalizer))
 
     for_each_batch(module, batches, count, title, score)
+    module.problems.update(dict.fromkeys(evaluation.problems))
     module.share_problems()
     return evaluation.over_all_ranks()
