@@ -5,7 +5,7 @@ wandb:
   entity: null
   name: null # default: the run folder's
   group: null # default: the sweep folder's name
-  tags: []
+  tags: [] # default: WANDB_TAGS
   # W&B gets figures and settings. These send more:
   upload_transcripts: false # a table of 50 test clips' ids and transcripts
   upload_adapter: false # the best adapter, from an online run

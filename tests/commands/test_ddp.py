@@ -3,9 +3,15 @@
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
+from torch import distributed
 
+from eartune.callbacks import TrainingEvents
+from eartune.fit.interruption import RunInterrupted, SignalWatch
+from eartune.fit.resume import ResumeCheckpoint
 from eartune.runs import RunFolder
 from tests.support.faults import fault
 from tests.support.runs import NOISY, command, finish, history, outcome
@@ -26,6 +32,30 @@ def test_seven_clips_get_the_same_counts_at_any_batch_size(train, frozen):
     first, *others = (run.read_predictions("best_validation") for run in runs)
     assert len({clip.hypothesis for clip in first}) > 1
     assert others == [first, first]
+
+
+def test_ranks_agree_between_steps_without_their_device_or_its_group(monkeypatch):
+    """Nothing can be read back from the meta device. The second round is a second training."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    strategy = SimpleNamespace(root_device=torch.device("meta"))
+    trainer = SimpleNamespace(world_size=2, strategy=strategy, should_stop=False)
+    signals, groups, all_reduce = SignalWatch(), [], distributed.all_reduce
+    signals.received = signal.SIGTERM
+
+    def recording(tensor, operation, group=None):
+        groups.append(group and distributed.get_backend(group))
+        all_reduce(tensor, operation, group)
+
+    monkeypatch.setattr(distributed, "all_reduce", recording)
+    for _ in range(2):
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+        try:
+            TrainingEvents()._stop_if_asked(trainer)
+            with pytest.raises(RunInterrupted, match="143"):
+                ResumeCheckpoint(None, None, signals).on_scoring_progress(trainer, "", 0, 1)
+        finally:
+            distributed.destroy_process_group()
+    assert (groups, trainer.should_stop) == (["gloo"] * 4, False)
 
 
 @pytest.mark.slow

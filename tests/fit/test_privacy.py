@@ -4,6 +4,7 @@ import os
 import socket
 
 import pytest
+import wandb
 
 import eartune as library
 from eartune.runs.privacy import without_api_key_overrides, without_local_paths
@@ -26,9 +27,13 @@ def sweep(tiny_overrides, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WANDB_API_KEY", "")
         patch.delenv("WANDB_ERROR_REPORTING")
+        patch.setenv("WANDB_TAGS", "ward-study,pilot")
+        patch.setenv("WANDB_DATA_DIR", str(folder / "staging"))
+        wandb.teardown()  # W&B reads the environment once for each process
         grid = ["adapter.rank=1,2", "trainer.max_epochs=1"]
         sweep_into(folder / "sweep", *tiny_overrides, *options, *grid)
         assert (os.environ["WANDB_API_KEY"], os.environ["WANDB_ERROR_REPORTING"]) == (KEY, "false")
+    wandb.teardown()
     return folder / "sweep"
 
 
@@ -42,6 +47,18 @@ def test_wandb_gets_figures_and_settings_only(sweep):
         for secret in (*PRIVATE, f"{sweep.parent}/corpus".encode(), b"requirements.txt"):
             assert secret not in sent
         assert len(socket.gethostname()) < 6 or socket.gethostname().encode() not in sent
+
+
+def test_an_offline_run_has_its_tags_and_needs_nothing_outside_its_folder(sweep):
+    for run in sweep.rglob("wandb/latest-run"):
+        (records,) = (file.read_bytes() for file in run.glob("*.wandb"))
+        assert b"ward-study" in records
+        assert os.fsencode(sweep.parent / "staging") not in records
+        assert [p for p in run.rglob("*") if not p.resolve().is_relative_to(run.resolve())] == []
+    (table,) = sweep.glob("wandb/latest-run/files/media/table/ranking*")
+    assert (
+        f"media/table/{table.name}".encode() in next(table.parents[3].glob("*.wandb")).read_bytes()
+    )
 
 
 def test_an_api_key_is_in_no_file(sweep):

@@ -25,7 +25,7 @@ def start_two_nodes(arguments):
         port = free.getsockname()[1]
     job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NAME": "test", "SLURM_NTASKS": "2", "SLURM_NNODES": "2"}
     job |= {"SLURM_NTASKS_PER_NODE": "1", "SLURM_LOCALID": "0", "GLOO_SOCKET_IFNAME": "lo"}
-    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    job |= {"SLURM_STEP_NUM_TASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     return [faults.start(arguments, **job, SLURM_PROCID=n, SLURM_NODEID=n) for n in "01"]
 
 

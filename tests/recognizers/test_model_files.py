@@ -16,6 +16,29 @@ from eartune.recognizers.model_files import fetch_model
 files = fetch_model("lab/model")
 print(files.revision, *sorted(path.name for path in files.folder.iterdir()))
 """
+FETCH_EACH = """
+import sys
+from eartune.errors import EartuneError
+from eartune.recognizers.families import read_model_limits
+from eartune.recognizers.model_files import fetch_model
+for name in sys.argv[1:]:
+    for fetch in (fetch_model, read_model_limits):
+        try:
+            fetch(name)
+        except EartuneError as error:
+            print(error)
+"""
+# The hub's status, error code and message for each of these models, and the fix to be named.
+REFUSALS = {
+    "lab/gated": (401, "GatedRepo", "Access to model lab/gated is restricted", "ask for access"),
+    "lab/private": (401, "", "Invalid username or password", "if it is private, run `hf auth"),
+    "lab/mistyped": (404, "RepoNotFound", "Repository not found", "Check the name"),
+    "lab/expired": (401, "", "Invalid credentials in Authorization header", "set HF_TOKEN"),
+    "lab/forbidden": (403, "", "Please enable access to gated repositories", "set HF_TOKEN"),
+    "lab/disabled": (403, "", "Access to this resource is disabled", "Choose another model"),
+    "lab/moved-on": (404, "RevisionNotFound", "Invalid rev id: main", "Set model.revision"),
+    "lab/empty": (404, "EntryNotFound", "Entry not found", "It has no config.json"),
+}
 
 
 class Mirror(BaseHTTPRequestHandler):
@@ -23,6 +46,8 @@ class Mirror(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, files = self.path.partition("?")[0], self.server.files
+        if refusal := REFUSALS.get(path[1:].partition("/resolve/")[0]):
+            return self.refuse(*refusal[:3])
         body = files.get(path.rpartition("/")[2]) if "/resolve/" in path else None
         if path.endswith(f"/tree/{COMMIT}"):
             listing = [
@@ -40,6 +65,14 @@ class Mirror(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(content)
+        return None
+
+    def refuse(self, status, code, message):
+        self.send_response(status)
+        self.send_header("X-Error-Code", code)
+        self.send_header("X-Error-Message", f"{message}.")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
 
     def do_HEAD(self):
         self.do_GET()
@@ -59,11 +92,14 @@ def mirror():
 
 @pytest.fixture
 def fetch(mirror, tmp_path):
-    def run():
+    def run(program=FETCH, *arguments):
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{mirror.server_port}", "HF_HOME": str(tmp_path)}
         environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | hub
         done = subprocess.run(
-            [sys.executable, "-c", FETCH], env=environment, capture_output=True, text=True
+            [sys.executable, "-c", program, *arguments],
+            env=environment,
+            capture_output=True,
+            text=True,
         )
         return done.stdout.strip() or done.stderr
 
@@ -84,3 +120,13 @@ def test_pickled_weights_are_fetched_if_there_are_no_others(fetch):
 def test_a_model_without_weights_is_refused(mirror, fetch):
     del mirror.files["pytorch_model.bin"]
     assert "has no PyTorch weights" in fetch()
+
+
+def test_a_refusal_gives_the_hubs_reason_and_the_fix(fetch):
+    lines = iter(fetch(FETCH_EACH, *REFUSALS, "no/such/folder").splitlines())
+    for name, (status, _, message, fix) in REFUSALS.items():
+        for line in (next(lines), next(lines)):
+            assert name in line
+            assert f"The hub answered {status} ({message})." in line
+            assert fix in line
+    assert "Check the name or the path" in next(lines)

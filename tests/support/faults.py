@@ -91,14 +91,15 @@ class StandStill(Callback):
 
 
 class AwaitPreemption(Callback):
-    """On a Slurm job's first attempt, stands still at `step` until a signal has come."""
+    """Stands still until a signal has come, on each attempt of a Slurm job at one of `steps`."""
 
-    def __init__(self, step=6):
-        self.step = step
+    def __init__(self, steps):
+        self.steps = dict(enumerate(steps))
 
     def on_train_batch_end(self, trainer, *_):
-        first_attempt = "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ
-        if first_attempt and trainer.global_step == self.step:
-            Path(trainer.default_root_dir, "waiting").write_text(os.environ["SLURM_JOB_ID"])
+        attempt = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        if trainer.global_step == self.steps.get(attempt):
+            marker = Path(trainer.default_root_dir, f"waiting at {trainer.global_step}")
+            marker.write_text(os.environ["SLURM_JOB_ID"])
             while not trainer.callbacks[-1].signals.received:
                 time.sleep(0.1)

@@ -127,9 +127,10 @@ def cells_of(path):
 
 def command(*arguments, program=(sys.executable, str(PROJECT / "train.py")), **environment):
     """Starts a real command, whose callbacks can come from these tests."""
+    search_path = os.pathsep.join([str(PROJECT), str(PROJECT / "src")])
     return subprocess.Popen(
         [*program, *arguments],
-        env={**os.environ, "PYTHONPATH": str(PROJECT), **environment},
+        env={**os.environ, "PYTHONPATH": search_path, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

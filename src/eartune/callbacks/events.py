@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
+from eartune.callbacks.agreement import largest_of_all_ranks
 from eartune.callbacks.hooks import AnnealedValue, AveragePrinter, EventContext, Handler, Period
 from eartune.callbacks.monitoring import SettingError, is_training_validation
 from eartune.errors import EartuneError
@@ -201,7 +202,7 @@ class TrainingEvents(LoopCallback):
 
     def _stop_if_asked(self, trainer: Trainer) -> None:
         """Between steps only, and on all ranks together even if one asked."""
-        if trainer.strategy.reduce_boolean_decision(self._stop_reason is not None, all=False):
+        if any(largest_of_all_ranks(trainer, self._stop_reason is not None)):
             trainer.should_stop = True
             self.stopping_reason_message = self._stop_reason or "A handler stopped training."
 

@@ -30,6 +30,7 @@ from eartune.config.overrides import (
 )
 from eartune.console import short_path, showing_messages
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError, exiting_on_user_error
+from eartune.fit.slurm_job import wait_out_preemption
 from eartune.runs import Summary
 from eartune.runs.outputs import check_writable
 from eartune.runs.privacy import without_api_key_overrides
@@ -127,12 +128,14 @@ def _import_libraries() -> None:
 
 def _after_interruption(received: signal.Signals, arguments: Sequence[str]) -> None:
     if _rank() != 0:
+        wait_out_preemption()  # some clusters end all tasks soon after the first
         raise SystemExit(0) from None  # on any other code a launcher may kill rank 0 mid-save
     log.info(f"Interrupted by {received.name}. To go on from here:\n  {train_command(arguments)}")
     # Now that all is saved, submitit's own handler for the time limit may requeue the job.
     handler = signal.getsignal(received)
     if received in (signal.SIGUSR1, signal.SIGUSR2) and callable(handler):
         handler(received, None)
+    wait_out_preemption()
 
 
 def _report_failure(error: Exception) -> int:

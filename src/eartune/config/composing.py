@@ -45,7 +45,9 @@ OmegaConf.register_new_resolver(
     replace=True,
 )
 OmegaConf.register_new_resolver(
-    "per_gpu", lambda amount, gpus: (gpus and amount * gpus) or None, replace=True
+    "per_gpu",  # by the first of the counts that is set
+    lambda amount, *counts: next((amount * gpus for gpus in counts if gpus), None),
+    replace=True,
 )
 
 

@@ -28,6 +28,7 @@ from torch.distributed import DistError, PrefixStore, TCPStore  # type: ignore[a
 from eartune.config.building import device_count
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 from eartune.fit.failures import Failure
+from eartune.fit.slurm_job import allowing_ntasks, tasks_started
 from eartune.runs.settings import Config
 
 log = logging.getLogger(__name__)
@@ -62,10 +63,9 @@ class RankWatch(Callback):
 
     def __enter__(self) -> "RankWatch":
         # Slurm's tasks meet before anything can fail, even making the Trainer.
-        with suppress(EartuneError):
-            slurm = SLURMEnvironment() if SLURMEnvironment.detect() else None
-            if slurm and slurm.world_size() == device_count(self._config) > 1:
-                self._connect(slurm)
+        with suppress(EartuneError), allowing_ntasks():
+            if SLURMEnvironment.detect() and tasks_started() == device_count(self._config) > 1:
+                self._connect(SLURMEnvironment())
         return self
 
     def join(self, trainer: Trainer) -> None:
@@ -73,9 +73,11 @@ class RankWatch(Callback):
         strategy: Any = trainer.strategy
         if trainer.world_size > 1 and isinstance(strategy.launcher, _SubprocessScriptLauncher):
             self._launcher = strategy.launcher
-            self._others_started = strategy.cluster_environment.creates_processes_externally
-            if self._store is None:
-                self._connect(strategy.cluster_environment)
+            environment = strategy.cluster_environment
+            self._others_started = environment.creates_processes_externally
+            # Slurm's tasks have met by now, unless they are too few or too many, which is refused.
+            if self._store is None and not isinstance(environment, SLURMEnvironment):
+                self._connect(environment)
 
     def start_others(self) -> None:
         """Start this machine's other ranks, unless Slurm or torchrun has.

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from eartune.adapters.loading import is_adapter
 from eartune.adapters.storage import check_trainable_weights
+from eartune.callbacks.agreement import largest_of_all_ranks
 from eartune.callbacks.monitoring import is_training_validation
 from eartune.config.overrides import path_override, train_command
 from eartune.console import short_path
@@ -177,10 +177,7 @@ class ResumeCheckpoint(loops.LoopCallback):
     def _agree(self, trainer: Trainer) -> tuple[int, bool]:
         """Any rank's signal, and whether any rank's clock says to save: all must act together."""
         save_is_due = time.monotonic() - self._saved_at >= 60 * self.every_minutes
-        if trainer.world_size == 1:
-            return self.signals.received, save_is_due
-        flags = torch.tensor(
-            [self.signals.received, save_is_due], device=trainer.strategy.root_device
+        signal_number, any_is_due = largest_of_all_ranks(
+            trainer, self.signals.received, save_is_due
         )
-        torch.distributed.all_reduce(flags, torch.distributed.ReduceOp.MAX)
-        return int(flags[0]), bool(flags[1])
+        return signal_number, bool(any_is_due)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.accelerators import MPSAccelerator
@@ -18,6 +19,7 @@ from eartune.config.building import build, build_partial, devices_per_node
 from eartune.console import at_level, quiet_models
 from eartune.devices import check_gpu, was_given_gpus
 from eartune.errors import EartuneError
+from eartune.fit.slurm_job import allowing_ntasks, tasks_started
 from eartune.runs.settings import Config
 
 log = logging.getLogger(__name__)
@@ -42,16 +44,17 @@ def build_trainer(config: Config, folder: Path) -> Trainer:
     devices = options.get("devices", "auto")
     devices_per_node(devices)  # to refuse nonsense by name
     try:
-        trainer: Trainer = build(
-            "trainer",
-            options,
-            default_root_dir=os.fspath(folder),
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,  # it duplicates validation clips
-        )
+        with allowing_ntasks():
+            trainer: Trainer = build(
+                "trainer",
+                options,
+                default_root_dir=os.fspath(folder),
+                logger=False,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+                use_distributed_sampler=False,  # it duplicates validation clips
+            )
     except (MisconfigurationException, EartuneError) as error:
         cause = " ".join(str(error).removeprefix("trainer: ").split())
         is_about_devices = "`devices`" in cause or "You requested gpu" in cause
@@ -61,17 +64,25 @@ def build_trainer(config: Config, folder: Path) -> Trainer:
 
 
 def check_devices(trainer: Trainer) -> None:
-    """Refuse an allocation that has no process for each device, or a GPU that runs no kernel."""
+    """Refuse a job that has not one process for each device, or a GPU that runs no kernel."""
     wanted = trainer.num_devices * trainer.num_nodes
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    by_slurm = (
+        isinstance(environment, SLURMEnvironment) if environment else SLURMEnvironment.detect()
+    )
     try:
-        if environment := getattr(trainer.strategy, "cluster_environment", None):
+        if by_slurm and tasks_started() != wanted:
+            raise ValueError(f"This command runs as {tasks_started()}.")
+        if environment:
             environment.validate_settings(trainer.num_devices, trainer.num_nodes)
-        if trainer.world_size < wanted:
-            raise ValueError(f"This job has only {trainer.world_size}.")
+        if trainer.world_size != wanted:
+            raise ValueError(f"This job has {trainer.world_size}.")
+        if trainer.local_rank >= trainer.num_devices:
+            raise ValueError("This node has more than its share.")
     except ValueError as error:
         raise EartuneError(
-            f"trainer.devices and trainer.num_nodes come to {wanted} devices, and each needs a "
-            f"Slurm task. {error} Start it with `srun --nodes={trainer.num_nodes} "
+            f"trainer.devices times trainer.num_nodes is {wanted}, and each device needs one Slurm "
+            f"task. {error} Start it with `srun --nodes={trainer.num_nodes} --ntasks={wanted} "
             f"--ntasks-per-node={trainer.num_devices}`; on one node, SLURM_JOB_NAME=interactive "
             "lets it start the other processes itself."
         ) from error

@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
-from eartune.recognizers.model_files import fetch_file
+from eartune.recognizers.model_files import HubError, fetch_file
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,9 @@ def read_model_limits(model: str, revision: str | None = None) -> ModelLimits:
         config = json.loads(find_file("config.json").read_bytes())
         family = family_of(config.get("model_type"))
         return family.limits(config, find_file) if family else CTC_LIMITS
-    except Exception as error:  # the hub's client and the tokenizer share no narrower class
+    except HubError as error:
+        raise EartuneError(f"Cannot read the limits of the model {model}. {error}") from None
+    except Exception as error:  # the tokenizer raises no narrower class
         reason = str(error).strip().partition("\n")[0]
         raise EartuneError(
             f"Cannot read the limits of the model {model} ({reason}). Give a hub name such as "

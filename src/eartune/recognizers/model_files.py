@@ -6,6 +6,7 @@ A cached copy is used without asking the hub, since compute nodes are often offl
 import json
 import logging
 from dataclasses import dataclass
+from http import HTTPStatus
 from itertools import product
 from pathlib import Path
 
@@ -18,6 +19,14 @@ SMALL_FILES = ["*.json", "*.txt"]
 SAFETENSORS_FILES = ["model.safetensors", "model-*.safetensors"]
 # Fetched only if there are no others, and loaded weights-only.
 PICKLED_FILES = ["pytorch_model.bin", "pytorch_model-*.bin"]
+LOG_IN = "run `hf auth login`, or set HF_TOKEN, with a token that may read it"
+FETCH_ELSEWHERE = (
+    "On a machine without a network, fetch the model elsewhere first, or give its folder."
+)
+
+
+class HubError(OSError):
+    """The hub did not give a file. The message says why, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
 
     from huggingface_hub import hf_hub_download, snapshot_download
 
-    failure = "the hub can't be reached, or has no PyTorch weights for it"
+    failure = f"The hub can't be reached, or has no PyTorch weights for it. {FETCH_ELSEWHERE}"
     for local_files_only, weights in product((True, False), (SAFETENSORS_FILES, PICKLED_FILES)):
         try:
             if not local_files_only and weights is SAFETENSORS_FILES:
@@ -66,15 +75,13 @@ def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
             )
         except Exception as error:  # the hub's errors share no base class with its HTTP client's
             if not local_files_only:
-                failure = str(error).strip().partition("\n")[0]
+                failure = _explain(error)
                 break
             continue
         if (files := ModelFiles(name, folder, folder.name)).has_any(weights):
             return files
     raise EartuneError(
-        f"model.name={name} is no folder, and could not be fetched from the model hub "
-        f"({failure}). Check the name; on a machine without a network, fetch the model elsewhere "
-        "first or give its folder."
+        f"model.name={name} is no folder, and could not be fetched from the model hub. {failure}"
     )
 
 
@@ -91,7 +98,7 @@ def fetch_file(model: str, revision: str | None, name: str) -> Path:
             return Path(cached)
         return Path(hf_hub_download(model, name, revision=revision))
     except Exception as error:  # as above
-        raise OSError(str(error).strip().partition("\n")[0]) from error
+        raise HubError(_explain(error)) from error
 
 
 def fetch_language_weights(files: ModelFiles, target_lang: str) -> Path:
@@ -102,5 +109,36 @@ def fetch_language_weights(files: ModelFiles, target_lang: str) -> Path:
     except OSError as error:
         raise EartuneError(
             f"model.target_lang={target_lang} needs the file {name} of {files.name}, which can't "
-            f"be had ({error}). On a machine without a network, fetch it elsewhere first."
+            f"be had. {error}"
         ) from error
+
+
+def _explain(error: BaseException) -> str:
+    """Why a download failed, with the hub's own words if it answered, and the fix."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        error = error.__cause__ or error  # it reports most failures as a miss in the cache
+    said = str(error).strip().partition("\n")[0].rstrip(".")
+    if isinstance(error, errors.HFValidationError):
+        return f"That is no name of a model ({said}). Check the name or the path."
+    if not isinstance(error, errors.HfHubHTTPError):
+        return f"The download failed ({said}). {FETCH_ELSEWHERE}"
+
+    status = error.response.status_code
+    if isinstance(error, errors.GatedRepoError):  # before its base class, the next
+        advice = f"It is gated: ask for access on its page, then {LOG_IN}."
+    elif isinstance(error, errors.RepositoryNotFoundError):
+        advice = f"It is private or doesn't exist. Check the name; if it is private, {LOG_IN}."
+    elif isinstance(error, errors.RevisionNotFoundError):
+        advice = "It has no such revision. Set model.revision to one of its branches or commits."
+    elif isinstance(error, errors.EntryNotFoundError):
+        advice = f"It has no {Path(error.response.url.path).name}. Check the name."
+    elif isinstance(error, errors.DisabledRepoError):
+        advice = "It has been disabled. Choose another model."
+    elif status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        advice = f"Access was refused: {LOG_IN}."
+    else:
+        advice = "Try again later, or give the model's folder."
+    reason = " ".join((error.server_message or error.response.reason_phrase).split()).rstrip(".")
+    return f"The hub answered {status} ({reason}). {advice}"

@@ -21,6 +21,7 @@ from eartune.config.overrides import path_override, train_command, typed_argumen
 from eartune.console import short_path
 from eartune.errors import EartuneError
 from eartune.fit.interruption import RunInterrupted, SignalWatch
+from eartune.fit.slurm_job import wait_out_preemption
 from eartune.recognizers.model_files import fetch_language_weights, fetch_model
 from eartune.runs.request import Training
 from eartune.runs.settings import Config
@@ -126,6 +127,7 @@ def run_locally(jobs: Sequence[Job], sweep_config: DictConfig, n_jobs: int | Non
         folder = path_override("hydra.sweep.dir", short_path(Path(sweep_config.hydra.sweep.dir)))
         command = train_command([*typed_arguments(without="hydra.sweep.dir"), folder])
         log.info(f"Interrupted. To go on from here:\n  {command}")
+        wait_out_preemption()
         raise RunInterrupted(signals.received)
 
 

@@ -1,21 +1,23 @@
-"""Submitting a sweep's jobs to Slurm as an array, and asking which of them it still has."""
+"""Submitting a sweep's jobs to Slurm as an array, and waiting for them."""
 
 import logging
+import os
 import re
 import shutil
-import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import submitit
 from hydra.core.singleton import Singleton
 
-from eartune.config.building import device_count, devices_per_node
 from eartune.errors import EartuneError
+from eartune.fit.slurm_job import in_queue
 from eartune.runs.atomic import write_text
 from eartune.sweeps.launch import Job
+from eartune.sweeps.slurm_request import request_for, sbatch_options
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ LONGEST_POLL_SECONDS = 30
 # submitit's names for these have no `slurm_` in front.
 GENERIC_PARAMETERS = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb"}
 GENERIC_PARAMETERS |= {"nodes", "name", "stderr_to_stdout"}
+# The variables that say how to reach Slurm and what to ask of it. The others describe a job.
+USERS_VARIABLES = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SUBMITIT_PREEMPT_")
 
 
 def run_on_slurm(
@@ -36,29 +40,8 @@ def run_on_slurm(
     """
     job_ids = [queued_job(job.path) for job in jobs]
     if new := [job for job, job_id in zip(jobs, job_ids, strict=True) if not job_id]:
-        job_ids.append(_submit(new, run_one, _options_for(new, parameters)))
+        job_ids.append(_submit(new, run_one, request_for([job.config for job in new], parameters)))
     wait_for_jobs(filter(None, job_ids))
-
-
-def _options_for(jobs: Sequence[Job], parameters: Mapping[str, Any]) -> dict[str, Any]:
-    options = dict(parameters)
-    for devices in (job.config["trainer"].get("devices", "auto") for job in jobs):
-        if not isinstance(devices_per_node(devices), int):
-            raise EartuneError(
-                f"trainer.devices={devices} can't be used with Slurm, which picks the GPUs itself. "
-                "Give how many each node needs, such as trainer.devices=2."
-            )
-    others = {key.replace("-", "_") for key in options.get("additional_parameters") or ()}
-    others |= {key for key, value in options.items() if value}
-    if others & {"mem", "mem_per_cpu", "mem_per_gpu"}:
-        options["mem_gb"] = None  # Slurm takes only one request for memory
-    tasks = options["tasks_per_node"] * options["nodes"]
-    if any(device_count(job.config) != tasks for job in jobs):
-        raise EartuneError(
-            f"Each job of the array gets {tasks} Slurm tasks, so each needs as many devices. Don't "
-            "sweep trainer, trainer.devices or trainer.num_nodes; submit a sweep for each."
-        )
-    return options
 
 
 def _submit(jobs: Sequence[Job], run_one: Callable[..., Any], options: dict[str, Any]) -> str:
@@ -75,48 +58,71 @@ def _submit(jobs: Sequence[Job], run_one: Callable[..., Any], options: dict[str,
             (job.overrides, "hydra.sweep.dir", job.number, job.path.name, Singleton.get_state())
             for job in jobs
         ]
-        submitted = executor.map_array(run_one, *zip(*calls, strict=True))
+        with _as_if_outside_a_job():
+            submitted = executor.map_array(run_one, *zip(*calls, strict=True))
     except RuntimeError as error:
         raise EartuneError(
             f"Slurm did not take the jobs: {str(error).strip()}\nRun this on a login node, and "
             "check hydra.launcher.partition, .account and .gpus_per_node (trainer=cpu asks for "
             "none)."
         ) from error
+    clusters = sbatch_options(options).get("clusters")
+    where = f";{clusters}" if clusters else ""
     for job, task in zip(jobs, submitted, strict=True):
         for run_folder in job.training.folders:
-            note_job(run_folder.path, str(task.job_id))
-    job_id = str(submitted[0].job_id).partition("_")[0]
+            write_text(run_folder.path / JOB_FILE, f"{task.job_id}{where}")
+    job_id = str(submitted[0].job_id).partition("_")[0] + where
     log.info(
         f"Submitted {len(jobs)} as Slurm job {job_id}, with output in {folder.removesuffix('%j')}\n"
-        f"They go on if you stop waiting; `scancel {job_id}` stops them."
+        f"They go on if you stop waiting; `{_how_to_cancel(job_id)}` stops them."
     )
     return job_id
 
 
-def note_job(folder: Path, job_id: str) -> None:
-    write_text(folder / JOB_FILE, job_id)
+@contextmanager
+def _as_if_outside_a_job() -> Iterator[None]:
+    """Hide the job that the sweep runs in, whose memory, tasks and GPUs its own would inherit."""
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
+    kept = {name: value for name, value in os.environ.items() if name.startswith(USERS_VARIABLES)}
+    with submitit.helpers.clean_env(extra_names=["CUDA_VISIBLE_DEVICES"]):
+        os.environ.update(kept)
+        yield
 
 
 def queued_job(folder: Path) -> str | None:
     """The id of the job that was submitted for `folder`, while it is waiting or running."""
     file = folder / JOB_FILE
     job_id = file.read_text().strip() if file.exists() else ""
-    is_known = re.fullmatch(r"\d+(_\d+)?", job_id) and shutil.which("squeue")
-    return job_id if is_known and _is_queued(job_id) else None
+    is_known = re.fullmatch(r"\d+(_\d+)?(;\S+)?", job_id) and shutil.which("squeue")
+    return job_id if is_known and _holdups(job_id) is not None else None
 
 
 def wait_for_jobs(job_ids: Iterable[str]) -> None:
-    poll_seconds = 1.0
-    for job_id in set(job_ids):
-        while _is_queued(job_id):
+    """Wait until all have ended, and say once each thing that holds them up."""
+    poll_seconds, said = 1.0, set()
+    for job_id in dict.fromkeys(job_ids):
+        while (holdups := _holdups(job_id)) is not None:
+            for holdup in sorted(holdups - said):
+                said.add(holdup)
+                log.info(
+                    f"Slurm job {job_id} {holdup}. If that lasts, stop it with "
+                    f"`{_how_to_cancel(job_id)}`, and change the hydra.launcher settings."
+                )
             time.sleep(poll_seconds)
             poll_seconds = min(poll_seconds * 1.05, LONGEST_POLL_SECONDS)
 
 
-def _is_queued(job_id: str) -> bool:
-    """True through a requeue, and while the controller doesn't answer."""
-    command = ["squeue", "--noheader", "--format=%i", f"--jobs={job_id}"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    if answer.returncode:
-        return "Invalid job id" not in answer.stderr
-    return bool(answer.stdout.strip())
+def _holdups(job_id: str) -> set[str] | None:
+    """Why the job isn't running, if it isn't. None once Slurm has said that it has ended."""
+    try:
+        jobs = in_queue(job_id)
+    except OSError as error:
+        return {f"is awaited, though squeue doesn't answer ({error})"}
+    reasons = {job["Reason"] for job in jobs if job["State"] == "PENDING"} - {"None"}
+    return {f"is pending, and squeue's reason is {reason}" for reason in reasons} if jobs else None
+
+
+def _how_to_cancel(job_id: str) -> str:
+    return f"scancel {job_id.replace(';', ' --clusters=')}"

@@ -64,6 +64,7 @@ class WandbRunLogger(WandbLogger):
                 f"logger.wandb.project: {error}. A team's name goes in logger.wandb.entity."
             ) from None
         settings = {**TIME_LIMITS, **PRIVACY, **dict(options.pop("settings", None) or {})}
+        options["tags"] = options.get("tags") or None  # even an empty list overrules WANDB_TAGS
         super().__init__(mode=mode, settings=settings, **options)
         del self._wandb_init["anonymous"]  # it makes wandb warn
         self.upload_whole_model = upload_whole_model
@@ -92,6 +93,7 @@ class WandbRunLogger(WandbLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self.experiment and not self.is_lost:
             with self.surviving():
+                self._keep_tables_in_folder(metrics)
                 super().log_metrics({**self.derive_metrics(metrics), **metrics}, step)
 
     def upload_model(self, folder: Path, *, is_whole: bool) -> None:
@@ -116,6 +118,18 @@ class WandbRunLogger(WandbLogger):
                 self.is_lost, cause = True, str(error).partition("\n")[0]
                 log.warning(f"W&B gets no more of this run ({cause}). metrics.jsonl has all of it.")
                 self._reset()
+
+    def _keep_tables_in_folder(self, metrics: Mapping[str, Any]) -> None:
+        """Store an offline run's tables as its files only, so that it syncs from any machine.
+
+        W&B would also make an artifact of each, which it stages elsewhere by an absolute path.
+        """
+        import wandb
+
+        run = self.experiment
+        for key, value in metrics.items():
+            if isinstance(value, wandb.Table) and run.offline and not value.is_bound():
+                value.bind_to_run(run, key, run.step)
 
     def _start_online(self) -> Any:
         """The online run, or None if none was asked for or there is no way to one."""
