@@ -183,3 +183,34 @@ def test_a_segment_is_read_from_a_file_that_can_not_seek(tmp_path):
     )
     whole = load_audio(tmp_path / "a.wav")
     np.testing.assert_array_equal(load_audio(tmp_path / "a.wav", 1, 1), whole[16_000:32_000])
+
+
+def write_video(path, *tracks):
+    """A picture from 0 s on. Each track is its start in seconds, its gain and if it is default."""
+    with av.open(str(path), "w", format="matroska") as file:
+        picture = file.add_stream("mpeg4", rate=1, width=16, height=16)
+        streams = [file.add_stream("flac", rate=16_000, layout="mono") for _ in tracks]
+        for stream, (*_, is_default) in zip(streams, tracks, strict=True):
+            stream.disposition = int(is_default)
+        file.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode(None)])
+        for stream, (start, gain, _) in zip(streams, tracks, strict=True):
+            frame = av.AudioFrame.from_ndarray(gain * chirp(16_000)[None], "flt", "mono")
+            frame.sample_rate, frame.pts = 16_000, start * 16_000
+            file.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+@pytest.mark.parametrize("start", [0, 1.5, 2.5, 4])
+def test_a_videos_times_count_from_its_picture(tmp_path, start):
+    path = write_video(tmp_path / "late.mkv", (2, 1, True))
+    heard = np.concatenate([np.zeros(2 * 16_000), chirp(16_000)])
+    assert probe_audio(path).seconds == pytest.approx(2 + SECONDS)
+    expected = heard[round(start * 16_000) :][:16_000]
+    np.testing.assert_allclose(load_audio(path, start, 1), expected, atol=1e-3)
+
+
+def test_of_several_tracks_only_the_default_one_is_taken(tmp_path):
+    path = write_video(tmp_path / "dubbed.mkv", (0, 0, False), (0, 1, True))
+    np.testing.assert_allclose(load_audio(path), chirp(16_000), atol=1e-3)
+    with pytest.raises(AudioError, match="2 audio tracks"):
+        load_audio(write_video(path, (0, 0, True), (0, 1, True)))

@@ -8,11 +8,13 @@ test: null
 name: null # default: the folder's
 language: null # default: the corpus's own, else detected
 layout: null # default: detected
-encoding: null # of text files that are not Unicode, such as windows-1250
-tier: null # of Praat or ELAN files: a name, a list, or a pattern such as tx@*
+encoding: null # of text files that are not Unicode, such as windows-1250; default: detected
+tier: null # of Praat or ELAN files: a name, a list, or a pattern such as tx@*; of subtitles: a tag
 audio_root: null
 columns: # default: found by their usual names
   { id: null, audio: null, text: null, speaker: null, language: null, duration: null, start: null, end: null, channel: null, split: null }
+first_channel: null # 0 or 1, if a channel column leaves open how it counts
+literal_text: false # true: all of a transcript is words, even what looks like times, markup or marks
 exclude: null # a file of clips' ids to leave out, one on each line
 allow_commands: false
 drop_tags: true # leave [noise] and <unk> out of labels and scores

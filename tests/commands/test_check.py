@@ -43,16 +43,19 @@ def test_json_has_the_totals_and_each_problem(corpus, capsys):
     assert "gone.wav: no such audio file" in problem["problem"]
 
 
-def test_an_assumed_encoding_is_reported_every_time_until_the_option_settles_it(corpus, capsys):
-    (corpus / "metadata.csv").write_bytes("path,text\na.wav,děkuji\n".encode("cp1250"))
-    for _ in ("fresh", "with cached findings"):
-        assert main(["check", str(corpus), "--json"]) == 0
-        (problem,) = json.loads(capsys.readouterr().out)["problems"]
-        assert (problem["where"], problem["usable"]) == (f"{corpus}/metadata.csv:2", True)
-        assert "windows-1252 was assumed, which gives 'dìkuji'" in problem["problem"]
-    assert main(["check", str(corpus), "--list", "--encoding", "windows-1250"]) == 0
-    output = capsys.readouterr()
-    assert (json.loads(output.out)["text"], output.err) == ("děkuji", "")
+def test_the_reading_names_the_encoding(corpus, eartune):
+    (corpus / "metadata.csv").write_bytes("path,text\nb.wav,Добрый вечер.\n".encode("cp1251"))
+    shown = eartune("check", corpus).out
+    assert "Encoding: cp1251." in shown
+    assert '"Добрый вечер."' in shown
+
+
+def test_a_language_that_the_model_lacks_is_found_unless_another_is_borrowed(corpus, eartune):
+    rows = "file,text,locale\na.wav,Hei.,nb-NO\nb.wav,Ari.,qug\n"
+    (corpus / "metadata.csv").write_text(rows)
+    (problem,) = json.loads(eartune("check", corpus, "--json", exit_code=1).out)["problems"]
+    assert "no token for the language 'qug'" in problem["problem"]
+    eartune("check", corpus, "--language", "spa")
 
 
 def test_list_prints_usable_clips_and_keeps_problems_off_standard_output(corpus, capsys):

@@ -45,14 +45,13 @@ def test_encodings_line_ends_and_padding_do_not_count(run):
 
 
 @pytest.mark.parametrize("flags", [[], ["--ids"]])
-def test_an_assumed_encoding_is_named_until_the_option_settles_it(run, flags):
-    files = "a děkuji\n".encode("cp1250"), "a děkuji\n"
+def test_a_code_page_is_named_until_the_option_settles_it(run, flags):
+    files = "a добрый вечер друзья\n".encode("cp1251"), "a добрый вечер друзья\n"
     _, output, errors = run(*files, "--json", *flags)
-    assert json.loads(output)["substitutions"] == 1
-    assert "ref.txt:1: not Unicode, so windows-1252 was assumed, which gives 'dìkuji'" in errors
-    assert "hyp.txt" not in errors
-    _, output, errors = run(*files, "--json", "--encoding", "cp1250", *flags)
-    assert (json.loads(output)["wer"], errors) == (0, "")
+    assert json.loads(output)["wer"] == 0
+    assert errors == "note: ref.txt: read as cp1251; --encoding names another.\n"
+    _, output, errors = run(*files, "--json", "--encoding", "koi8-r", *flags)
+    assert (json.loads(output)["substitutions"], errors) == (3, "")
 
 
 def test_ids_match_in_any_order_and_a_missing_hypothesis_is_all_deleted(run):
@@ -210,3 +209,9 @@ def test_a_second_spelling_is_no_error(run, name, reference, hypothesis):
 def test_what_a_language_tells_apart_stays_an_error(run, language, reference, hypothesis):
     flags = ["--language", language] if language else []
     assert json.loads(run(reference, hypothesis, "--json", *flags)[1])["cer"] > 0
+
+
+def test_a_corpuss_own_marks_are_not_scored(run):
+    files = "{NOISE} it 's a(2) gate\n", "it's a gate\n"
+    assert json.loads(run(*files, "--json")[1])["wer"] == 0
+    assert json.loads(run(*files, "--json", "--no-ids")[1])["wer"] > 0

@@ -7,15 +7,11 @@ import openpyxl
 import pytest
 
 from eartune.audio.decoding import load_audio
-from eartune.corpora import check_corpus, load_clip
+from eartune.corpora import ReadOptions, check_corpus, load_clip
 from eartune.corpora.layouts import workbook
 from eartune.errors import EartuneError
 from scripts.splits import prepare_corpus
-from tests.support.clips import problems, spans
-
-
-def texts(corpus):
-    return {split.name: [clip.text for clip in split.utterances] for split in corpus.splits}
+from tests.support.clips import problems, spans, texts
 
 
 @pytest.mark.parametrize(
@@ -54,10 +50,10 @@ def test_a_segment_with_one_of_its_times_is_unusable(make, read, times, lacks):
     assert (spans(read()), f"its {lacks} is missing" in problems(read())) == ([], True)
 
 
-def test_rows_that_each_take_a_whole_recording_are_reported(make, read):
+def test_rows_that_each_take_a_whole_recording_are_unusable(make, read):
     make.audio("a.wav", 4)
     make.text("metadata.csv", "id,file,text,von,bis", "1,a.wav,hi,0,1000", "2,a.wav,ho,2000,3000")
-    assert "each take the whole of" in problems(read())
+    assert (spans(read()), problems(read()).count("each take the whole of")) == ([], 2)
     assert "Not read: 'von', 'bis'" in read().reading[0]
 
 
@@ -79,14 +75,21 @@ def test_a_channel_is_picked_however_it_is_counted(make, read, values):
 
 
 @pytest.mark.parametrize(
-    ("channels", "value", "picked", "problem"),
-    [(1, "B", None, ""), (2, "Radio Nord", None, "is no channel"), (2, 1, 1, "for the second")],
+    ("value", "setting", "options", "picked"),
+    [
+        ("Radio Nord", "data.columns.channel=none", {"columns": {"channel": "none"}}, None),
+        (1, "data.first_channel", {"first_channel": 0}, 1),
+        (1, "data.first_channel", {"first_channel": 1}, 0),
+    ],
 )
-def test_a_doubtful_channel_is_reported(make, read, channels, value, picked, problem):
-    make.audio("a.wav", channels=channels)
+def test_a_doubtful_channel_needs_a_choice(make, read, value, setting, options, picked):
     make.jsonl("m.jsonl", [{"audio": "a.wav", "text": "hi", "channel": value}])
-    assert [clip.channel for clip in read().utterances] == [picked]
-    assert problem in problems(read()) if problem else not problems(read())
+    make.audio("a.wav", channels=1)
+    assert [clip.channel for clip in read().utterances] == [None]
+    make.audio("a.wav", channels=2)
+    with pytest.raises(EartuneError, match=f"m.jsonl:1: .*{setting}"):
+        read()
+    assert [clip.channel for clip in read(**options).utterances] == [picked]
 
 
 def test_rows_go_to_the_splits_that_they_name(make):
@@ -100,10 +103,46 @@ def test_rows_go_to_the_splits_that_they_name(make):
 
 def test_a_test_row_never_trains_even_if_only_it_names_a_split(make, read):
     rows = make.rows("u", 3)
-    make.jsonl("all.jsonl", [*rows[:2], rows[2] | {"split": "test"}])
+    make.jsonl("train.jsonl", [*rows[:2], rows[2] | {"split": "test"}])
     assert [clip.text for clip in read().utterances] == ["no 0", "no 1"]
     assert "must not be trained on" in problems(read())
     assert len(read(columns={"split": "none"}).utterances) == 3
+
+
+def test_abbreviated_splits_are_read_and_unknown_ones_never_train(make):
+    def marked(*marks):
+        rows = zip(make.rows("u", len(marks)), marks, strict=True)
+        return check_corpus(make.jsonl("all.jsonl", [row | {"split": m} for row, m in rows]))
+
+    assert texts(marked("trn", "tst")) == {"train": ["no 0"], "test": ["no 1"]}
+    assert "Left out, rows whose split is 'other': 1." in marked("train", "other").train.reading
+    with pytest.raises(EartuneError, match=r"all.jsonl:1: the split 'lern'.*columns.split=none"):
+        marked("lern", "prüf")
+
+
+@pytest.mark.parametrize(
+    ("paths", "sizes"),
+    [
+        (["d/train/a", "d/train/b", "d/test/a", "d/more/a"], {"train": 3, "test": 1}),
+        (["train_1", "dev_1"], {"train": 1, "val": 1}),
+        (["test/ida/a", "test/ole/a"], {"train": 2}),
+        (["val_smith/a", "ida/a"], {"train": 2}),
+        (["test_1", "test_2"], {"train": 2}),
+    ],
+)
+def test_the_audios_paths_may_name_the_splits(make, paths, sizes):
+    make.text("all.csv", "file,text", *(f"{make.audio(f'{path}.wav')},hi" for path in paths))
+    assert {name: len(own) for name, own in texts(check_corpus(make.root)).items()} == sizes
+    ignoring = ReadOptions(columns={"split": "none"})
+    assert list(texts(check_corpus(make.root, ignoring))) == ["train"]
+
+
+def test_to_translate_the_label_is_the_translation(make, read):
+    make.audio("clips/a.mp3")
+    row = 'a.mp3\tEr rief \\"Halt\\".\tHe called \\"stop\\".\tp1'
+    make.text("train.tsv", "path\tsentence\ttranslation\tclient_id", row)
+    assert read().utterances[0].text == 'Er rief "Halt".'
+    assert read(translate=True).utterances[0].text == 'He called "stop".'
 
 
 def test_an_id_may_number_the_sentence(make, read):
@@ -127,8 +166,15 @@ def test_a_file_with_bars_may_have_more_than_texts(make, read, row, speaker, lan
     make.text("metadata.csv", *(row.format(number, number) for number in range(3)))
     clip = read().utterances[2]
     assert (clip.text, clip.speaker, clip.language) == ("row number 2", speaker, language)
-    assert "was taken for the text" in problems(read())
-    assert not problems(read(columns={"text": "2"}))
+    assert not problems(read())
+
+
+def test_a_file_with_bars_and_two_texts_needs_a_choice(make, read):
+    make.audio("wavs/1.wav")
+    make.text("metadata.csv", "1|the gate is open|ворота открыты")
+    with pytest.raises(EartuneError, match=r"metadata.csv:1: .*data.columns.text=2"):
+        read()
+    assert spans(read(columns={"text": "3"})) == [("ворота открыты", 0, 1)]
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -174,7 +220,7 @@ def test_spontaneous_speech_leaves_out_untranscribed_rows(make):
     )
     corpus = check_corpus(make.root)
     assert (texts(corpus), problems(corpus.train)) == ({"train": ["yes"], "val": ["no"]}, "")
-    assert "transcribed them yet: 2." in " ".join(corpus.train.reading)
+    assert "transcribed yet: 2." in " ".join(corpus.train.reading)
 
 
 def write_workbook(path, **sheets):
@@ -203,6 +249,31 @@ def test_a_workbook_reads_as_its_csv_would(make, read, monkeypatch):
     assert spans(read()) == [("saved since", 0, 4)]
 
 
+def test_a_workbooks_cells_are_read_as_excel_shows_them(make, read):
+    cells = [(0.5, "0%"), (7, "000"), (True, "General"), (3.1, "0.00"), (1234.5, "#,##0")]
+    cells += [("a_x000D_\nb", "@"), ("#DIV/0!", "General"), (0.75, "# ?/?")]
+    book = openpyxl.Workbook()
+    book.active.append(["file", "speaker", "start", "end", "text"])
+    for row, (value, number_format) in enumerate(cells, 2):
+        book.active.append(["a.wav", "ida", row + 0.25, row + 1, value])
+        book.active.cell(row, 3).number_format = "0"
+        book.active.cell(row, 5).number_format = number_format
+    book.active.merge_cells("B2:B9")
+    make.audio("a.wav", 10)
+    book.save(make.path("m.xlsx"))
+    split = read()
+    assert [clip.text for clip in split.utterances] == [
+        "50%",
+        "007",
+        "TRUE",
+        "3.10",
+        "1,235",
+        "a b",
+    ]
+    assert {(clip.speaker, clip.duration) for clip in split.utterances} == {("ida", 0.75)}
+    assert problems(split).count("Excel has turned the transcript") == 2
+
+
 def test_a_workbook_with_only_a_header_says_so(make, read):
     write_workbook(make.path("metadata.xlsx"), clips=[["file", "text"]])
     with pytest.raises(EartuneError, match="lists no clips"):
@@ -220,10 +291,13 @@ def test_a_sheet_may_name_its_split(make):
 
 def test_files_that_were_not_read_are_named(make):
     make.jsonl("train.jsonl", make.rows("u", 4)[:1])
+    make.text("test.py", "")
+    notes = check_corpus(make.root).notes
+    assert notes == ["Files not read: 3 .wav files such as audio/u1.wav, test.py."]
     make.text("test.ods", "")
-    corpus = check_corpus(make.root)
-    assert corpus.notes == ["Files not read: 3 .wav files such as audio/u1.wav, test.ods."]
-    assert "named like a test split" in problems(corpus.train)
+    with pytest.raises(EartuneError, match=r"test.ods is named like a test split.*data.train"):
+        prepare_corpus(make.root)
+    assert prepare_corpus(train=make.root, hold_out_seed=None).train
 
 
 @pytest.mark.parametrize(

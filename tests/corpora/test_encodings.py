@@ -2,19 +2,18 @@ import json
 
 import pytest
 
-from eartune.corpora import ReadOptions, check_corpus, prepare_evaluation
-from eartune.corpora.overview import PROBLEMS_SHOWN_PER_KIND, describe_corpus
-from eartune.corpora.text_files import CHUNK_BYTES, SAMPLE_BYTES, read_lines
+from eartune.corpora import ReadOptions, check_corpus
+from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
+CZECH = "Dobré ráno děkuji přijdu večer"
 ROW = '{"audio": "a.wav", "text": "TEXT"}'
 CUT = {
     "id": "a",
     "start": 0,
-    "supervisions": [{"start": 0, "duration": 1, "text": "TEXT"}],
+    "supervisions": [{"start": 0, "duration": 2, "text": "TEXT"}],
     "recording": {"sources": [{"type": "file", "channels": [0], "source": "a.wav"}]},
 }
-# The file that holds the transcript comes first.
 LAYOUTS = {
     "csv": {"metadata.csv": "path,text\na.wav,TEXT"},
     "common_voice": {"train.tsv": "client_id\tpath\tsentence\nc\ta.wav\tTEXT"},
@@ -23,18 +22,20 @@ LAYOUTS = {
     "lhotse": {"cuts.jsonl": json.dumps(CUT)},
     "kaldi": {"text": "a TEXT", "wav.scp": "a a.wav"},
     "librispeech": {"a.trans.txt": "a TEXT"},
+    "id_text": {"transcripts.txt": "a TEXT"},
+    "fairseq": {"train.wrd": "TEXT", "train.tsv": ".\na.wav\t32000"},
+    "json_sidecar": {"a.json": '{"text": "TEXT"}'},
     "ljspeech": {"metadata.csv": "a|TEXT"},
     "sidecar": {"a.txt": "TEXT"},
-    "subtitles": {"a.srt": "1\n00:00:00,000 --> 00:00:01,000\nTEXT"},
+    "subtitles": {"a.srt": "1\n00:00:00,000 --> 00:00:02,000\nTEXT"},
 }
 
 
 def write(make, text, encoding, layout="csv"):
-    """Writes a corpus of one clip, and gives the file that holds its transcript."""
-    make.audio("a.wav")
+    """Writes a corpus of one clip."""
+    make.audio("a.wav", 2)
     for name, content in LAYOUTS[layout].items():
         make.path(name).write_bytes(content.replace("TEXT", text).encode(encoding))
-    return make.root / next(iter(LAYOUTS[layout]))
 
 
 def read(make, **options):
@@ -43,40 +44,35 @@ def read(make, **options):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_reports_an_assumed_encoding_and_takes_a_named_one(make, layout):
-    path = write(make, "děkuji", "cp1250", layout)
-    texts, (problem,) = read(make)
-    assert texts == ["dìkuji"]
-    assert (problem.where.rpartition(":")[0], problem.usable) == (str(path), True)
-    assert "windows-1252 was assumed, which gives 'dìkuji'" in problem.problem
-    assert read(make, encoding="cp1250") == (["děkuji"], [])
+def test_every_layout_tells_its_encoding_names_it_and_takes_a_named_one(make, layout):
+    write(make, "добрый вечер дорогие друзья", "cp1251", layout)
+    assert read(make) == (["добрый вечер дорогие друзья"], [])
+    assert "cp1251" in check_corpus(make.root).train.reading[-1]
+    assert read(make, encoding="koi8-r")[0] == ["ДНАПШИ БЕВЕП ДНПНЦХЕ ДПСГЭЪ"]
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding", "as_read"),
+    ("text", "encoding"),
     [
-        ("Dobré ráno, děkuji, přijdu večer", "cp1250", "dìkuji pøijdu veèer"),
-        ("dziękuję bardzo, proszę usiąść", "cp1250", "dziêkujê proszê usi¹œæ"),
-        ("teşekkür ederim, yarın görüşürüz", "cp1254", "teþekkür yarýn görüþürüz"),
-        ("привет всем", "cp1251", "ïðèâåò âñåì"),
-        ("こんにちは", "cp932", "‚±‚ñ‚É‚¿‚Í"),
+        (CZECH, "cp1250"),
+        ("teşekkür ederim yarın görüşürüz", "cp1254"),
+        ("Le café est fermé très tôt", "cp1252"),
+        ("今日は、いい天気ですね。", "cp932"),
     ],
 )
-def test_a_misread_file_shows_its_words_and_the_encoding_that_mends_them(
-    make, text, encoding, as_read
-):
-    write(make, text, encoding, "sidecar")
-    _, (problem,) = read(make)
-    assert f"which gives '{as_read}' ({encoding} would give" in problem.problem
-    assert read(make, encoding=encoding) == ([text], [])
+def test_a_code_page_is_read_right(make, text, encoding):
+    write(make, text, encoding)
+    assert read(make) == ([text], [])
 
 
-@pytest.mark.parametrize("text", ["café", "è", "très tôt", "Öl", "£5", "it’s", "¿Sí?", "Þetta"])
-def test_one_line_of_windows_1252_reads_right(make, text):
-    write(make, text, "cp1252", "sidecar")
-    texts, (problem,) = read(make)
-    assert (texts, problem.usable) == ([text], True)
-    assert read(make, encoding="windows-1252") == ([text], [])
+def test_short_transcripts_are_judged_together_but_for_those_in_unicode(make):
+    words = ["да", "я", "добрый вечер", "спасибо большое", "её", "уж"]
+    for index, word in enumerate(words):
+        make.audio(f"s{index % 2}/{index}.wav")
+        make.path(f"s{index % 2}/{index}.txt").write_bytes(
+            word.encode("cp1251" if index else "utf-8")
+        )
+    assert sorted(read(make)[0]) == sorted(words)
 
 
 @pytest.mark.parametrize("named", [None, "cp1251"])
@@ -84,25 +80,15 @@ def test_one_line_of_windows_1252_reads_right(make, text):
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 def test_unicode_is_read_as_unicode_whatever_is_named(make, encoding, named):
-    write(make, "sí\n", encoding, "sidecar")
-    assert read(make, encoding=named) == (["sí"], [])
+    write(make, "sí, claro\n", encoding, "sidecar")
+    assert read(make, encoding=named) == (["sí, claro"], [])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("ascii_bytes", [CHUNK_BYTES - 1, SAMPLE_BYTES - 1, 5 * CHUNK_BYTES])
-def test_the_only_accent_may_come_late_in_a_long_file(make, encoding, ascii_bytes):
-    path, problems = make.path("text"), []
-    path.write_bytes(b"\n" + b"x" * (ascii_bytes - 1) + "é".encode(encoding))
-    assert list(read_lines(path, report=problems.append))[-1][1].endswith("xé")
-    assert [p.where for p in problems] == ([] if encoding == "utf-8" else [f"{path}:2"])
-
-
-def test_a_file_of_two_encodings_is_reported_at_the_line_that_is_not_utf_8(make):
-    path, problems = make.path("text"), []
-    path.write_bytes("café\nnoir\n".encode() + "été\n".encode("cp1252"))
-    list(read_lines(path, report=problems.append))
-    assert [problem.where for problem in problems] == [f"{path}:3"]
-    assert "cafÃ©" in problems[0].problem
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_the_only_letters_beyond_ascii_may_come_late_in_a_long_file(make, encoding):
+    last = "добрый вечер дорогие друзья, сегодня мы поговорим о погоде"
+    make.path("text").write_bytes(b"a.wav,yes\n" * 50_000 + last.encode(encoding))
+    assert list(read_lines(make.root / "text"))[-1][1] == last
 
 
 def test_a_named_encoding_applies_to_column_names_too(make):
@@ -115,7 +101,6 @@ def test_a_named_encoding_applies_to_column_names_too(make):
 @pytest.mark.parametrize(
     ("named", "cause"),
     [
-        (None, r"metadata.csv:2: .*line 2 is not valid windows-1252 \(.* looks like cp932\)"),
         ("utf-8", "metadata.csv:2: the line is not valid utf-8"),
         ("utf-16", "metadata.csv.*(UTF|utf)-16"),
         ("japanese", "corpus: there is no encoding 'japanese'"),
@@ -126,23 +111,6 @@ def test_an_encoding_that_cannot_read_the_file_is_refused_with_the_fix(make, nam
     write(make, "今日は、いい天気ですね。", "shift_jis")
     with pytest.raises(EartuneError, match=rf"{cause}.*data.encoding \(--encoding\)"):
         read(make, encoding=named)
-
-
-def test_many_sidecars_each_have_a_problem_but_do_not_fill_the_report(make):
-    words = ["привет", "спасибо", "хорошо", "сегодня", "завтра", "человек", "работа", "время"]
-    for index, word in enumerate(words):
-        make.audio(f"{index}.wav")
-        make.path(f"{index}.txt").write_bytes(f"{word}\n{word}\n".encode("cp1251"))
-    corpus = check_corpus(make.root)
-    assert len(corpus.train.problems) == len(words)
-    assert describe_corpus(corpus, "corpus").count("was assumed") == PROBLEMS_SHOWN_PER_KIND
-
-
-def test_an_evaluation_warns_of_an_assumed_encoding(make, caplog):
-    write(make, "děkuji", "cp1250")
-    prepare_evaluation(make.root)
-    (warning,) = caplog.messages
-    assert "which gives 'dìkuji'" in warning
 
 
 def test_a_header_that_is_not_unicode_does_not_hide_that_there_are_no_clips(make):

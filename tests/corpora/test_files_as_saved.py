@@ -46,8 +46,6 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(make, how):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("path,text\nwavs/a.wav,žluťoučký".encode("cp1250"), r"csv:2: .*save it as UTF-8"),
-        (CLEAN.encode() + "wavs/a.wav,1.5,été".encode("cp1252"), r"csv:4: .*save it as UTF-8"),
         (b"path,text\nwavs/a.wav,one\0\n", "csv:2: a zero byte"),
         ("wavs/a.wav,one\n", "add a header line"),
         (b"PK\x03\x04 a workbook", "spreadsheet"),
@@ -59,6 +57,12 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(make, how):
 def test_a_file_that_would_be_a_guess_is_refused_with_the_cause(make, content, cause):
     with pytest.raises(EartuneError, match=cause):
         check_saved(make, content)
+
+
+def test_a_file_that_joins_two_encodings_trains_on_no_garbled_text(make):
+    split = check_saved(make, CLEAN.replace("“fermé”", "").encode() + b"wavs/c.wav,1.5,\xe9t\xe9")
+    assert [clip.text for clip in split.utterances] == ["007"]
+    assert "data.encoding" in split.problems[0].problem
 
 
 def test_only_real_line_ends_end_a_line(make):

@@ -6,7 +6,7 @@ import pytest
 from eartune.audio.decoding import AudioError, load_audio
 from eartune.corpora import ReadOptions, check_corpus, load_clip
 from eartune.corpora.preparation import read_unchecked
-from eartune.corpora.records import Utterance
+from eartune.corpora.records import Command, Utterance
 from eartune.errors import EartuneError
 from scripts.splits import prepare_corpus
 from tests.support.clips import spans
@@ -146,6 +146,16 @@ def test_commands_run_when_allowed(make):
     assert "exited with 3" in split.problems[0].problem
 
 
+def test_sph2pipe_is_a_real_command_for_audio_that_only_it_decodes(make):
+    header = "NIST_1A\n   1024\nsample_coding -s27 ulaw,embedded-shorten-v2.00\nend_head\n"
+    make.text("a.sph", header.ljust(2048))
+    make.text("wav.scp", "a sph2pipe -f wav a.sph |")
+    make.text("text", "a hello")
+    assert "data.allow_commands" in read(make.root).problems[0].problem
+    (clip,) = read_unchecked(make.root, ReadOptions(allow_commands=True))["train"]
+    assert isinstance(clip.source, Command)
+
+
 def test_ljspeech_gives_the_spoken_form_unless_told_otherwise(make):
     make.audio("wavs/LJ1.wav")
     make.text("metadata.csv", 'LJ1|"No. 2|"Number two')
@@ -163,10 +173,11 @@ def test_lhotse_supervisions_are_placed_within_their_cut_and_channel(make):
     cut = {"id": "c", "start": 1, "duration": 3, "supervisions": turns, "recording": recording}
     faster = cut | {"id": "f", "supervisions": turns[:1]}
     faster["recording"] = recording | {"transforms": [{"name": "Speed"}]}
-    split = read(make.jsonl("cuts.jsonl", [cut, faster, {"tracks": []}]))
+    empty = cut | {"id": "e", "supervisions": [turns[0] | {"duration": 0}]}
+    split = read(make.jsonl("cuts.jsonl", [cut, faster, {"tracks": []}, empty]))
     assert spans(split) == [("hi", 1, 1), ("yes", 2.5, 0.5)]
     np.testing.assert_array_equal(load_clip(split.utterances[1]), load_audio(path, 2.5, 0.5, 1))
-    assert ["save_audios" in problem.problem for problem in split.problems] == [True, True]
+    assert ["save_audios" in problem.problem for problem in split.problems] == [True, True, False]
 
 
 def test_folders_of_sidecars_are_speakers_and_lone_audio_is_reported(make):

@@ -44,12 +44,14 @@ def opened(monkeypatch):
         ({"offset": 500, "duration": 1}, "starts at 500 s", False),
         ({"offset": 0.5, "duration": 1}, "ends at 1.5 s", False),
         ({"offset": 0, "duration": 0.01}, "too short", False),
+        ({"offset": 0.5, "duration": 0}, "a duration of 0", False),
+        ({"text": "[00:00:01] <i>a</i>"}, "data.literal_text=true", False),
         ({"duration": 3}, "gives a duration of 3 s", True),
-        ({"text": "cafÃ©"}, "wrong encoding", True),
+        ({"text": "cafÃ©"}, "wrong encoding", False),
         ({"text": '"a ""b"""'}, "doubled quotes", True),
         ({"text": ""}, "blank, but the audio is not silent", False),
         ({"offset": 0, "duration": 0.2, "text": "x" * 30}, "too long for its audio", True),
-        ({"audio": "audio/a0.wav"}, "duplicate id and audio", True),
+        ({"audio": "audio/a0.wav", "text": "no 0"}, "duplicate id and audio", True),
     ],
 )
 def test_each_fault_is_named_with_its_line_and_a_verdict(make, row, said, usable):

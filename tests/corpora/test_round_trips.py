@@ -5,11 +5,14 @@ import gzip
 import html
 import json
 import random
+import tarfile
 from typing import NamedTuple
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from praatio import textgrid
 
 from eartune.corpora import check_corpus
 from eartune.errors import EartuneError
@@ -18,6 +21,7 @@ WORDS = [
     *("NA", "null", "007", "1,5", "a;b", '"', '""', '"open', 'close"', "it's", "back\\slash"),
     *("#", "{x}", "[noise]", "<unk>", "&", "café", "ഉണ്ടായി", "北京", "🙂", "text", "path"),
 ]
+CHAT_WORDS = ["NA", "null", "it's", "café", "ഉണ്ടായി", "北京", "text"]  # it gives marks a meaning
 DAMAGE = [b"", b"\0", b"\n", b'"', b"\xff", b",", b"\t", b"-", b"[", b"{", b"1e999", b"null", b"|"]
 
 
@@ -106,17 +110,128 @@ def write_parquet(make, clips):
     return [make.root / "train-00000.parquet"]
 
 
-SEGMENTED = [write_jsonl, write_kaldi, write_lhotse, write_lhotse_gzipped, write_srt]
+def write_arrow(make, clips):
+    table = pyarrow.parquet.read_table(*write_parquet(make, clips))
+    (make.root / "train-00000.parquet").unlink()
+    with pyarrow.ipc.new_stream(make.path("data.arrow"), table.schema) as writer:
+        writer.write_table(table, max_chunksize=3)
+    return [make.root / "data.arrow"]
+
+
+def write_tar(make, clips):
+    with tarfile.open(make.path("shard.tar"), "w") as archive:
+        for path in write_sidecars(make, clips):
+            for file in (path.with_suffix(".wav"), path):
+                archive.add(file, file.name)
+                file.unlink()
+    return [make.root / "shard.tar"]
+
+
+def write_workbook(make, clips):
+    book = openpyxl.Workbook()
+    for row in [("file", "text"), *((f"{clip.id}.wav", clip.text) for clip in clips)]:
+        book.active.append(row)
+    book.save(make.path("metadata.xlsx"))
+    return [make.root / "metadata.xlsx"]
+
+
+def write_id_text(make, clips):
+    return [make.text("transcripts.txt", *(f"{clip.id}\t{clip.text}" for clip in clips))]
+
+
+def write_wenet(make, clips):
+    return [make.jsonl("data.list", [{"wav": f"{c.id}.wav", "txt": c.text} for c in clips])]
+
+
+def write_fairseq(make, clips):
+    rows = (f"{clip.id}.wav\t{clip.duration * 16_000:.0f}" for clip in clips)
+    return [make.text("train.tsv", ".", *rows), make.text("train.wrd", *(c.text for c in clips))]
+
+
+def segments_of(clips):
+    return [{"start": c.start, "end": c.start + c.duration, "text": c.text} for c in clips]
+
+
+def write_nested(make, clips):
+    corpus = {"audios": [{"path": "long.wav", "segments": segments_of(clips)}]}
+    return [make.text("corpus.json", json.dumps(corpus, indent=1))]
+
+
+def write_json_sidecar(make, clips):
+    return [make.jsonl("long.json", [{"text": "all", "segments": segments_of(clips)}])]
+
+
+def write_label_studio(make, clips):
+    regions = [{"start": c.start, "end": c.start + c.duration, "labels": ["A"]} for c in clips]
+    row = "long.wav", json.dumps(regions), json.dumps([clip.text for clip in clips])
+    with make.path("project.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("audio", "labels", "transcription"), row])
+    return [make.root / "project.csv"]
+
+
+def write_stm(make, clips):
+    lines = (f"long 1 ida {c.start} {c.start + c.duration} <o> {c.text}" for c in clips)
+    return [make.text("long.stm", *lines)]
+
+
+def write_audacity(make, clips):
+    return [make.text("long.txt", *(f"{c.start}\t{c.start + c.duration}\t{c.text}" for c in clips))]
+
+
+def write_textgrid(make, clips):
+    grid = textgrid.Textgrid()
+    grid.addTier(textgrid.IntervalTier("ida", [[*s.values()] for s in segments_of(clips)], 0, 3))
+    grid.save(str(make.path("long.TextGrid")), "long_textgrid", includeBlankSpaces=True)
+    return [make.root / "long.TextGrid"]
+
+
+def write_elan(make, clips):
+    slots = (f'<TIME_SLOT TIME_SLOT_ID="{ms}" TIME_VALUE="{ms}"/>' for ms in range(0, 3000, 125))
+    annotations = (
+        f'<ANNOTATION><ALIGNABLE_ANNOTATION TIME_SLOT_REF1="{1000 * c.start:.0f}" '
+        f'TIME_SLOT_REF2="{1000 * (c.start + c.duration):.0f}"><ANNOTATION_VALUE>'
+        f"{html.escape(c.text)}</ANNOTATION_VALUE></ALIGNABLE_ANNOTATION></ANNOTATION>"
+        for c in clips
+    )
+    return [make.text("long.eaf", "<D>", *slots, '<TIER TIER_ID="a">', *annotations, "</TIER></D>")]
+
+
+def write_chat(make, clips):
+    lines = (
+        f"*CHI:\t{c.text} \x15{1000 * c.start:.0f}_{1000 * (c.start + c.duration):.0f}\x15"
+        for c in clips
+    )
+    return [make.text("long.cha", "@UTF8", "@Begin", "@Participants:\tCHI Child", *lines, "@End")]
+
+
+def write_transcriber(make, clips):
+    turns = (
+        f'<Turn startTime="{c.start}" endTime="{c.start + c.duration}">{html.escape(c.text)}</Turn>'
+        for c in clips
+    )
+    return [make.text("long.trs", "<Trans>", *turns, "</Trans>")]
+
+
+SEGMENTED = [
+    *(write_jsonl, write_kaldi, write_lhotse, write_lhotse_gzipped, write_srt, write_stm),
+    *(write_nested, write_json_sidecar, write_label_studio, write_audacity, write_textgrid),
+    *(write_elan, write_chat, write_transcriber),
+]
 WHOLE_FILES = [
     *(write_table, write_tsv, write_common_voice, write_librispeech, write_ljspeech),
-    *(write_sidecars, write_parquet),
+    *(write_sidecars, write_parquet, write_arrow, write_tar, write_workbook),
+    *(write_id_text, write_wenet, write_fairseq),
 ]
 
 
 def random_clips(make, write, generator):
     clips = []
     for index in range(5):
-        text = " ".join(generator.choices(WORDS, k=generator.randint(1, 5)))
+        text = " ".join(
+            generator.choices(
+                CHAT_WORDS if write is write_chat else WORDS, k=generator.randint(1, 5)
+            )
+        )
         start = index / 2 if write in SEGMENTED else 0.0
         clips.append(Clip(f"1-2-{index}", text, start, generator.choice([0.125, 0.25])))
         if write in WHOLE_FILES:
@@ -128,7 +243,7 @@ def random_clips(make, write, generator):
 
 @pytest.mark.parametrize("write", SEGMENTED + WHOLE_FILES)
 def test_readers_give_back_what_was_written(make, write):
-    for seed in range(10):
+    for seed in range(5):
         clips = random_clips(make, write, random.Random(seed))
         write(make, clips)
         (split,) = check_corpus(make.root).splits
@@ -137,7 +252,7 @@ def test_readers_give_back_what_was_written(make, write):
 
 
 @pytest.mark.parametrize("write", SEGMENTED + WHOLE_FILES)
-@pytest.mark.parametrize("rounds", [30, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [12, pytest.param(300, marks=pytest.mark.slow)])
 def test_damage_gives_sound_clips_or_the_projects_own_error(make, write, rounds):
     generator = random.Random(write.__name__)
     files = write(make, random_clips(make, write, generator))

@@ -22,6 +22,8 @@ def _recording(make):
         ["1,0\t2,5\twind is rising", "2,5\t3,0\t", "3,0\t5,0\treef the sail"],
         ["1.0,2.5,wind is rising", '3,5,"reef the sail"'],
         ["1,0;2,5;wind is rising", "3E+00;5E+00;reef the sail"],
+        ['"1.0"\t"2.5"\t"wind is rising"', '"3","5","reef the sail"'],
+        ["0 10000000 sil", "10000000 25000000 wind is rising", "30000000 50000000 reef the sail"],
         ["1000\t2500\twind is rising", "3000\t5000\treef the sail"],
         ["16000 40000 wind is rising", "48000 80000 reef the sail"],
         ["10000000 25000000 wind is rising", "30000000 50000000 reef the sail"],
@@ -60,9 +62,24 @@ def test_numbers_that_were_spoken_stay_words(make, read, text):
         "Deck log\n1\t2\twind is rising",
     ],
 )
-def test_other_times_and_markup_are_reported(make, read, text):
+def test_other_times_and_markup_are_refused_unless_the_text_is_literal(make, read, text):
     make.text("deck.txt", text)
-    assert "holds times or markup" in problems(read())
+    assert (spans(read()), "holds times or markup" in problems(read())) == ([], True)
+    assert spans(read(literal_text=True)) == [(" ".join(text.split()), 0, 6)]
+
+
+def test_a_time_just_past_the_end_does_not_change_the_unit(make, read):
+    make.text("deck.txt", "1000\t2500\twind is rising", "3000\t6400\treef the sail")
+    assert (spans(read()), "ends at 6.4 s" in problems(read())) == (TWO[:1], True)
+
+
+def test_an_aligners_words_are_joined_and_its_phones_refused(make, read):
+    words = ["0\t1\tsil", "1\t1.25\twind", "1.25\t1.5\trises", "1.5\t3\tsp", "3\t3.25\treef"]
+    make.text("deck.lab", *words)
+    assert spans(read()) == [("wind rises", 1, 0.5), ("reef", 3, 0.25)]
+    make.text("deck.lab", "1\t1.0625\tw", "1.0625\t1.125\tih")
+    assert (spans(read()), "data.tier" in problems(read())) == ([], True)
+    assert spans(read(tier="*")) == [("w ih", 1, 0.125)]
 
 
 def test_timits_speakers_are_the_folders_inside_its_regions(make):
@@ -93,7 +110,7 @@ def test_a_textgrid_gives_each_speakers_intervals(make, read, form, encoding):
     path.write_text(path.read_text("utf-8"), encoding)
     assert spans(read()) == [TWO[0], ('say "ø"', 3, 2)]
     assert [clip.speaker for clip in read().utterances] == ["ida", "ole"]
-    assert read().reading == ["Tiers: 'ida', 'ole'. Not read: 'translation', 'words'."]
+    assert read().reading[0] == "Tiers: 'ida', 'ole'. Not read: 'translation', 'words'."
 
 
 def test_tiers_of_the_same_speech_need_a_choice(make, read):
@@ -118,6 +135,26 @@ def test_a_cut_or_oversize_textgrid_is_named(make, read, monkeypatch):
     assert "truncated: it has 3 of its 5 intervals" in problems(read())
     monkeypatch.setattr(tiers, "MAX_FILE_BYTES", 100)
     assert "over the limit" in problems(read())
+
+
+def test_a_short_textgrid_that_was_cut_is_named(make, read):
+    write_textgrid(path := make.path("deck.TextGrid"), "short_textgrid", ida=INTERVALS)
+    path.write_text(path.read_text().partition('\n3\n5\n"reef')[0])
+    assert (spans(read()), "truncated" in problems(read())) == ([], True)
+
+
+def test_a_textgrid_may_have_exponents_and_any_label(make, read):
+    write_textgrid(path := make.path("deck.TextGrid"), ida=[(1, 2.5, "item [2]: 3 ! go")])
+    path.write_text(path.read_text().replace("2.5", "25e-01"))
+    assert spans(read()) == [("item [2]: 3 ! go", 1, 1.5)]
+
+
+def test_initials_are_no_gloss_and_a_translation_is_no_transcript(make, read):
+    write_textgrid(make.path("deck.TextGrid"), GE=INTERVALS[:1], nt=INTERVALS[1:])
+    assert spans(read()) == TWO
+    write_textgrid(make.path("deck.TextGrid"), translation=INTERVALS)
+    assert (spans(read()), "data.tier" in problems(read())) == ([], True)
+    assert spans(read(translate=True)) == TWO
 
 
 def elan_tier(name, *annotations):
@@ -153,6 +190,67 @@ def test_elan_follows_references_links_and_the_time_origin(make, read):
     assert spans(read(tier="ft@*")) == [("le vent se lève", 1, 1.5)]
     make.text("session one.eaf", "<ANNOTATION_DOCUMENT><HEAD")
     assert "can't be read as ELAN's XML" in problems(read())
+
+
+def write_elan(make, links, *tiers):
+    """Its slots s0 to s6 are at those seconds, and the others have no time."""
+    media = "".join(f'<MEDIA_DESCRIPTOR MEDIA_URL="{u}" TIME_ORIGIN="{t}"/>' for u, t in links)
+    slots = "".join(f'<TIME_SLOT TIME_SLOT_ID="s{n}" TIME_VALUE="{n}000"/>' for n in range(7))
+    body = f"<HEADER>{media}</HEADER><TIME_ORDER>{slots}</TIME_ORDER>{''.join(tiers)}"
+    make.text("session.eaf", f"<ANNOTATION_DOCUMENT>{body}</ANNOTATION_DOCUMENT>")
+
+
+def test_elan_counts_from_the_origin_of_the_recording_that_is_there(make, read):
+    speakers = elan_tier("ida", ("a", "go", "s0", "s1")), elan_tier("ole", ("b", "no", "s2", "s3"))
+    write_elan(make, [("mast.wav", 2000), ("deck.wav", 500)], *speakers)
+    assert spans(read()) == [("go", 0.5, 1), ("no", 2.5, 1)]
+    make.audio("mast.wav", 6)
+    assert (spans(read()), "mast.wav and deck.wav" in problems(read())) == ([], True)
+
+
+def test_elan_names_an_untimed_annotation_and_skips_what_hangs_from_the_transcript(make, read):
+    said = elan_tier(
+        "default", ("a", "go", "s0", "s1"), ("b", "lost", "x", "y"), ("c", "no", "s2", "s3")
+    )
+    lemmas = elan_tier("LEMMA", ("d", "GO", "a")).replace("<TIER", '<TIER PARENT_REF="default"')
+    write_elan(make, [("deck.wav", 0)], said, lemmas)
+    (problem,) = read().problems
+    assert spans(read()) == [("go", 0, 1), ("no", 2, 1)]
+    assert problem.where.endswith("[default]:2")
+
+
+def test_chat_gives_what_can_be_heard(make, read):
+    make.text(
+        "visit.cha",
+        *("@UTF8", "@Begin", "@Languages:\tnld", "@Participants:\tCHI Child, REF Father"),
+        "@Media:\tdeck, audio",
+        "*CHI:\t<I want> [/] I want (.) &=laughs\n\txxx now ! \x151000_2500\x15",
+        "%com:\tpoints",
+        "*REF:\tno times .",
+        "*REF:\t0 [=! nods] . \x152500_3000\x15",
+        "*REF:\t(be)cause ice+cream@c is cold . \x153000_5000\x15",
+        "@End",
+    )
+    split = read()
+    assert spans(split) == [
+        ("I want I want <unk> now !", 1, 1.5),
+        ("cause ice cream is cold .", 3, 2),
+    ]
+    assert [(c.speaker, c.language) for c in split.utterances] == [("CHI", "nld"), ("REF", "nld")]
+    assert problems(split).startswith("it has no times")
+
+
+def test_transcriber_gives_each_stretch_in_which_one_person_speaks(make, read):
+    make.text(
+        "news.trs",
+        '<Trans audio_filename="deck"><Speakers><Speaker id="a" name="Ida"/></Speakers>',
+        '<Turn speaker="a" startTime="0" endTime="2.5"><Sync time="0"/><Sync time="1"/>wind',
+        '<Event desc="b"/> is <Comment desc="sic"/>rising</Turn>',
+        '<Turn speaker="a b" startTime="2.5" endTime="5"><Sync time="2.5"/><Who nb="1"/>so',
+        '<Who nb="2"/>no<Sync time="3"/><Who nb="1"/><Who nb="2"/>reef the sail</Turn></Trans>',
+    )
+    assert (spans(read()), [clip.speaker for clip in read().utterances]) == (TWO, ["Ida", "b"])
+    assert "Left out, segments in which several speak at once: 1." in read().reading
 
 
 def test_stm_finds_its_audio_and_skips_what_is_marked(make, read):
@@ -198,4 +296,32 @@ def test_subtitles_are_taken_in_the_language_asked_for(make, read):
         read()
     make.audio("mast.wav")
     make.text("mast.fi.srt", *srt((0, 1, "masto")))
-    assert problems(read(language="en")) == "has no subtitles in en, only mast.fi.srt"
+    assert problems(read(language="eng")).startswith("has no subtitles in eng, only mast.fi.srt")
+
+
+@pytest.mark.parametrize("name", ["deck.en.vtt", "deck.vtt"])
+def test_subtitles_in_another_language_label_no_speech_unless_they_are_named(make, read, name):
+    make.text(name, "WEBVTT", "Language: en", "", *srt((0, 1, "wind")))
+    assert (spans(read(language="fi")), "--tier en" in problems(read(language="fi"))) == ([], True)
+    assert spans(read(language="fi", tier="en")) == spans(read(language="fi", translate=True))
+    assert spans(read(language="fi", tier="en")) == [("wind", 0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("captions", "expected"),
+    [
+        (
+            ["ida (guest): go", "Ole Lund: at 10:30"],
+            [("ida (guest)", "go"), ("Ole Lund", "at 10:30")],
+        ),
+        (["[SPEAKER_00]: go", "so", ">> no"], [("SPEAKER_00", "go"), (None, "so"), (None, "no")]),
+        (["Note: wind", "and rain"], [(None, "Note: wind"), (None, "and rain")]),
+        (
+            ["<ruby>風<rt>かぜ</rt></ruby>だ", "(door slams)"],
+            [(None, "風だ"), (None, "[door slams]")],
+        ),
+    ],
+)
+def test_captions_lose_what_nobody_says(make, read, captions, expected):
+    make.text("deck.vtt", *srt(*((n, n + 1, text) for n, text in enumerate(captions))))
+    assert [(clip.speaker, clip.text) for clip in read().utterances] == expected

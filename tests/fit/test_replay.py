@@ -17,7 +17,7 @@ from eartune.scoring.drift import describe_drift
 from eartune.training.module import SpeechModule
 from eartune.training.replay import BasePredictions
 from tests.support import tiny
-from tests.support.runs import KEEPING, history, validations
+from tests.support.runs import KEEPING, history, last_weights, validations
 
 EACH_STEP = ["trainer.log_every_n_steps=1", "replay.share=0.5"]
 
@@ -127,10 +127,11 @@ def test_a_compute_loss_of_ones_own_is_replayed_all_the_same(train):
     assert 0 < distilled[3] != plain[3]
 
 
-def test_a_family_that_knows_no_guides_is_refused_with_the_setting_that_works(train, refusal):
+def test_a_family_that_knows_no_guides_trains_without_replay_and_says_so(train):
     family = f"model._target_={__name__}.WithoutGuides"
-    assert "replay=none" in refusal(*KEEPING, family, "data.restyle=false")
-    assert train(family, "replay=none").read_summary().finished
+    run = train(*KEEPING, family, "data.restyle=false")
+    assert "nothing is replayed" in run.log_path.read_text()
+    assert last_weights(run) == last_weights(train(family, name="without"))
 
 
 def test_a_new_vocabulary_has_nothing_to_keep(train, tiny_ctc_model):

@@ -76,16 +76,16 @@ def edit_json(name, **changes):
 
 def pickle_weights(folder):
     (folder / "adapter_model.safetensors").unlink()
-    torch.save({}, folder / "adapter_model.bin")
+    torch.save({"weight": folder}, folder / "adapter_model.bin")
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (pickle_weights, "Pickled weights are never loaded"),
+        (pickle_weights, "holds more than tensors"),
         (lambda f: (f / "adapter_model.safetensors").write_bytes(b"short"), "is damaged"),
         (lambda f: (f / "adapter_config.json").write_text("{"), "is damaged"),
-        (edit_json("adapter_config.json", megatron_config={"a": 1}), "is not of a LoRA"),
+        (edit_json("adapter_config.json", megatron_config={"a": 1}), "names code"),
         (edit_json("adapter_config.json", r=3), "does not fit"),
         (edit_json("eartune.json", format=3), "format 3"),
         (lambda f: (f / "adapter_config.json").unlink(), "is no run, adapter or model"),

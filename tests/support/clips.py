@@ -7,3 +7,7 @@ def spans(split):
 
 def problems(split):
     return "\n".join(problem.problem for problem in split.problems)
+
+
+def texts(corpus):
+    return {split.name: [clip.text for clip in split.utterances] for split in corpus.splits}

@@ -7,7 +7,7 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -24,6 +24,7 @@ MIN_FILE_RATE_HZ = 1_000  # anything lower is a damaged header, and would resamp
 BLOCK_FRAMES = 1 << 20
 MAX_OGG_PAGE_BYTES = 65_307
 MAX_BAD_PACKETS = 3  # a recording that was stopped abruptly ends in one
+MIN_DELAY_SECONDS, MAX_DELAY_SECONDS = 0.05, 3_600  # of a video's audio; less is a codec's own
 SEEK_PREROLL_SECONDS = 0.5  # lossy decoders need a run-up before their output is right
 # Programs that write to a pipe cannot go back to fill in the length, and leave a huge one.
 PLACEHOLDER_LENGTH = 0x7FFF_0000
@@ -121,6 +122,18 @@ def probe_audio(path: AudioSource) -> AudioHeader:
     return header
 
 
+def needs_sph2pipe(path: str) -> bool:
+    """Tell whether the file is SPHERE in the one compression that no decoder here reads."""
+    with suppress(AudioError), _opened(path) as file:
+        return _is_shortened_mu_law(file)
+    return False
+
+
+def _is_shortened_mu_law(file: BinaryIO) -> bool:
+    head = _bytes_at(file, 0, 1024)
+    return head.startswith(b"NIST_1A") and b"law,embedded-shorten" in head
+
+
 def _name_of(source: AudioSource) -> str:
     return source.name if isinstance(source, AudioBytes) else os.fspath(source)
 
@@ -148,12 +161,18 @@ def _opened(source: AudioSource) -> Iterator[BinaryIO]:
         raise AudioError(name, f"the audio is truncated or damaged ({detail})") from None
     except OSError as error:
         raise AudioError(name, f"cannot be read ({error.strerror or error})") from None
+    except _UnsupportedError as error:
+        raise AudioError(name, str(error)) from None
     except (_UndecodableError, ValueError) as error:
         raise AudioError(name, f"not audio, or damaged ({error})") from None
 
 
 class _UndecodableError(Exception):
     pass
+
+
+class _UnsupportedError(Exception):
+    """The file is sound, and the message says what to do with it."""
 
 
 def _downmix(frames: Samples, channel: int | None, name: str) -> Samples:
@@ -254,37 +273,44 @@ def _blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iter
 def _ffmpeg_blocks(file: BinaryIO, start_seconds: float, seconds: float | None) -> Iterator[_Block]:
     import av  # slow to import, and most corpora never need it
 
+    if _is_shortened_mu_law(file):
+        raise _UnsupportedError(
+            "it is shorten-compressed μ-law SPHERE; convert it with `sph2pipe -p -f wav` or, if a "
+            "wav.scp does so, set data.allow_commands=true (--allow-commands)"
+        )
     file.seek(0)
     try:
         # With no protocol allowed, a playlist posing as audio cannot open other files or URLs.
         options = {"protocol_whitelist": "none"}
         with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise _UndecodableError("it has no audio stream")
-            to_float = av.AudioResampler(format="fltp")
-            for at_seconds, frame in _frames_from(container, start_seconds):
-                rate_hz = frame.sample_rate
+            for at_seconds, frames, rate_hz in _timed_blocks(container, start_seconds):
                 first = round((start_seconds - at_seconds) * rate_hz)
-                last = frame.samples if seconds is None else first + round(seconds * rate_hz)
+                last = len(frames) if seconds is None else first + round(seconds * rate_hz)
                 if last <= 0:
                     return
-                for converted in to_float.resample(frame):
-                    planes = np.asarray(converted.to_ndarray(), dtype=np.float32)
-                    yield planes.T[max(first, 0) : last], rate_hz
+                yield frames[max(first, 0) : last], rate_hz
     except av.FFmpegError as error:
         raise _UndecodableError(error.strerror) from None
 
 
-def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, Any]]:
-    """Yield decoded frames, each with its time in seconds, from a little before the start."""
-    stream = container.streams.audio[0]
+def _timed_blocks(container: Any, start_seconds: float) -> Iterator[tuple[float, Samples, int]]:
+    """Yield decoded blocks with their times and rates, from a little before the start.
+
+    Times count from the start of the picture, as subtitles do, so late audio begins with silence.
+    """
+    import av
+
+    stream = _track_of(container)
     frames = _decode(container, stream)
-    first = next(frames, None)
-    if first is None:
+    if (first := next(frames, None)) is None:
         return
-    at_seconds = 0.0
-    if start_seconds > 2 * SEEK_PREROLL_SECONDS and first.time is not None:
-        origin_seconds = first.time
+    at_seconds = delay_seconds = _delay_seconds(container, first)
+    silent_frames = round(delay_seconds * first.sample_rate)
+    for done in range(0, silent_frames, BLOCK_FRAMES):
+        shape = min(silent_frames - done, BLOCK_FRAMES), len(first.layout.channels)
+        yield done / first.sample_rate, np.zeros(shape, np.float32), first.sample_rate
+    if start_seconds - delay_seconds > 2 * SEEK_PREROLL_SECONDS and first.time is not None:
+        origin_seconds = first.time - delay_seconds
         target_seconds = origin_seconds + start_seconds - SEEK_PREROLL_SECONDS
         container.seek(int(target_seconds / stream.time_base), stream=stream)
         frames = _decode(container, stream)
@@ -292,10 +318,39 @@ def _frames_from(container: Any, start_seconds: float) -> Iterator[tuple[float, 
         if first is None or first.time is None:
             return
         at_seconds = first.time - origin_seconds
+    to_float = av.AudioResampler(format="fltp")
     # Time stamps are often rounded to milliseconds, so count samples from here on.
     for frame in itertools.chain([first], frames):
-        yield at_seconds, frame
+        for converted in to_float.resample(frame):
+            yield at_seconds, np.asarray(converted.to_ndarray(), np.float32).T, frame.sample_rate
         at_seconds += frame.samples / frame.sample_rate
+
+
+def _track_of(container: Any) -> Any:
+    """Choose the audio track that a player would play."""
+    import av
+
+    tracks = container.streams.audio
+    if not tracks:
+        raise _UndecodableError("it has no audio stream")
+    marked = [each for each in tracks if each.disposition & av.stream.Disposition.default]
+    if len(tracks) > 1 and len(marked) != 1:
+        raise _UnsupportedError(
+            f"it has {len(tracks)} audio tracks, and no one of them is its default; save the "
+            "speech's on its own, as `ffmpeg -i FILE -map 0:a:1 speech.flac` does the second"
+        )
+    return (marked or tracks)[0]
+
+
+def _delay_seconds(container: Any, first_frame: Any) -> float:
+    import av
+
+    if not container.streams.video or None in (container.start_time, first_frame.time):
+        return 0.0
+    seconds = float(first_frame.time - container.start_time / av.time_base)
+    if seconds > MAX_DELAY_SECONDS:
+        raise _UndecodableError(f"its audio begins {seconds:,.0f} s after its picture")
+    return seconds if seconds >= MIN_DELAY_SECONDS else 0.0
 
 
 def _decode(container: Any, stream: Any) -> Iterator[Any]:

@@ -59,6 +59,14 @@ def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="a blank transcript is right even beside loud audio",
     )
+    parser.add_argument(
+        "--literal-text",
+        action="store_true",
+        help="all of a transcript is words, even what looks like times, markup or marks",
+    )
+    parser.add_argument(
+        "--first-channel", type=int, choices=(0, 1), help="what a channel column counts from"
+    )
     add_encoding_argument(parser)
 
 
@@ -87,7 +95,7 @@ def add_drop_tags_argument(parser: argparse.ArgumentParser, default: bool | None
 
 def add_encoding_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--encoding", metavar="NAME", help="of the files that are not Unicode, such as windows-1250"
+        "--encoding", metavar="NAME", help="of the files that are not Unicode; default: detected"
     )
 
 
@@ -97,7 +105,8 @@ def reading_options(given: argparse.Namespace) -> dict[str, Any]:
         if "=" not in pair:
             raise EartuneError(f"--column takes FIELD=NAME, such as text=sentence, not {pair!r}.")
     columns = dict(pair.split("=", 1) for pair in given.column)
-    names = ("layout", "audio_root", "allow_commands", "encoding", "tier", "blank_is_silence")
+    names = ["layout", "audio_root", "allow_commands", "encoding", "tier", "blank_is_silence"]
+    names += ["literal_text", "first_channel"]
     return {"columns": columns, **{name: getattr(given, name) for name in names}}
 
 

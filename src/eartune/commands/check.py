@@ -12,11 +12,12 @@ from eartune.console import printable_json, showing_progress
 from eartune.corpora import Corpus
 from eartune.corpora.overview import describe_corpus, describe_problem
 from eartune.report.suspects import describe_suspects
+from eartune.scoring import remove_tags
 
 UNUSABLE_CLIPS_EXIT_CODE = 1
 RESTYLE_CHOICES: dict[str, bool | str] = {"auto": "auto", "true": True, "false": False}
 HOW_TO_HEAR = "--html FILE writes a page to hear them on."
-PASSED_ON = ("model", "language", "listen", "html", "base", "device", "overwrite")
+PASSED_ON = ("model", "language", "listen", "html", "base", "device", "overwrite", "translate")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -63,7 +64,10 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="as data.restyle: show labels with --model's capitals and punctuation",
     )
-    parser.add_argument("--language", help="such as en: for --listen, and to pick among subtitles")
+    parser.add_argument("--language", help="as data.language, such as en")
+    parser.add_argument(
+        "--translate", action="store_true", help="read it as model.task=translate does"
+    )
     parser.add_argument(
         "--listen",
         metavar="MODEL",
@@ -82,5 +86,7 @@ def _print_clips(corpus: Corpus) -> None:
     for split in corpus.splits:
         for clip in split.utterances:
             fields = ("id", "audio", "start", "duration", "text", "speaker")
-            line = json.dumps({field: getattr(clip, field) for field in fields}, ensure_ascii=False)
-            print(printable_json(line))
+            line = {field: getattr(clip, field) for field in fields}
+            if (label := remove_tags(clip.text)) != clip.text:
+                line["without_tags"] = label
+            print(printable_json(json.dumps(line, ensure_ascii=False)))

@@ -18,8 +18,9 @@ from eartune.audio.decoding import (
     load_audio,
     probe_audio,
 )
-from eartune.corpora.layouts.parquet import embedded_audio
-from eartune.corpora.records import Command, Unavailable, Utterance
+from eartune.corpora.layouts.arrow import cell_audio
+from eartune.corpora.layouts.tar import member_audio
+from eartune.corpora.records import Command, TarMember, Unavailable, Utterance
 
 MAX_CLIP_SECONDS = 3_600  # a recording that clips are cut from may be any length
 CUT_IT = "cut it into segments with `eartune align`"
@@ -77,7 +78,9 @@ def audio_source(utterance: Utterance) -> AudioSource:
         raise AudioError(utterance.where, source.reason)
     if isinstance(source, Command):
         return AudioBytes(utterance.audio, _output_of(utterance.audio, source.folder))
-    return embedded_audio(utterance.audio, source)
+    if isinstance(source, TarMember):
+        return member_audio(utterance.audio, source)
+    return cell_audio(utterance.audio, source)
 
 
 @functools.lru_cache(maxsize=1)  # the segments of one recording come together

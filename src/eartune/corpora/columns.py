@@ -2,9 +2,10 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Literal
 
+from eartune.corpora.records import ReadOptions
 from eartune.errors import EartuneError
 
 # The first name present wins.
@@ -15,7 +16,7 @@ USUAL_COLUMNS = {
     ),
     "text": (
         *("text", "sentence", "transcription", "transcript", "wrd", "words", "normalized_text"),
-        *("raw_text", "raw_transcription"),
+        *("raw_text", "raw_transcription", "text_tn", "txt", "src_text"),
     ),
     "id": ("id", "utt_id", "utterance_id", "clip_id", "segment_id", "audio_id"),
     "duration": ("duration", "duration_seconds", "duration_sec", "duration_s", "seconds"),
@@ -24,9 +25,13 @@ USUAL_COLUMNS = {
     "speaker": ("speaker", "speaker_id", "spk_id", "spk", "client_id", "speaker_name"),
     "language": ("language", "lang", "locale", "source_lang"),
     "channel": ("channel", "channel_id", "channel_index", "channel_selector", "audio_channel"),
-    "split": ("split", "data_split", "split_name", "partition", "subset", "set"),
+    "split": ("split", "data_split", "split_name", "partition", "subset", "set", "subsets"),
     "model_labelled": ("model_labelled",),
 }
+TRANSLATION_COLUMNS = (
+    *("translation_en", "en_translation", "english_translation", "translation", "translated_text"),
+    *("tgt_text", "target_text", "text_en", "en_text", "sentence_en", "english", "en"),
+)
 IGNORE_COLUMN = "none"
 
 Unit = Literal["seconds", "milliseconds", "minutes", "samples"]
@@ -58,10 +63,10 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def match_columns(names: Iterable[str], chosen: Mapping[str, str] | None) -> dict[str, str]:
+def match_columns(names: Iterable[str], options: ReadOptions) -> dict[str, str]:
     """For each field that is present, the name that it has in this file."""
     name_of = {column_key(name): name for name in reversed(list(names))}
-    chosen = {field: name for field, name in (chosen or {}).items() if name is not None}
+    chosen = {field: name for field, name in (options.columns or {}).items() if name is not None}
     if unknown := chosen.keys() - USUAL_COLUMNS.keys():
         raise EartuneError(
             f"data.columns (--column) has no field {min(unknown)!r}. "
@@ -74,6 +79,8 @@ def match_columns(names: Iterable[str], chosen: Mapping[str, str] | None) -> dic
         if chosen.get(field) == IGNORE_COLUMN:
             continue
         keys = [column_key(str(chosen[field]))] if field in chosen else _candidates(field, free)
+        if field == "text" and options.translate and field not in chosen:
+            keys = [*(key for key in map(column_key, TRANSLATION_COLUMNS) if key in free), *keys]
         if present := [name_of[key] for key in keys if key in name_of]:
             columns[field] = present[0]
     return columns

@@ -1,4 +1,4 @@
-"""Find a corpus's splits, by the names of its files and folders or by a column."""
+"""Find a corpus's splits, by the names of its files and folders, by a column or by its paths."""
 
 import os
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from eartune.corpora.columns import IGNORE_COLUMN
 from eartune.corpora.detection import Manifest, find_manifests
 from eartune.corpora.fields import shorten
 from eartune.corpora.layouts import READERS, TREE_LAYOUTS
-from eartune.corpora.records import BadRow, Entry, Misreading, ReadingLog, ReadOptions, Utterance
+from eartune.corpora.records import BadRow, Entry, ReadingLog, ReadOptions, Utterance
 from eartune.corpora.split_names import is_plain_name, may_name_a_person, meaning_of_eval, split_of
 from eartune.errors import EartuneError
 
@@ -23,8 +23,13 @@ COMMON_VOICE_REJECTS = ("invalidated.tsv", "other.tsv")
 
 @printable_errors()
 @collector_paused()
-def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manifest]], list[str]]:
-    """The manifests of train, val and test, and notes. What names no split is train."""
+def find_splits(
+    root: Path, options: ReadOptions, by_paths: bool = True
+) -> tuple[dict[str, list[Manifest]], list[str]]:
+    """The manifests of train, val and test, and notes. What names no split is train.
+
+    With `by_paths`, a manifest that names none is divided by the splits in its audio's paths.
+    """
     everything = find_manifests(root, options)
     found: dict[str | None, list[Manifest]] = {}
     people = _folders_of_people(everything, root)
@@ -58,7 +63,8 @@ def find_splits(root: Path, options: ReadOptions) -> tuple[dict[str, list[Manife
             notes.append(f"{empty} lists no clips, so the corpus has no {name} split.")
     if root.is_dir() or split_of(Path(root.name)) in (None, "train"):
         for manifest in splits.pop("train", []):
-            for name, part in _divide_by_column(manifest, options).items():
+            is_named = split_of(manifest.path.relative_to(root if root.is_dir() else root.parent))
+            for name, part in _divide(manifest, options, by_paths and not is_named).items():
                 splits.setdefault(name, []).append(part)
     for name, manifests in splits.items():
         if len(manifests) > 1 and manifests[0].layout not in (*TREE_LAYOUTS, "stm"):
@@ -145,36 +151,83 @@ def _listing(manifests: Sequence[Manifest], root: Path, limit: int = 6) -> str:
     return names if len(manifests) <= limit else f"{names} and {len(manifests) - limit} more"
 
 
-def _divide_by_column(manifest: Manifest, options: ReadOptions) -> dict[str, Manifest]:
-    """Divide a table by its column of splits. One without it all trains, and isn't read here."""
-    if not READERS[manifest.layout].is_table or not _has_split_column(manifest, options):
+def _divide(manifest: Manifest, options: ReadOptions, by_paths: bool) -> dict[str, Manifest]:
+    """Divide a table by its column of splits, or else by the splits that its paths name."""
+    is_ignored = (options.columns or {}).get("split") == IGNORE_COLUMN
+    may_divide = READERS[manifest.layout].is_table and not is_ignored
+    if not (may_divide and (by_paths or _has_split_column(manifest, options))):
         return {"train": manifest}
     log = ReadingLog()
     items = list(manifest.read(replace(options, log=log)))
-    if not items:
-        return {"train": manifest}
-    counts = Counter(item.split or "" for item in items if isinstance(item, Utterance | BadRow))
-    role_of = _splits_of_values(counts)
+    written = [item.split if isinstance(item, Utterance | BadRow) else None for item in items]
+    if any(written):
+        roles = _roles_by_column(items, written, log)
+    else:
+        roles = _roles_by_path(items, log) if by_paths else ["train"] * len(items)
     parts: dict[str | None, list[Entry]] = defaultdict(list)
-    first = next((name for name in SPLITS if name in role_of.values()), "train")
-    for item in items:
-        role = role_of[item.split or ""] if isinstance(item, Utterance | BadRow) else first
+    for role, item in zip(roles, items, strict=True):
         parts[role].append(item)
+    divided = {name: manifest._replace(rows=rows, log=log) for name, rows in parts.items() if name}
+    return divided or {"train": manifest}
 
-    if strange := [value for value in counts if value and not split_of(PurePath(value))]:
-        fate = "left out" if role_of[strange[0]] is None else "trained on"
-        doubt = (
-            f"the split {shorten(strange[0])} is not train, dev or test, so its rows are {fate}; "
-            "data.columns.split=none (--column split=none) ignores that column"
+
+def _roles_by_column(
+    items: Sequence[Entry], written: Sequence[str | None], log: ReadingLog
+) -> list[str | None]:
+    """Give each row its split. One that names none trains, unless other rows are marked train."""
+    counts = Counter(value or "" for value in written)
+    role_of = {value: split_of(PurePath(value)) for value in counts}
+    named = set(role_of.values())
+    if "train" not in named and (strange := next((v for v in counts if v and not role_of[v]), "")):
+        raise EartuneError(
+            f"{items[written.index(strange)].where}: the split {shorten(strange)} is not train, "
+            "dev or test. Write one of those; or, to ignore that column, set "
+            "data.columns.split=none (--column split=none)."
         )
-        parts[first].append(Misreading(str(manifest.path), doubt, about="columns"))
-    if left_out := parts.pop(None, None):
-        log.say(f"Rows left out because they are in no split: {len(left_out):,}.")
-    return {
-        name: manifest._replace(rows=rows, reading=list(log.statements))
-        for name, rows in parts.items()
-        if name
-    }
+    for value, role in role_of.items():
+        if role == "eval":
+            role_of[value] = meaning_of_eval(named)
+        elif role is None and "train" not in named:
+            role_of[value] = "train"
+    first = next(name for name in SPLITS if name in role_of.values())
+    roles = [
+        role_of[value or ""] if isinstance(item, Utterance | BadRow) else first
+        for item, value in zip(items, written, strict=True)
+    ]
+    for name, count in Counter(v for v, r in zip(written, roles, strict=True) if not r).items():
+        marked = f"whose split is {shorten(name)}" if name else "that name no split"
+        log.left_out[f"rows {marked}"] += count
+    return roles
+
+
+def _roles_by_path(items: Sequence[Entry], log: ReadingLog) -> list[str | None]:
+    """Give each row the split that its audio's folders name, or else that all files' names do.
+
+    Only the part in which the paths differ counts, and a row that names none trains.
+    """
+    paths = [
+        item.audio if isinstance(item, Utterance) and not item.source else "" for item in items
+    ]
+    folders = {path.rpartition("/")[0] for path in paths if path}
+    top = min(folders, default="")
+    while top and not all(f"{folder}/".startswith(f"{top}/") for folder in folders):
+        top = top.rpartition("/")[0]
+    role_of = {}
+    for folder in folders:
+        names = folder[len(top) :].split("/")
+        role_of[folder] = split_of(PurePath(*(n for n in names if not may_name_a_person(n))))
+    roles = [role_of.get(path.rpartition("/")[0]) for path in paths]
+    if not any(roles) and all(split_of(PurePath(PurePath(path).name)) for path in paths if path):
+        roles = [split_of(PurePath(path)) for path in paths]
+        roles = roles if "train" in roles else [None] * len(paths)
+    if not (named := set(roles)) - {None, "train"}:
+        return ["train"] * len(items)
+    log.say(
+        "The splits are those that the audio's paths name; data.columns.split=none "
+        "(--column split=none) ignores them."
+    )
+    meanings: dict[str | None, str] = {"eval": meaning_of_eval(named), None: "train"}
+    return [meanings.get(role, role) for role in roles]
 
 
 def _is_empty(manifest: Manifest, options: ReadOptions) -> bool:
@@ -188,7 +241,7 @@ def _is_empty(manifest: Manifest, options: ReadOptions) -> bool:
 
 def _has_split_column(manifest: Manifest, options: ReadOptions) -> bool:
     if manifest.layout == "workbook":  # whose later sheets may have one
-        return (options.columns or {}).get("split") != IGNORE_COLUMN
+        return True
     with suppress(EartuneError):
         for item in _peek(manifest, options):
             if isinstance(item, Utterance):
@@ -200,12 +253,3 @@ def _peek(manifest: Manifest, options: ReadOptions) -> Iterator[Entry]:
     """Read without channels, which would make a reader read every row before it gave the first."""
     columns = {**(options.columns or {}), "channel": IGNORE_COLUMN}
     return manifest.read(replace(options, columns=columns, log=ReadingLog()))
-
-
-def _splits_of_values(values: Counter[str]) -> dict[str, str | None]:
-    """Give each value its split. An unknown one trains, unless other rows are marked train."""
-    roles = {value: split_of(PurePath(value)) for value in values}
-    named = set(roles.values())
-    meanings = {"eval": meaning_of_eval(named)}
-    otherwise = None if "train" in named else "train"
-    return {value: meanings.get(role, role) if role else otherwise for value, role in roles.items()}

@@ -14,19 +14,7 @@ MAX_SECONDS = 1e10  # only keeps arithmetic safe; clips have a far lower limit
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d?(?:[.,]\d+)?)")
 _MISSING_NUMBERS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
-
-_WRITTEN_TIME = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?"
-_MARKUP_AT_THE_START = re.compile(
-    rf"{_WRITTEN_TIME}\s+(?:-\s+)?{_WRITTEN_TIME}|0\d?:[0-5]\d\s|\d+\.\d+\s+\d+\.\d+\s|\d+\s+\d{{4,}}\s+\D"
-    r"|@(?:UTF8|Begin)|File type = |WEBVTT|\*[A-Z]{3}:|\{\\rtf"
-)
-_MARKUP_ANYWHERE = re.compile(
-    rf"\d:\d\d:\d\d|\d:\d\d[.,]\d{{2,}}|[\[(]{_WRITTEN_TIME}|-->|\[\d+\.\d+|\d\.\d+\s+\d+\.\d+\s"
-    r"|<\|[^|]{1,30}\|>|</\w+>|<\w+ [^<>=]{1,30}=|<\?xml|<br ?/?>"
-    r"|&(?:amp|quot|apos|nbsp|lt|gt|#\d+);"
-    r"|\{\s*\"\w+\"\s*:|\{[^{}]{1,60} / [^{}]{1,60}\}|[a-z]\(\d\)"
-)
-_MAY_HOLD_MARKUP = re.compile(r"[:<>&{\[(]")  # a quick test, for a million transcripts
+_NO_LABELS = frozenset(("", "None", "N/A", "n/a", "null", "NaN"))  # nan is a language
 
 
 class BadValueError(Exception):
@@ -99,7 +87,8 @@ def clean_text(value: object) -> str:
 
 def clean_label(value: object) -> str | None:
     """A speaker or a language. Interned, as a million clips share a few."""
-    return None if value is None else sys.intern(str(value).strip()) or None
+    label = str(value).strip()
+    return None if label in _NO_LABELS else sys.intern(label)
 
 
 def id_from_file(audio: str, start: float = 0.0) -> str:
@@ -126,6 +115,8 @@ def clip_span(
     start: float | None, duration: float | None, end: float | None
 ) -> tuple[float, float, bool]:
     """The start, the duration, and whether they cut the clip out of a longer file."""
+    if start is not None and duration == 0 and end is None:
+        raise BadValueError(f"the clip at {start:g} s has a duration of 0")
     if start is not None and end is not None and duration:
         start /= _ticks_per_second(start, duration, end)
     elif end is not None and not duration:
@@ -143,10 +134,3 @@ def _ticks_per_second(start: float, duration: float, end: float) -> int:
     if abs((end - start) / ticks - duration) <= max(0.11, 0.02 * duration):
         return ticks
     raise BadValueError(f"from {start:g} to {end:g} is not the duration given, {duration:g} s")
-
-
-def times_or_markup(text: str) -> str | None:
-    """If a transcript holds some format's times or markup, return the part that shows it."""
-    may_hold = _MAY_HOLD_MARKUP.search(text) or text.count(".") > 1
-    found = _MARKUP_AT_THE_START.match(text) or (may_hold and _MARKUP_ANYWHERE.search(text))
-    return text[max(found.start() - 1, 0) :][:40] if found else None

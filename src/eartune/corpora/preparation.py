@@ -5,20 +5,24 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 
 from eartune.console import ShowProgress, printable, printable_errors
 from eartune.corpora.cache import collector_paused
 from eartune.corpora.checks.audio import check_audio
 from eartune.corpora.checks.draft import DraftSplit
-from eartune.corpora.checks.manifest import check_rows, check_speakers
+from eartune.corpora.checks.manifest import (
+    check_languages,
+    check_rows,
+    check_speakers,
+    remove_marks,
+)
 from eartune.corpora.checks.unread_files import note_unread_files
 from eartune.corpora.detection import Manifest
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.records import Corpus, Entry, ModelLimits, ReadOptions, Split, Topic, Utterance
+from eartune.corpora.records import Corpus, Entry, ModelLimits, ReadOptions, Split, Utterance
 from eartune.corpora.split_names import split_of
 from eartune.corpora.splitting import keep_apart, list_problems
-from eartune.corpora.text_files import log_problem
 from eartune.errors import EartuneError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -71,10 +75,6 @@ def prepare_evaluation(
     if name not in found:
         raise EartuneError(f"{path} has no {name} split. It has: {', '.join(found)}.")
     draft = _checked(name, found[name], options, None)
-    # An evaluation lists no problems, but misread references would spoil its score unnoticed.
-    for topic in get_args(Topic):
-        if doubt := next((each for each in draft.misreadings if each.about == topic), None):
-            log_problem(doubt)
     return _accepted(draft, found[name], max_bad_share=None)
 
 
@@ -90,6 +90,8 @@ def check_corpus(
         _checked(name, manifests, options, limits, every_clip=True, progress=progress)
         for name, manifests in found.items()
     ]
+    if limits and limits.has_language:
+        check_languages(drafts, limits.has_language, options.language)
     notes += check_speakers(drafts)
     notes += note_unread_files(_as_path(root), drafts, notes)
     corpus = _corpus({draft.name: draft.finish(only_usable=True) for draft in drafts}, notes)
@@ -118,7 +120,7 @@ def _corpus(splits: Mapping[str, Split], notes: Sequence[str]) -> Corpus:
 
 
 def _manifests_for(role: str, path: Path, options: ReadOptions) -> list[Manifest]:
-    found, _ = find_splits(path, options)
+    found, _ = find_splits(path, options, by_paths=os.path.isdir(path))  # noqa: PTH112
     if len(found) == 1:
         return next(iter(found.values()))
     for name in PREFERRED_SPLITS[role]:
@@ -148,8 +150,10 @@ def _checked(
                 _check_split_of_row(draft, item.split)
     if not draft.clips and not draft.lost_rows:
         raise EartuneError(f"{manifests[0].path} lists no clips.")
+    if not options.literal_text:
+        remove_marks(draft)
     check_audio(draft, every_clip, options.blank_is_silence, progress)
-    check_rows(draft, limits)
+    check_rows(draft, limits, options.literal_text)
     return draft
 
 

@@ -2,9 +2,15 @@
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
+
+from eartune.errors import EartuneError
+
+if TYPE_CHECKING:
+    from eartune.corpora.audio_paths import RecordingTree
 
 UNKNOWN_DURATION = 0.0
 
@@ -12,12 +18,23 @@ Facts = tuple[tuple[str, str], ...]  # names and values, such as a speaker's acc
 
 
 @dataclass(frozen=True, slots=True)
-class ParquetCell:
-    """The audio is embedded in the Parquet file that `Utterance.audio` names."""
+class ShardCell:
+    """The audio is embedded in the Parquet or Arrow file that `Utterance.audio` names."""
 
     column: str
-    row_group: int
+    row_group: int  # or Arrow's record batch
     row: int
+
+
+@dataclass(frozen=True, slots=True)
+class TarMember:
+    """The audio is these bytes of the tar file that `Utterance.audio` names."""
+
+    offset_bytes: int
+    size_bytes: int
+
+
+Embedded = ShardCell | TarMember
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +63,7 @@ class Utterance:
     where: str = ""  # file:line
     is_segment: bool = False  # else the whole file is the clip, whatever `duration` says
     channel: int | None = None  # counted from 0; None mixes them all
-    source: ParquetCell | Command | Unavailable | None = None  # None for a plain file
+    source: Embedded | Command | Unavailable | None = None  # None for a plain file
     split: str | None = None  # as its row writes it, if there is a column for that
     digest: str = field(default="", compare=False)  # of its audio file, if the checks opened that
     model_labelled: bool = False  # such a clip never validates or tests
@@ -67,17 +84,6 @@ class BadRow(Problem):
     split: str
 
 
-Topic = Literal["encoding", "markup", "columns", "language"]
-
-
-@dataclass(frozen=True, slots=True)
-class Misreading(Problem):
-    """A sign that the files may have been understood wrongly, which even `evaluate` reports."""
-
-    usable: bool = True
-    about: Topic = field(kw_only=True)
-
-
 Entry = Utterance | Problem  # what a reader yields
 
 
@@ -86,10 +92,23 @@ class ReadingLog:
 
     def __init__(self) -> None:
         self.statements: dict[str, None] = {}  # each once, in order
-        self.files: set[str] = set()  # read besides the manifest itself
+        self.files: set[str] = set()  # all that were read
+        self.encodings: set[str] = set()  # of those
+        self.left_out: Counter[str] = Counter()  # what is no clip and no fault, by its description
 
     def say(self, statement: str) -> None:
         self.statements[statement] = None
+
+    def include(self, other: "ReadingLog") -> None:
+        self.statements |= other.statements
+        self.files |= other.files
+        self.encodings |= other.encodings
+        self.left_out += other.left_out
+
+    def sentences(self) -> list[str]:
+        counts = [f"Left out, {what}: {count:,}." for what, count in self.left_out.items()]
+        encodings = [f"Encoding: {', '.join(sorted(self.encodings))}."] if self.encodings else []
+        return [*self.statements, *counts, *encodings]
 
 
 @dataclass(frozen=True)
@@ -98,12 +117,23 @@ class ReadOptions:
     audio_root: str | None = None
     columns: Mapping[str, str] | None = None  # from a field, such as "text", to its column
     allow_commands: bool = False
-    encoding: str | None = None  # of the text files that are not Unicode
-    tier: str | None = None  # of Praat and ELAN files: names or patterns, between commas
+    encoding: str | None = None  # of the text files that are not Unicode; by default, detected
+    tier: str | None = (
+        None  # of annotations: names or patterns, between commas; of subtitles: a tag
+    )
     language: str | None = None  # picks among subtitles in several languages
     blank_is_silence: bool = False  # whether a blank transcript is right even beside loud audio
     skip_unusable: bool = False  # whether clips that can't be scored are left out, not refused
+    literal_text: bool = False  # whether all of a transcript is words, even what looks like marks
+    first_channel: int | None = None  # the number that a channel column gives it: 0 or 1
+    translate: bool = False  # whether a clip's text is its English translation, where it has both
+    # Set for each manifest as it is read.
     log: ReadingLog = field(default_factory=ReadingLog, compare=False, repr=False)
+    recordings: "RecordingTree | None" = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.first_channel not in (None, 0, 1):
+            raise EartuneError(f"data.first_channel={self.first_channel} must be 0 or 1.")
 
     @classmethod
     def of_settings(cls, settings: Mapping[str, Any]) -> "ReadOptions":
@@ -126,6 +156,8 @@ class ReadOptions:
             language=text("language"),
             blank_is_silence=bool(settings.get("blank_is_silence")),
             skip_unusable=bool(settings.get("skip_unusable")),
+            literal_text=bool(settings.get("literal_text")),
+            first_channel=settings.get("first_channel"),
         )
 
 
@@ -134,6 +166,7 @@ class ModelLimits:
     max_seconds: float
     max_tokens: int
     count_tokens: Callable[[str], int]  # with the prompt and the end token
+    has_language: Callable[[str], bool] | None = None  # if it takes only some
 
 
 NO_LIMITS = ModelLimits(math.inf, sys.maxsize, len)

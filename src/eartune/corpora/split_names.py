@@ -5,9 +5,9 @@ from collections.abc import Container
 from pathlib import PurePath
 
 SPLIT_OF_WORD = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "devel", "development"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "devel", "development", "vld"), "val"),
+    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout"), "test"),
     **dict.fromkeys(("eval", "evaluation"), "eval"),
 }
 _FILLER_WORDS = frozenset(("manifest", "metadata", "data", "set", "cuts", "filelist"))
@@ -24,7 +24,7 @@ def split_of(relative: PurePath) -> str | None:
     for part in reversed(relative.parts):
         if _is_full_name(part):
             continue
-        for word in re.findall(r"[a-z]+", part.lower()):
+        for word in re.findall(r"[a-z]+", part.lower().removesuffix(".trn")):
             if word in SPLIT_OF_WORD:
                 return SPLIT_OF_WORD[word]
     return None

@@ -5,14 +5,14 @@ Each may hold plain lines, Kaldi's `id text`, sclite's `text (id)`, or JSON Line
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from eartune.corpora.columns import USUAL_COLUMNS, match_columns
-from eartune.corpora.fields import times_or_markup
-from eartune.corpora.records import Problem
-from eartune.corpora.text_files import Report, read_lines
+from eartune.corpora.marks import splits_clitics, times_or_markup, without_marks
+from eartune.corpora.records import Problem, ReadingLog, ReadOptions
+from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 from eartune.scoring import remove_tags
 
@@ -27,6 +27,7 @@ _LIKE_AN_ID = re.compile(r"(?=.*\d)(?=.*\D)[\w.@#:/-]+|\w+_\w+|0\d+")
 
 Texts = dict[str, str]  # by id, or by line number
 Lines = Sequence[tuple[int, str]]
+Report = Callable[[Problem], None]
 
 
 @dataclass
@@ -52,7 +53,7 @@ def read_pairs(
 ) -> TextPairs:
     """`by_id` says whether plain lines begin with an id. With None, that is told from the lines."""
     paths = dict.fromkeys((reference, hypothesis))  # one file may hold both
-    lines = {path: list(read_lines(path, encoding, report)) for path in paths}
+    lines = {path: _lines_of(path, encoding, report) for path in paths}
     files = [
         _parse(reference, lines[reference], REFERENCE_KEYS, by_id is None),
         _parse(hypothesis, lines[hypothesis], HYPOTHESIS_KEYS, by_id is None),
@@ -66,13 +67,23 @@ def read_pairs(
         _check_length(file)
         if by_id is not False:
             _check_holds_only_words(file)
+            joins_clitics = splits_clitics(text for _, text in file.lines)
+            file.lines = [(n, without_marks(text, (), joins_clitics)) for n, text in file.lines]
     if references.ids is None or hypotheses.ids is None:
         return TextPairs(*_match_by_line(references, hypotheses), {})
     return TextPairs(*_match_by_id(references, hypotheses, report), references.speakers)
 
 
 def keyed_texts(path: Path, encoding: str | None, report: Report) -> Texts:
-    return _by_id(_with_leading_ids(_Transcripts(path, list(read_lines(path, encoding, report)))))
+    return _by_id(_with_leading_ids(_Transcripts(path, _lines_of(path, encoding, report))))
+
+
+def _lines_of(path: Path, encoding: str | None, report: Report) -> Lines:
+    log = ReadingLog()
+    lines = list(read_lines(path, encoding, log))
+    if not (encoding or (used := log.encodings.pop()).startswith("utf")):
+        report(Problem(str(path), f"read as {used}; --encoding names another", True))
+    return lines
 
 
 def _parse(path: Path, lines: Lines, keys: Sequence[str], may_be_trn: bool) -> _Transcripts:
@@ -111,7 +122,7 @@ def _json_lines(path: Path, lines: Lines, keys: Sequence[str]) -> _Transcripts:
                 f"{keys[0]!r} or 'text'. Give JSON Lines, or a plain line for each clip."
             )
         texts.append((number, text))
-        columns = columns or match_columns(row, None)
+        columns = columns or match_columns(row, ReadOptions())
         if (name := row.get(columns.get("id"))) is not None:
             ids.append(str(name))
             if speaker := row.get(columns.get("speaker")):

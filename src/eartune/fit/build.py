@@ -161,7 +161,7 @@ def build_scorer(
         # Until its first step, such a model is the base model.
         settings = config["model"], trainer.precision, trainer.strategy.root_device.type
         baselines = BaselineCache(recognizer, data.final_set, settings)
-    drift_clips = int(config["scoring"]["drift_clips"])
+    drift_clips = int(config["scoring"].get("drift_clips", 0))
     clips = read_general_clips(recognizer, data, module.replay, drift_clips)
     general = GeneralSpeech(module, clips, data.eval_batch_size.clips)
     return Scorer(module, data, general, trainer, baselines)
@@ -264,7 +264,7 @@ def _monitored_rate(config: Config, data: SpeechDataModule, limits: ModelLimits)
     labels = [clips.label(utterance) for utterance in clips.utterances]
     tokens = sum(map(limits.count_tokens, labels)) - len(labels) * limits.count_tokens("")
     tokens_per_word = tokens / max(sum(len(label.split()) for label in labels), 1)
-    if tokens_per_word > (scoring["max_tokens_per_word"] or math.inf):
+    if tokens_per_word > (scoring.get("max_tokens_per_word") or math.inf):
         log.info(f"A word takes {tokens_per_word:.0f} tokens, so CER is monitored instead of WER.")
         return "cer"
     return "wer"

@@ -10,7 +10,6 @@ import torch
 
 from eartune.batching.clip_set import Clip
 from eartune.batching.general_clips import GeneralClips, builtin_clips, clips_in_folder
-from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer
 from eartune.scoring.drift import Heard
 from eartune.training.datamodule import SpeechDataModule
@@ -48,9 +47,10 @@ class GeneralSpeech:
         title = "the base model on the clips to replay"
         self._for_each_batch(self.clips.replayed, title, partial(replay.learn, recognizer))
         if self.clips.replayed and not replay.clips:
-            raise EartuneError(
-                f"{type(recognizer).__name__}.loss gives no guided_logits, which replay needs. Add "
-                "them as docs/reference/model-family.md says, or set replay=none."
+            log.warning(
+                f"{type(recognizer).__name__}.loss gives no guided_logits, so nothing is "
+                "replayed, and the model may forget more. docs/reference/model-family.md says how "
+                "to add them."
             )
 
     @torch.no_grad()

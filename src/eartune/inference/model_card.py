@@ -17,7 +17,7 @@ from eartune.inference.formats.base import Export
 from eartune.inference.opening import ModelSource
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.model_files import fetch_file
-from eartune.recognizers.whisper.tokens import language_code
+from eartune.recognizers.whisper_languages import language_code
 from eartune.runs import RunFolder, Summary
 from eartune.runs.privacy import without_local_paths
 from eartune.runs.roles import Role, settings_of

@@ -181,7 +181,7 @@ class ModelSource:
             )
         adapted = None
         if is_adapter(Path(self.name)):
-            adapter = StoredAdapter(Path(self.name))
+            adapter = StoredAdapter(Path(self.name), only_to_use=True)
             recognizer = load_base(adapter, base, window)
             adapted = adapter.attach(recognizer)
         elif base:

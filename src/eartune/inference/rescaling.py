@@ -133,14 +133,15 @@ def choose(trials: Sequence[Trial], base: Trial, max_loss: float) -> Trial | Non
 
 def _validation_split(run: RunFolder, corpus: str | None) -> Split:
     """The clips that steered the run, read again from where its config says or from `corpus`."""
-    data = (run.read_config() or {}).get("data") or {}
+    config = run.read_config() or {}
+    data, task = config.get("data") or {}, config.get("model", {}).get("task")
     node = (data.get("extra") or {}).get(data.get("monitor"), data)
     places = [corpus] if corpus else [node.get(key) for key in ("root", "train", "val")]
     advice = f"The validation clips of {run.path} can't be read; --corpus says where they are."
     try:
         listed = list_corpus(
             *(place and str(place) for place in places),
-            options=with_runs_settings(ReadOptions(), node),
+            options=with_runs_settings(ReadOptions(translate=task == "translate"), node),
             max_bad_share=data["max_bad_share"],
         )
     except EartuneError as error:

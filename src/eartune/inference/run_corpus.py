@@ -35,6 +35,8 @@ def read_for_evaluation(
     The corpus of the first model's run, wherever it now is, is read with that run's settings. If
     the run held out its validation clips, they are the `val` split.
     """
+    if sources[0].origin.model_options.get("task") == "translate":
+        given = replace(given, translate=True)
     clips, options, is_own = _read(corpus, split, given, sources[0].run)
     unseen = [c for c in clips.utterances if not any(c in s.training_clips for s in sources)]
     seen, left_out, counts = len(clips.utterances) - len(unseen), {}, dict[str, Any]()
@@ -75,6 +77,8 @@ def with_runs_settings(given: ReadOptions, data: Mapping[str, Any]) -> ReadOptio
         stored = replace(stored, audio_root=None)
     names = {field.name for field in fields(ReadOptions)} - {"columns", "log"}
     unset = {name: getattr(stored, name) for name in names if not getattr(given, name)}
+    if given.first_channel is not None:
+        unset.pop("first_channel", None)
     columns = {**(stored.columns or {}), **(given.columns or {})}
     return replace(given, columns=columns or given.columns, **unset)
 

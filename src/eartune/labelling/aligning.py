@@ -8,13 +8,14 @@ from typing import Any
 
 from eartune.audio.decoding import length_seconds
 from eartune.audio.pauses import PIECE_MARGIN_SECONDS, Piece
-from eartune.console import ShowProgress
+from eartune.console import ShowProgress, printable
 from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts import sidecar
-from eartune.corpora.layouts.jsonl import LEFT_OUT_FILE, Row, manifest_row
+from eartune.corpora.layouts.jsonl import LEFT_OUT_FILE, manifest_row
+from eartune.corpora.layouts.nesting import Row
 from eartune.corpora.records import Entry
 from eartune.corpora.splitting import list_problems
-from eartune.corpora.text_files import log_problem, read_lines
+from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 from eartune.labelling.matching import Burst, Match, match_clips
 from eartune.labelling.recordings import MadeCorpus, hear_pieces
@@ -98,7 +99,7 @@ class Aligner:
         for number, item in enumerate(items, 1):
             if isinstance(item, Problem):
                 result.problems.append(Problem(item.where, item.problem, item.usable))
-                log_problem(item)
+                _warn_of(item)
                 continue
             try:
                 recording = _with_duration(item)
@@ -117,7 +118,7 @@ class Aligner:
                 yield from self._align(recording, title, result)
             except EartuneError as error:
                 result.problems.append(Problem(item.where, str(error), usable=False))
-                log_problem(result.problems[-1])
+                _warn_of(result.problems[-1])
 
     def _align(self, recording: Utterance, title: str, result: Alignment) -> Iterator[Row]:
         words = typed_words(self._lines(recording))
@@ -152,11 +153,15 @@ class Aligner:
                 "split it and its recording"
             )
         file, _, line = recording.where.rpartition(":")
-        if file.lower().endswith(sidecar.SUFFIXES) and not recording.is_segment:
-            lines = list(read_lines(Path(file), self.encoding, lambda _: None))
+        if line == "1" and file.lower().endswith(sidecar.SUFFIXES) and not recording.is_segment:
+            lines = list(read_lines(Path(file), self.encoding))
             if " ".join(text for _, text in lines).split() == recording.text.split():
                 return lines
         return [(int(line) if line.isdecimal() else 1, recording.text)]
+
+
+def _warn_of(problem: Problem) -> None:
+    log.warning(printable(f"{problem.where}: {problem.problem}"))
 
 
 def _with_duration(recording: Utterance) -> Utterance:

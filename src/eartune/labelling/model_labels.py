@@ -12,7 +12,8 @@ from eartune.audio.decoding import AudioError, length_seconds
 from eartune.audio.pauses import Piece
 from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
-from eartune.corpora.layouts.jsonl import Row, manifest_row
+from eartune.corpora.layouts.jsonl import manifest_row
+from eartune.corpora.layouts.nesting import Row
 from eartune.errors import EartuneError
 from eartune.labelling.recordings import MadeCorpus, hear_pieces
 from eartune.recognizers.base import BaseListener

@@ -18,6 +18,7 @@ from tokenizers import Tokenizer
 from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.recognizers.model_files import HubError, fetch_file
+from eartune.recognizers.whisper_languages import is_in_every_multilingual_model, language_code
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +36,17 @@ def ctc_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
 
 def whisper_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
     # Start, no-timestamps and end; multilingual models add the language and the task.
-    control_tokens = 3 if config["vocab_size"] == ENGLISH_ONLY_VOCABULARY_SIZE else 5
-    count_tokens = _token_counter(find_file, control_tokens, prefix=" ")
+    is_english_only = config["vocab_size"] == ENGLISH_ONLY_VOCABULARY_SIZE
+    tokenizer = Tokenizer.from_file(str(find_file("tokenizer.json")))
+    count_tokens = functools.partial(_count_tokens, tokenizer, 3 if is_english_only else 5, " ")
+    has_language = functools.partial(_has_language, tokenizer, is_english_only)
     max_seconds = config["max_source_positions"] / WHISPER_POSITIONS_PER_SECOND
-    return ModelLimits(max_seconds, config["max_target_positions"], count_tokens)
+    return ModelLimits(max_seconds, config["max_target_positions"], count_tokens, has_language)
 
 
 def moonshine_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
-    count_tokens = _token_counter(find_file, control_tokens=2)  # the start and the end
+    tokenizer = Tokenizer.from_file(str(find_file("tokenizer.json")))
+    count_tokens = functools.partial(_count_tokens, tokenizer, 2, "")  # the start and the end
     return ModelLimits(30.0, config["max_position_embeddings"], count_tokens)
 
 
@@ -132,14 +136,15 @@ def default_model_limits() -> ModelLimits:
             log.warning(f"{DEFAULT_MODEL} can't be fetched, so label tokens are not counted.")
             return ModelLimits(30.0, 448, lambda _: 0)
 
-    return ModelLimits(30.0, 448, lambda text: loaded().count_tokens(text) if text else 5)
+    def count_tokens(text: str) -> int:
+        return loaded().count_tokens(text) if text else 5
+
+    return ModelLimits(30.0, 448, count_tokens, is_in_every_multilingual_model)
 
 
-def _token_counter(
-    find_file: FindFile, control_tokens: int, prefix: str = ""
-) -> Callable[[str], int]:
-    tokenizer = Tokenizer.from_file(str(find_file("tokenizer.json")))
-    return functools.partial(_count_tokens, tokenizer, control_tokens, prefix)
+def _has_language(tokenizer: Tokenizer, is_english_only: bool, language: str) -> bool:
+    code = language_code(language)
+    return code == "en" if is_english_only else tokenizer.token_to_id(f"<|{code}|>") is not None
 
 
 def _count_tokens(tokenizer: Tokenizer, control_tokens: int, prefix: str, text: str) -> int:

@@ -60,7 +60,8 @@ def remove_folder(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with replacing_file(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        # A file's name that isn't UTF-8 gets the escapes by which JSON gives it back.
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:

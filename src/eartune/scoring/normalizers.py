@@ -9,7 +9,7 @@ import regex
 from eartune.errors import EartuneError
 from eartune.scoring import spellings
 
-_TAG = regex.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s][^<>]{0,59}(?<!\s)>")
+_TAG = regex.compile(r"\[[^\[\]]{1,60}\]|<[^<>\s][^<>]{0,59}(?<!\s)>|\{\p{L}[\p{L}_-]{1,30}\d?\}")
 # GigaSpeech writes its punctuation as tags.
 _MARK_OF_TAG = {"comma": ",", "period": ".", "questionmark": "?", "exclamationpoint": "!"}
 _MARK_TAG = regex.compile(rf" ?<({'|'.join(_MARK_OF_TAG)})>", regex.IGNORECASE | regex.ASCII)
@@ -51,7 +51,7 @@ def are_all_capitals(texts: Iterable[str]) -> bool:
 
 
 def remove_tags(text: str) -> str:
-    """Without annotations such as `[noise]` and `<unk>`. A tag such as `<COMMA>` becomes a mark."""
+    """Without annotations such as `[noise]`, `<unk>` and `{COUGH}`. `<COMMA>` becomes a mark."""
     text = _MARK_TAG.sub(lambda match: _MARK_OF_TAG[match[1].lower()], text)
     return " ".join(_TAG.sub(" ", text).split())
 

@@ -92,7 +92,8 @@ class Planner:
             check_settings(config)
             data = build("data", config["data"])
             limits = read_model_limits(model["name"], model.get("revision"))
-            corpora = data.read(limits, RecordedPast.of_cell(self._sweep_path, config))
+            past = RecordedPast.of_cell(self._sweep_path, config)
+            corpora = data.read(limits, past, model.get("task") == "translate")
             named = zip(data.sources, corpora, strict=True)
             sets = [ClipSet(source.name, c.train.utterances, {}) for source, c in named if c.train]
             batches = len(data.training_mix(sets, model.get("bucket_seconds", 1), 0, ranks))

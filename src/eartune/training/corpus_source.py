@@ -38,11 +38,18 @@ class CorpusSource:
     exclude: str | None = None  # a file of ids
     blank_is_silence: bool = False
     skip_unusable: bool = False
+    literal_text: bool = False
+    first_channel: int | None = None
     restyle: bool | str = "auto"
     section: str = "data"  # of the config, for messages
 
     def listed(
-        self, limits: ModelLimits, max_bad_share: float, hold_out_seed: int, trust_splits: bool
+        self,
+        limits: ModelLimits,
+        max_bad_share: float,
+        hold_out_seed: int,
+        trust_splits: bool,
+        translate: bool = False,
     ) -> ListedCorpus:
         """Its test split, and those of the others that the run will use."""
         if not isinstance(self.weight, int | float) or self.weight < 0:
@@ -50,7 +57,9 @@ class CorpusSource:
         trains, options = self.weight > 0, ReadOptions.of_settings(vars(self))
         corpus = list_corpus(
             *(None if p is None else str(p) for p in (self.root, self.train, self.val, self.test)),
-            options=replace(options, blank_is_silence=self.blank_is_silence or trust_splits),
+            options=replace(
+                options, blank_is_silence=self.blank_is_silence or trust_splits, translate=translate
+            ),
             limits=limits,
             max_bad_share=max_bad_share,
         )

@@ -105,10 +105,12 @@ class SpeechDataModule(LightningDataModule):
         self.excluded: Counter[str] = Counter()  # by split, over all corpora
         self.overlapping = 0  # training clips that were dropped, as they share held-out audio
 
-    def read(self, limits: ModelLimits, past: Past | None = None) -> list[Corpus]:
+    def read(
+        self, limits: ModelLimits, past: Past | None = None, translate: bool = False
+    ) -> list[Corpus]:
         """Each source's splits, as the run will use them."""
         settings = limits, self.max_bad_share, self.hold_out_seed, self.trust_splits
-        listed = [source.listed(*settings) for source in self.sources]
+        listed = [source.listed(*settings, translate) for source in self.sources]
         return settle_splits(listed, past, self.trust_splits)
 
     def load(
@@ -130,7 +132,8 @@ class SpeechDataModule(LightningDataModule):
             self.timing = replace(self.timing, timed=0.0, joined=0.0)
         self._bucket_seconds = recognizer.bucket_seconds
         labelled = []
-        for source, corpus in zip(self.sources, self.read(recognizer.limits, past), strict=True):
+        corpora = self.read(recognizer.limits, past, bool(recognizer.translates_into))
+        for source, corpus in zip(self.sources, corpora, strict=True):
             self.overlapping += corpus.overlapping
             self.excluded.update(corpus.excluded)
             self.problems += [problem for split in corpus.splits for problem in split.problems]

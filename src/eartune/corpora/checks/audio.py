@@ -15,7 +15,7 @@ from eartune.corpora.cache import Finding, FindingCache, file_stamp
 from eartune.corpora.checks.draft import DraftSplit
 from eartune.corpora.clips import audio_source, content_digest, durations_disagree, load_clip
 from eartune.corpora.fields import id_from_file
-from eartune.corpora.records import UNKNOWN_DURATION, Command, ParquetCell, Utterance
+from eartune.corpora.records import UNKNOWN_DURATION, Command, ShardCell, TarMember, Utterance
 
 # Before a run. `eartune check` looks at every clip.
 MAX_HEADERS_READ = 20_000  # beyond that, only a sample and the clips without a duration
@@ -138,8 +138,10 @@ def _sample(indices: Sequence[int], count: int) -> list[int]:
 
 def _file_key(clip: Utterance) -> str:
     cell = clip.source
-    if isinstance(cell, ParquetCell):
+    if isinstance(cell, ShardCell):
         return f"{clip.audio}\0{cell.column}:{cell.row_group}:{cell.row}"
+    if isinstance(cell, TarMember):
+        return f"{clip.audio}\0{cell.offset_bytes}"
     return clip.audio
 
 

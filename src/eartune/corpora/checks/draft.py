@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from eartune.console import printable
-from eartune.corpora.records import Misreading, Problem, ReadingLog, Split, Unavailable, Utterance
+from eartune.corpora.records import Problem, ReadingLog, Split, Unavailable, Utterance
 
 
 @dataclass
@@ -20,7 +20,6 @@ class DraftSplit:
     foreseen: set[int] = field(default_factory=set)  # kept, though they will fail to load
     lost_rows: list[Problem] = field(default_factory=list)  # so broken that they gave no clip
     unseen_faults: float = 0.0  # how many a sample suggests, among the clips that were not opened
-    misreadings: list[Misreading] = field(default_factory=list)
 
     def add(self, item: Utterance | Problem) -> None:
         if isinstance(item, Utterance):
@@ -29,9 +28,7 @@ class DraftSplit:
                 self.reject(len(self.clips) - 1, item.source.reason)
         else:
             problem = self._report(item.where, item.problem, item.usable)
-            if isinstance(item, Misreading):
-                self.misreadings.append(item)
-            elif not item.usable:
+            if not item.usable:
                 self.lost_rows.append(problem)
 
     def suspect(self, index: int, problem: str) -> None:
@@ -59,7 +56,7 @@ class DraftSplit:
         dropped = self.unusable.keys() | self.beyond_model if only_usable else set()
         kept = [clip for index, clip in enumerate(self.clips) if index not in dropped]
         problems = sorted(self.problems, key=_file_and_line)
-        reading = [printable(statement) for statement in self.log.statements]
+        reading = [printable(statement) for statement in self.log.sentences()]
         unusable = {self.clips[index].id: problem for index, problem in self.unusable.items()}
         return Split(self.name, kept, problems, self.layout, reading, unusable, self.lost_rows)
 

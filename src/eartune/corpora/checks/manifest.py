@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 
 from eartune.corpora.checks.draft import DraftSplit
 from eartune.corpora.clips import CUT_IT, MAX_CLIP_SECONDS, over_clip_limit
-from eartune.corpora.fields import id_from_file, times_or_markup
-from eartune.corpora.records import NO_LIMITS, Misreading, ModelLimits, ParquetCell, Utterance
+from eartune.corpora.fields import id_from_file
+from eartune.corpora.marks import AS_WORDS, splits_clitics, times_or_markup, without_marks
+from eartune.corpora.records import NO_LIMITS, Embedded, ModelLimits, Problem, Utterance
 
 MAX_REPEATS_LISTED = 10  # of one clip; some manifests repeat clips on purpose
 MIN_SHARE_OF_REPEATED_IDS = 0.2  # more than a few slips: the column is not the clips' ids
@@ -23,8 +25,20 @@ TOKEN_BOUND_MARGIN = 8
 _GARBLED = re.compile("[\x00-\x1f\x7f-\x9f\ufffd]|Ã[\xa1-\xbf]|â€")
 
 
-def check_rows(draft: DraftSplit, limits: ModelLimits | None) -> None:
+def remove_marks(draft: DraftSplit) -> None:
+    """Take the corpus's own marks out of its transcripts, in whatever layout they came."""
+    joins_clitics = splits_clitics(clip.text for clip in draft.clips)
+    for index, clip in enumerate(draft.clips):
+        names = (clip.id, id_from_file(clip.audio)) if clip.text.endswith(")") else ()
+        if (text := without_marks(clip.text, names, joins_clitics)) != clip.text:
+            draft.log.say("An aligner's marks, such as word(2) and it 's, are taken out.")
+            draft.clips[index] = replace(clip, text=text)
+
+
+def check_rows(draft: DraftSplit, limits: ModelLimits | None, literal_text: bool) -> None:
     _check_whole_recordings(draft)
+    if not literal_text:
+        _check_holds_only_words(draft)
     _check_copies(draft)
     _check_ids(draft)
     _check_lengths(draft, limits or NO_LIMITS)
@@ -48,11 +62,7 @@ def _check_ids(draft: DraftSplit) -> None:
             elif not (_is_named_after_file(first) and _is_named_after_file(clip)):
                 draft.reject(index, f"duplicate id {name}, first used at {first.where}")
             elif _place(first) == _place(clip) and repeats[name] < MAX_REPEATS_LISTED:
-                problem = f"duplicate id and audio, first used at {first.where}"
-                if first.text == clip.text:
-                    draft.suspect(index, problem)
-                else:
-                    _suspect_unread_times(draft, clip, problem)
+                draft.suspect(index, f"duplicate id and audio, first used at {first.where}")
             # What remains is one file name in two folders, which is nobody's mistake.
             while name in index_of:
                 repeats[clip.id] += 1
@@ -75,26 +85,50 @@ def _ids_number_sentences(clips: Sequence[Utterance]) -> bool:
 
 def _check_whole_recordings(draft: DraftSplit) -> None:
     """Different texts for the whole of one recording are segments whose times went unread."""
-    first_with: dict[str, Utterance] = {}
-    reported = set()
+    clips = draft.clips
+    first_with: dict[Hashable, int] = {}
+    rival_of: dict[int, int] = {}  # of the first clip of each such recording
+    whole = [i for i, clip in enumerate(clips) if not clip.is_segment and i not in draft.unusable]
+    for index in whole:
+        first = first_with.setdefault(_recording(clips[index]), index)
+        if clips[first].text != clips[index].text:
+            rival_of.setdefault(first, index)
+    for index in whole if rival_of else ():
+        if (first := first_with[_recording(clips[index])]) in rival_of:
+            other = clips[rival_of[first] if clips[index].text == clips[first].text else first]
+            draft.reject(
+                index,
+                f"this row and {other.where} each take the whole of {other.audio}, with different "
+                "texts; if they are parts of it, name the columns of their times with "
+                "data.columns.start and data.columns.end (--column start=NAME)",
+            )
+
+
+def _check_holds_only_words(draft: DraftSplit) -> None:
+    code_pages = [name for name in draft.log.encodings if not name.startswith("utf")]
     for index, clip in enumerate(draft.clips):
-        if clip.is_segment or clip.source or index in draft.unusable:
+        text = clip.text
+        if index in draft.unusable or len(text) > MAX_TEXT_CHARACTERS:
             continue
-        first = first_with.setdefault(clip.audio, clip)
-        # Rows with one id are reported as duplicates.
-        differs = first.text != clip.text and first.id != clip.id and first.channel == clip.channel
-        if differs and clip.audio not in reported:
-            reported.add(clip.audio)
-            rows = f"this row and {first.where} each take the whole of {clip.audio}"
-            _suspect_unread_times(draft, clip, f"{rows}, with different texts")
+        if markup := times_or_markup(text):
+            draft.reject(index, f"the transcript holds times or markup: {markup!r}; {AS_WORDS}")
+        elif garbled := _garbled_part(text, code_pages):
+            draft.reject(
+                index,
+                f"the transcript holds {garbled!a}, a sign of pasted codes or of a wrong "
+                f"encoding, which data.encoding (--encoding) corrects; {AS_WORDS}",
+            )
 
 
-def _suspect_unread_times(draft: DraftSplit, clip: Utterance, finding: str) -> None:
-    advice = (
-        "if they are parts of the recording, name the columns of their times with "
-        "data.columns.start and data.columns.end (--column start=NAME)"
-    )
-    draft.add(Misreading(clip.where, f"{finding}; {advice}", about="columns"))
+def _garbled_part(text: str, code_pages: Sequence[str]) -> str | None:
+    """Find control codes, or UTF-8 that was read in a code page, as where two files were joined."""
+    if text.isascii() and text.isprintable():
+        return None
+    for name in () if text.isascii() else code_pages:
+        with suppress(UnicodeError):
+            if len(content := text.encode(name)) == len(text) and content.decode():
+                return next(letter for letter in text if not letter.isascii())
+    return found[0] if (found := _GARBLED.search(text)) else None
 
 
 def _check_lengths(draft: DraftSplit, limits: ModelLimits) -> None:
@@ -128,9 +162,6 @@ def _check_lengths(draft: DraftSplit, limits: ModelLimits) -> None:
                 f"{clip.id} has {tokens} label tokens, over the model's limit of "
                 f"{limits.max_tokens}; {CUT_IT}",
             )
-        elif markup := times_or_markup(clip.text):
-            problem = "the transcript holds times or markup, which would be learnt as words"
-            draft.add(Misreading(clip.where, f"{problem}: {markup!r}", about="markup"))
         elif oddity := _oddity_of(clip.text, seconds):
             draft.suspect(index, oddity)
 
@@ -140,8 +171,6 @@ def _oddity_of(text: str, seconds: float) -> str | None:
         return "the transcript is empty, which is right only for no speech"
     if len(text) > MAX_CHARACTERS_PER_SECOND * max(seconds, 0.5):
         return f"the text is too long for its audio: {len(text)} characters in {seconds:.1f} s"
-    if not (text.isascii() and text.isprintable()) and (garbled := _GARBLED.search(text)):
-        return f"the transcript holds {garbled[0]!a}, a sign of a wrong encoding or of pasted codes"
     if text[0] == text[-1] == '"' and '""' in text:
         return "the transcript has doubled quotes, as if quoted for CSV; they are kept as they are"
     return None
@@ -157,6 +186,23 @@ def _check_copies(draft: DraftSplit) -> None:
                 draft.suspect(index, f"its audio is a copy of that at {first.where}")
 
 
+def check_languages(
+    drafts: Sequence[DraftSplit], has_language: Callable[[str], bool], forced: str | None
+) -> None:
+    """Name the first clip of each language for which training would find no token."""
+    seen: set[str] = set()
+    for draft in drafts:
+        for clip in draft.clips:
+            if (language := forced or clip.language) and language not in seen:
+                seen.add(language)
+                if not has_language(language):
+                    problem = (
+                        f"the model has no token for the language {language!r}, so a run would be "
+                        "refused; borrow a related language's with data.language (--language)"
+                    )
+                    draft.add(Problem(clip.where, problem, usable=False))
+
+
 def check_speakers(drafts: Sequence[DraftSplit]) -> list[str]:
     """Mark the speakers who are in two splits, in the later one, and sum them up."""
     notes = []
@@ -170,11 +216,16 @@ def check_speakers(drafts: Sequence[DraftSplit]) -> list[str]:
 
 
 def _is_named_after_file(clip: Utterance) -> bool:
-    return isinstance(clip.source, ParquetCell) or clip.id == id_from_file(clip.audio, clip.start)
+    return isinstance(clip.source, Embedded) or clip.id == id_from_file(clip.audio, clip.start)
+
+
+def _recording(clip: Utterance) -> Hashable:
+    """The path alone where that is enough, since a million tuples are large."""
+    return clip.audio if clip.source is None and clip.channel is None else _place(clip)
 
 
 def _place(clip: Utterance) -> Hashable:
-    cell = clip.source if isinstance(clip.source, ParquetCell) else None
+    cell = clip.source if isinstance(clip.source, Embedded) else None
     return clip.audio, cell, clip.start, clip.channel
 
 

@@ -5,17 +5,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from eartune.console import printable
 from eartune.corpora.audio_paths import is_audio
 from eartune.corpora.checks.draft import DraftSplit
-from eartune.corpora.records import Problem
 from eartune.corpora.split_names import is_plain_name, split_of
+from eartune.errors import EartuneError
 
 MAX_ENTRIES = 50_000  # listing more would hold up the start of a run
 KINDS_SHOWN = 8
+NO_CORPUS_SUFFIXES = (
+    *(".py", ".ipynb", ".sh", ".bat", ".log", ".out", ".err", ".md", ".html", ".pdf", ".png"),
+    *(".jpg", ".svg", ".cfg", ".ini", ".toml", ".lock"),
+)
 
 
 def note_unread_files(root: Path, drafts: Sequence[DraftSplit], said: Sequence[str]) -> list[str]:
-    """A note of those that `said` doesn't name. One that is named like a split is a problem."""
+    """A note of those that `said` doesn't name. One that is named like a split is refused."""
     found = files_under(root)
     unread = {_tail(path): path for path in found}
     for draft in drafts:
@@ -25,7 +30,7 @@ def note_unread_files(root: Path, drafts: Sequence[DraftSplit], said: Sequence[s
             unread.pop(_tail(clip.audio), None)
     notes = " ".join(said)
     others = [path for path in unread.values() if is_audio(path) or Path(path).name not in notes]
-    _flag_missed_splits(others, drafts)
+    _refuse_missed_splits(others, drafts)
     among = f", among the first {MAX_ENTRIES:,} files" if len(found) >= MAX_ENTRIES else ""
     return [f"Files not read{among}: {list_by_kind(others, root)}."] if others else []
 
@@ -54,15 +59,18 @@ def list_by_kind(paths: Sequence[str], root: Path) -> str:
     return ", ".join(parts) + (", and more" if len(by_suffix) > KINDS_SHOWN else "")
 
 
-def _flag_missed_splits(paths: Sequence[str], drafts: Sequence[DraftSplit]) -> None:
+def _refuse_missed_splits(paths: Sequence[str], drafts: Sequence[DraftSplit]) -> None:
     present = {draft.name for draft in drafts}
     for path in paths:
         name = path.rpartition("/")[2]
-        if is_audio(name) or not is_plain_name(name) or name.endswith((".py", ".sh", ".log")):
+        if is_audio(name) or not is_plain_name(name) or name.lower().endswith(NO_CORPUS_SUFFIXES):
             continue
         if (split := split_of(PurePath(name))) in ("val", "test") and split not in present:
-            doubt = f"it is named like a {split} split, but is in no layout that eartune reads"
-            drafts[0].add(Problem(path, f"{doubt}; save it as CSV (UTF-8)", usable=True))
+            raise EartuneError(
+                f"{printable(path)} is named like a {split} split, but is in no layout that "
+                "eartune reads, so its clips might be trained on. Save it as CSV (UTF-8); or, if "
+                "it is none, give the corpus as data.train (to `check`: its manifest's own path)."
+            )
 
 
 def _tail(path: str) -> str:

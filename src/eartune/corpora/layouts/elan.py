@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from eartune.corpora.fields import BadValueError
-from eartune.corpora.layouts.tiers import Annotation, Document, Tier, read_documents
-from eartune.corpora.records import Entry, Problem, ReadOptions
+from eartune.corpora.layouts.tiers import Annotation, Document, Media, Tier, read_documents
+from eartune.corpora.records import Entry, ReadOptions
 
 MAX_TIER_DEPTH = 20
 
@@ -22,29 +22,31 @@ def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     return read_documents(path, options, ".eaf", _parse)
 
 
-def _parse(file: Path, problems: list[Problem]) -> Document:
+def _parse(file: Path, options: ReadOptions) -> Document:
     try:
         root = ElementTree.parse(file).getroot()
-        media = sorted(root.iter("MEDIA_DESCRIPTOR"), key=_is_not_audio)
-        timeline = _Timeline(root, float(media[0].get("TIME_ORIGIN", 0)) if media else 0)
+        timeline = _Timeline(root)
         tiers = [_tier(tier, timeline, file) for tier in root.iter("TIER")]
-    except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
+        return Document(tiers, [_media(each) for each in root.iter("MEDIA_DESCRIPTOR")])
+    except (ElementTree.ParseError, OSError, ValueError, LookupError, OverflowError) as error:
         raise BadValueError(f"it can't be read as ELAN's XML ({error}); save it again") from None
-    urls = [unquote(m.get(key, "")) for m in media for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL")]
+
+
+def _media(descriptor: Element) -> Media:
+    keys = ("RELATIVE_MEDIA_URL", "MEDIA_URL")
+    urls = [unquote(url) for url in map(descriptor.get, keys) if url]
     # Last by the name alone, since the folder is often another computer's.
-    return Document(tiers, [*filter(None, urls), *(url.rpartition("/")[2] for url in urls if url)])
-
-
-def _is_not_audio(media: Element) -> bool:
-    return not media.get("MIME_TYPE", "").startswith("audio")
+    places = [*urls, *(url.rpartition("/")[2] for url in urls)]
+    is_video = descriptor.get("MIME_TYPE", "").startswith("video")
+    return Media(places, int(descriptor.get("TIME_ORIGIN", 0)) / 1000, is_video)
 
 
 class _Timeline:
-    """Places annotations in the recording, of which the document's time 0 is at `origin_ms`."""
+    """Places annotations in the document's time."""
 
-    def __init__(self, root: Element, origin_ms: float) -> None:
+    def __init__(self, root: Element) -> None:
         self._seconds = {
-            slot.get("TIME_SLOT_ID"): (int(value) + origin_ms) / 1000
+            slot.get("TIME_SLOT_ID"): int(value) / 1000
             for slot in root.iter("TIME_SLOT")
             if (value := slot.get("TIME_VALUE"))
         }
@@ -63,19 +65,23 @@ def _tier(tier: Element, timeline: _Timeline, file: Path) -> Tier:
     """The parts of a subdivided annotation have no times of their own, so they are joined."""
     name = tier.get("TIER_ID", "")
     annotations: list[Annotation] = []
-    began, parts = None, list[str]()
+    untimed: list[str] = []
+    began, last_slot, parts = None, None, list[str]()
+    where = ""
     for number, element in enumerate(tier.iterfind("ANNOTATION/*"), 1):
         start, end = timeline.slots(element)
         text = element.findtext("ANNOTATION_VALUE", "")
-        if start is not None:
+        if start is not None or element.get("TIME_SLOT_REF1", "") != last_slot:
+            untimed += [where] if "".join(parts).strip() else []
             began, parts = start, []
+        last_slot, where = element.get("TIME_SLOT_REF2"), f"{file}[{name}]:{number}"
         parts.append(text)
         continues = element.get("PREVIOUS_ANNOTATION")
         if continues and annotations and annotations[-1][:2] == (start, end):
             parts.insert(0, annotations.pop().text)
         if began is not None and end is not None:
             if "".join(parts).strip():
-                where = f"{file}[{name}]:{number}"
                 annotations.append(Annotation(began, end, " ".join(parts), where))
-            began = None
-    return Tier(name, annotations, tier.get("PARTICIPANT") or None)
+            began, parts = None, []
+    untimed += [where] if "".join(parts).strip() else []
+    return Tier(name, annotations, tier.get("PARTICIPANT") or None, untimed, tier.get("PARENT_REF"))

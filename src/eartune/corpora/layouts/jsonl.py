@@ -1,9 +1,8 @@
-"""NeMo's JSON Lines: an object per clip. An array of them, or SpeechBrain's by id, is read too.
+"""JSON Lines as NeMo and WeNet write them, an object per clip; or JSON with clips nested in it.
 
 eartune writes its own manifests in this layout. They refer to recordings, and copy no audio.
 """
 
-import functools
 import json
 import re
 from collections.abc import Iterator
@@ -11,86 +10,56 @@ from pathlib import Path
 from typing import Any
 
 from eartune.corpora.audio_paths import AudioLocator
-from eartune.corpora.columns import match_columns
-from eartune.corpora.layouts.rows import RowReader, with_channels
+from eartune.corpora.layouts.nesting import ObjectReader, Row, json_object
+from eartune.corpora.layouts.rows import with_channels
 from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import peek_lines, read_lines, read_text
 from eartune.errors import EartuneError
 
-_DECODER = json.JSONDecoder(strict=False)  # people do paste tabs into strings
+# Not strict, since people do paste tabs into strings.
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=json_object)
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
-
-Row = dict[str, Any]
+_KEY = re.compile(r'"([^"\\]{1,60})"\s*:')
 
 CHANNEL_LETTERS: dict[int | None, str] = dict(enumerate("ABCD"))
 LEFT_OUT_FILE = "left_out.jsonl"  # beside the manifests that `eartune align` writes
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    return with_channels(_clips_and_channels(path, options), options.log)
+    return read_objects(path, options, ObjectReader(options, AudioLocator(path, options).locate))
 
 
-def _clips_and_channels(path: Path, options: ReadOptions) -> Iterator[tuple[Entry, object]]:
-    locator = AudioLocator(path.parent, options.audio_root)
+def read_objects(
+    path: Path, options: ReadOptions, reader: ObjectReader, recording: Path | None = None
+) -> Iterator[Entry]:
+    """The clips of a JSON file. Those that name no audio are of `recording`."""
+    inherited = {"audio": ("audio", str(recording))} if recording else {}
 
-    @functools.cache
-    def reader_of(keys: tuple[str, ...]) -> RowReader:
-        return RowReader(keys, match_columns(keys, options.columns), options)
-
-    for item in json_objects(path, options.encoding):
-        if isinstance(item, Problem):
-            yield item, None
-            continue
-        inside = [] if "audio" in reader_of(tuple(item[1])).columns else _rows_inside(*item)
-        for where, row in inside or [item]:
-            reader = reader_of(tuple(row))
-            if isinstance(row.get(audio := reader.columns.get("audio", "")), dict):
-                row = _with_nested_fields(row, audio)
-                reader = reader_of(tuple(row))
-            if reader.missing:
-                yield Problem(where, reader.missing, usable=False), None
+    def clips_and_channels() -> Iterator[tuple[Entry, object]]:
+        for item in json_objects(path, options):
+            if isinstance(item, Problem):
+                yield item, None
             else:
-                options.log.say(reader.description)
-                yield reader.read(row, where, locator.locate)
+                yield from reader.read(item[1], item[0], inherited)
+
+    return with_channels(clips_and_channels(), options)
 
 
-def _rows_inside(where: str, outer: Row) -> list[tuple[str, Row]]:
-    """Unpack the clips of `{"id": {...}, ...}`, or of `{"data": [{...}, ...]}`."""
-    if all(isinstance(value, dict) for value in outer.values()):
-        return [(f"{where}[{key}]", {"id": key} | row) for key, row in outer.items()]
-    lists = {key: value for key, value in outer.items() if isinstance(value, list)}
-    if len(lists) != 1:
-        return []
-    ((key, rows),) = lists.items()
-    if not all(isinstance(row, dict) for row in rows):
-        return []
-    return [(f"{where}[{key} {number}]", row) for number, row in enumerate(rows, 1)]
+def keys_among(lines: list[str]) -> list[str]:
+    """The keys, at any depth, in the first lines of a file. Empty if it is not JSON."""
+    is_json = any(line.lstrip("[ \t").startswith("{") for line in lines[:5])
+    return list(dict.fromkeys(_KEY.findall("\n".join(lines)))) if is_json else []
 
 
-def _with_nested_fields(row: Row, audio: str) -> Row:
-    """Lift out what is said beside the path, as in `"audio": {"path": ..., "start": ...}`."""
-    nested = row[audio]
-    # SpeechBrain's {"file": ..., "start": ..., "stop": ...} counts samples.
-    unit = "_sample" if "file" in nested else ""
-    return row | {
-        f"audio.{key}{unit if key in ('start', 'stop') else ''}": value
-        for key, value in nested.items()
-        if key not in ("path", "file")
-    }
-
-
-def json_objects(path: Path, encoding: str | None) -> Iterator[tuple[str, Row] | Problem]:
+def json_objects(path: Path, options: ReadOptions) -> Iterator[tuple[str, Row] | Problem]:
     """Each object with its file and line, or a Problem in place of a bad one."""
-    lines = [line.strip() for line in peek_lines(path, encoding) if line.strip()]
-    first_line = lines[0] if lines else ""
-    is_keyed = re.match(r'\{\s*"[^"]*"\s*:\s*[{[]', first_line) and (
-        len(lines) == 1 or first_line.count("{") > first_line.count("}")
-    )
-    assumed: list[Problem] = []
-    if first_line.startswith("[") or first_line == "{" or is_keyed:
-        values = _document_values(read_text(path, encoding, assumed.append), path)
+    first, second, *_ = (line.strip() for line in [*peek_lines(path, options.encoding), "", ""])
+    # A line of JSON Lines that was cut short leaves a brace open too, but another object follows.
+    goes_on = first.endswith("[") or not second.startswith("{")
+    if first.startswith("[") or (first.count("{") > first.count("}") and goes_on):
+        values = _document_values(read_text(path, options.encoding, options.log), path)
     else:
-        values = _line_values(read_lines(path, encoding, assumed.append))
+        values = _line_values(read_lines(path, options.encoding, options.log))
     for number, value in values:
         where = f"{path}:{number}"
         if isinstance(value, dict):
@@ -99,7 +68,6 @@ def json_objects(path: Path, encoding: str | None) -> Iterator[tuple[str, Row] |
             yield Problem(where, f"not valid JSON ({_describe(value)})", usable=False)
         else:
             yield Problem(where, "not a JSON object such as {...}", usable=False)
-    yield from assumed
 
 
 def _line_values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, object]]:
@@ -122,6 +90,8 @@ def _document_values(text: str, path: Path) -> Iterator[tuple[int, object]]:
         except (ValueError, RecursionError) as error:
             line = getattr(error, "lineno", number)
             raise EartuneError(f"{path}:{line}: not valid JSON ({_describe(error)}).") from None
+        if end + 2 >= len(text):
+            text = ""  # which is as large as the value that is now to be read
         yield number, value
 
 

@@ -7,7 +7,7 @@ from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, clip_span, parse_seconds
 from eartune.corpora.layouts.pipes import Recording, recording_from_command, unavailable
 from eartune.corpora.records import Entry, Facts, Problem, ReadOptions, Unavailable, Utterance
-from eartune.corpora.text_files import Report, keyed_lines
+from eartune.corpora.text_files import keyed_lines
 from eartune.errors import EartuneError
 
 _NO_LINE = 0
@@ -19,10 +19,10 @@ class _Table:
     Kaldi sorts all its files alike, so next to nothing is held. Any other order works too.
     """
 
-    def __init__(self, path: Path, encoding: str | None, report: Report) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self.name = str(path)
         self.exists = path.is_file()
-        self._lines = keyed_lines(path, encoding, report) if self.exists else iter(())
+        self._lines = keyed_lines(path, options.encoding, options.log) if self.exists else iter(())
         self._held: dict[str, tuple[int, str]] = {}
         self._repeats: list[tuple[int, str]] = []
 
@@ -60,19 +60,18 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Entry]:
     for name in ("wav.scp", "text"):
         if not (folder / name).is_file():
             raise EartuneError(f"{folder} has no file named {name}, which a Kaldi folder needs.")
-    assumed: list[Problem] = []
     names = ("wav.scp", "segments", "utt2spk", "utt2dur", "utt2lang")
-    tables = [_Table(folder / name, options.encoding, assumed.append) for name in names]
+    tables = [_Table(folder / name, options) for name in names]
     scp, segments, speakers, durations, languages = tables
     present = [table.name for table in tables if table.exists]
-    options.log.files.update([*present, str(folder / "text")])
+    options.log.files.update(present)
     options.log.say(f"Files: text, {', '.join(Path(name).name for name in present)}.")
     facts_of = _facts_of_speakers(folder, options)
     listing = segments if segments.exists else scp
-    locator = AudioLocator(folder, options.audio_root)
+    locator = AudioLocator(folder, options)
     text_path = folder / "text"
     transcribed: set[str] = set()
-    for text_line, key, text in keyed_lines(text_path, options.encoding, assumed.append):
+    for text_line, key, text in keyed_lines(text_path, options.encoding, options.log):
         if key in transcribed:
             yield Problem(f"{text_path}:{text_line}", _repeated(key), usable=False)
             continue
@@ -114,7 +113,6 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Entry]:
     for table in (scp, segments):
         for line, key in table.repeats(transcribed if table is listing else set()):
             yield Problem(f"{table.name}:{line}", _repeated(key), usable=False)
-    yield from assumed
 
 
 def _facts_of_speakers(folder: Path, options: ReadOptions) -> dict[str | None, Facts]:

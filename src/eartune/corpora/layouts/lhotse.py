@@ -7,8 +7,9 @@ from typing import Any
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import BadValueError, clean_label, clean_text, parse_seconds
 from eartune.corpora.layouts.jsonl import json_objects
+from eartune.corpora.layouts.nesting import repeated_key
 from eartune.corpora.layouts.pipes import Recording, recording_from_command, unavailable
-from eartune.corpora.records import UNKNOWN_DURATION, Entry, Problem, ReadOptions, Utterance
+from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.errors import EartuneError
 
 MAX_RECORDINGS = 500_000  # they are held in memory while their supervisions are read
@@ -16,14 +17,16 @@ SAVE_THEM = "write the cuts out as files with save_audios()"
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    locator = AudioLocator(path.parent, options.audio_root)
+    locator = AudioLocator(path, options)
     recordings: dict[str, Any] | None = None
-    for item in json_objects(path, options.encoding):
+    for item in json_objects(path, options):
         if isinstance(item, Problem):
             yield item
             continue
         where, cut = item
         try:
+            if problem := repeated_key(cut):
+                raise BadValueError(problem)
             if "recording_id" in cut and "supervisions" not in cut:
                 if recordings is None:
                     recordings = _recordings_beside(path, options)
@@ -49,9 +52,8 @@ def _recordings_beside(supervisions: Path, options: ReadOptions) -> dict[str, An
         )
     recordings = {}
     for file in files:
-        options.log.files.add(str(file))
         options.log.say(f"The supervisions' recordings are from {file.name}.")
-        for item in json_objects(file, options.encoding):
+        for item in json_objects(file, options):
             if isinstance(item, Problem):
                 raise EartuneError(f"{item.where}: {item.problem}. Write the file again.")
             recordings[str(item[1].get("id"))] = item[1]
@@ -83,12 +85,14 @@ def _clips(
         recording = _recording(cut["recording"], channel, locator, options)
         # A supervision that began before its cut has a negative start.
         start = round(float(cut["start"]) + float(supervision["start"]), 6)
+        if not (seconds := parse_seconds(supervision["duration"], "duration")):
+            raise BadValueError(f"the supervision at {start:g} s has no duration, or one of 0")
         facts = {"gender": supervision.get("gender"), **(supervision.get("custom") or {})}
         yield Utterance(
             id=str(cut["id"] if len(supervisions) == 1 else supervision["id"]),
             audio=recording.audio,
             text=clean_text(supervision.get("text")),
-            duration=parse_seconds(supervision["duration"], "duration") or UNKNOWN_DURATION,
+            duration=seconds,
             start=parse_seconds(start, "start") or 0.0,
             speaker=clean_label(supervision.get("speaker")),
             language=clean_label(supervision.get("language")),

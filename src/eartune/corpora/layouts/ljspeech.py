@@ -11,8 +11,8 @@ from rapidfuzz.utils import default_process
 
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.columns import IGNORE_COLUMN
-from eartune.corpora.fields import clean_label, clean_text, id_from_file, shorten
-from eartune.corpora.records import Entry, Misreading, Problem, ReadOptions, Utterance
+from eartune.corpora.fields import BadValueError, clean_label, clean_text, id_from_file, shorten
+from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
 
@@ -24,13 +24,12 @@ _LANGUAGE_CODE = re.compile(r"[A-Za-z]{2}([-_][A-Za-z]{2})?")
 Column = list[str]  # its values in the sampled rows
 
 
-def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
+def read(path: Path, options: ReadOptions, delimiter: str = "|") -> Iterator[Entry]:
     """The first rows show which column holds what, unless `options` numbers them."""
-    assumed: list[Problem] = []
     rows = (
-        (f"{path}:{number}", [cell.strip() for cell in line.split("|")])
-        for number, line in read_lines(path, options.encoding, assumed.append)
-        if line.replace("|", "").strip()
+        (f"{path}:{number}", [cell.strip() for cell in line.split(delimiter)])
+        for number, line in read_lines(path, options.encoding, options.log)
+        if line.replace(delimiter, "").strip()
     )
     head = list(islice(rows, ROWS_SAMPLED))
     if not head:
@@ -38,12 +37,13 @@ def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     columns = _columns([cells for _, cells in head])
     chosen = _chosen_columns(path, options, len(columns))
     text, twins = _text_column(columns)
-    if "text" not in chosen and len(twins) < len(columns) - 1:
-        doubt = (
-            f"there is no header, so column {text + 1} ({shorten(columns[text][0])}) was taken for "
-            "the text; confirm or change that with data.columns.text=NUMBER (--column text=NUMBER)"
+    rivals = (column for index, column in enumerate(columns) if index and index not in twins)
+    if "text" not in chosen and not all(_is_no_text(rival, columns[text]) for rival in rivals):
+        raise EartuneError(
+            f"{head[0][0]}: there is no header, and the text may be in more than one column. If it "
+            f"is {shorten(columns[text][0])}, set data.columns.text={text + 1} "
+            f"(--column text={text + 1})."
         )
-        yield Misreading(head[0][0], doubt, about="columns")
     if chosen.get("text", text) not in twins:
         twins = [chosen["text"] or text]
     others = {i: column for i, column in enumerate(columns) if i and i not in twins}
@@ -55,16 +55,22 @@ def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
         f"Columns: audio from 1{sources}." + (f" Not read: {unread}." if unread else "")
     )
 
-    locator = AudioLocator(path.parent, options.audio_root)
+    locator = AudioLocator(path, options)
     for where, cells in chain(head, rows):
         if len(cells) < 2 or not cells[0] or any(cells[len(columns) :]):
-            problem = f"expected {len(columns)} fields between bars, such as id|text"
+            problem = (
+                f"expected {len(columns)} fields with {delimiter!r} between, as in the other rows"
+            )
             yield Problem(where, problem, usable=False)
             continue
         cells += [""] * len(columns)
         # A row may lack its normalised text.
         texts = (cells[i] for i in (place["text"], *(() if "text" in chosen else twins)))
-        audio = locator.locate(cells[0])
+        try:
+            audio = locator.locate(cells[0])
+        except BadValueError as error:
+            yield Problem(where, str(error), usable=False)
+            continue
         yield Utterance(
             id=id_from_file(audio),
             audio=audio,
@@ -73,7 +79,6 @@ def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
             language=clean_label(cells[place["language"]]) if "language" in place else None,
             where=where,
         )
-    yield from assumed
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> list[Column]:
@@ -108,6 +113,14 @@ def _text_column(columns: Sequence[Column]) -> tuple[int, list[int]]:
     first = next(i for i, size in sizes.items() if 2 * size >= max(sizes.values()))
     twins = [i for i in sizes if i == first or _are_alike(columns[first], columns[i])]
     return twins[-1], twins
+
+
+def _is_no_text(column: Column, text: Column) -> bool:
+    """Tell whether a column beside the text plainly holds something else, such as speakers."""
+    repeats = len(set(column)) <= len(column) / 2 < len(set(text))
+    are_codes = all(cell.isascii() and " " not in cell for cell in column)
+    has_words = any(" " in cell or not cell.isascii() for cell in text)
+    return not any(column) or repeats or (are_codes and has_words)
 
 
 def _are_alike(one: Column, other: Column) -> bool:

@@ -5,6 +5,7 @@ import shlex
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from eartune.audio.decoding import needs_sph2pipe
 from eartune.corpora.audio_paths import AudioLocator
 from eartune.corpora.fields import shorten
 from eartune.corpora.records import Command, ReadOptions, Unavailable
@@ -41,7 +42,9 @@ def unavailable(reason: str) -> Recording:
 def recording_from_command(command: str, locator: AudioLocator, options: ReadOptions) -> Recording:
     if conversion := _conversion(command):
         path, channel = conversion
-        return Recording(locator.locate(path), channel)
+        audio = locator.locate(path)
+        if not (options.allow_commands and needs_sph2pipe(audio)):
+            return Recording(audio, channel)
     if options.allow_commands:
         return Recording(command, source=Command(locator.first_folder))
     reason = (

@@ -4,13 +4,16 @@ Channels are read from the column as a whole, which may count from 0 or 1, or me
 """
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
-from eartune.corpora.columns import IGNORE_COLUMN, TIME_NAMES, unit_of
+from eartune.corpora.audio_paths import is_audio
+from eartune.corpora.columns import IGNORE_COLUMN, TIME_NAMES, column_key, unit_of
 from eartune.corpora.fields import (
     BadValueError,
     clean_label,
@@ -21,16 +24,9 @@ from eartune.corpora.fields import (
     parse_seconds,
     shorten,
 )
-from eartune.corpora.records import (
-    BadRow,
-    Entry,
-    Facts,
-    Misreading,
-    Problem,
-    ReadingLog,
-    ReadOptions,
-    Utterance,
-)
+from eartune.corpora.records import BadRow, Entry, Facts, Problem, ReadOptions, Utterance
+from eartune.corpora.split_names import split_of
+from eartune.errors import EartuneError
 
 NAMES_SHOWN = 20
 MAX_COMBINATIONS = 50_000
@@ -44,6 +40,8 @@ Cells = Mapping[Any, Any]  # one row's values, by their columns' names
 
 CHANNEL_OF_WORD = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1, "c": 2, "d": 3}
 ALL_CHANNELS = {"", "average", "all", "both", "mix", "mixed", "mono", "stereo", "none", "nan"}
+INDEX_COLUMNS = ("channelindex", "channelselector")
+LETTER_OF_INDEX = {"0": "a", "1": "b"}
 MAX_CHANNEL_NUMBER = 64
 CLIPS_PROBED = 20
 
@@ -52,7 +50,7 @@ class RowReader:
     """Reads the rows of a table with these `names`. `columns` gives the name of each field's.
 
     A clip keeps its other values, such as an accent, for `eartune analyze`, unless they are in the
-    `skipped` columns.
+    `skipped` columns. With no column for the audio, the id names it.
     """
 
     def __init__(
@@ -62,8 +60,17 @@ class RowReader:
         options: ReadOptions,
         skipped: Collection[str] = (),
     ) -> None:
+        self.own_columns = columns
+        self.missing = self._no_audio = _missing_column(names, columns, options)
+        self._is_named_by_id = "id" in columns and "audio" not in {
+            *columns,
+            *(options.columns or {}),
+        }
+        if self._is_named_by_id:
+            columns = {"audio": columns["id"], **columns}
+            self.missing = _missing_column(names, columns, options)
         self.columns = columns
-        self.missing = _missing_column(names, columns, options)
+        self._counts_from_0 = column_key(columns.get("channel", "")) in INDEX_COLUMNS
         self._unread = [name for name in names if name and name not in columns.values()]
         self.others = [name for name in self._unread if name not in skipped]
         self._known: dict[tuple[object, ...], Facts] = {}
@@ -82,6 +89,11 @@ class RowReader:
         """Return the row's clip and its written channel, which `with_channels` interprets."""
         values = {field: row.get(name) for field, name in self.columns.items()}
         channel = values.get("channel")
+        if self._counts_from_0:
+            channel = LETTER_OF_INDEX.get(_channel_word(channel), channel)
+        if isinstance(subsets := values.get("split"), list):  # as in GigaSpeech: {XL}, {DEV}
+            named = (name for name in map(str, subsets) if split_of(PurePath(name)))
+            values["split"] = next(named, "train" if subsets else "")
         try:
             return self._clip(row, values, where, locate), channel
         except BadValueError as error:
@@ -95,9 +107,13 @@ class RowReader:
         audio = values["audio"]
         if isinstance(audio, dict):  # as the `datasets` library writes it
             audio = audio.get("path") or audio.get("file")
-        if not isinstance(audio, str) or not audio.strip():
+        if not (isinstance(audio, str) or type(audio) is int) or not (name := str(audio).strip()):
             raise BadValueError("the audio path is missing")
-        audio = locate(audio.strip())
+        audio = locate(name)
+        if self._is_named_by_id and not is_audio(audio):
+            raise BadValueError(
+                f"no recording is named {shorten(name)}, and it has {self._no_audio}"
+            )
         start = self._seconds(values, "start", audio)
         duration = self._seconds(values, "duration", audio)
         end = self._seconds(values, "end", audio)
@@ -170,7 +186,7 @@ def _quoted(names: Iterable[str]) -> str:
     return ", ".join(repr(name[:40]) for name in list(names)[:NAMES_SHOWN])
 
 
-def with_channels(rows: Iterable[tuple[Entry, object]], log: ReadingLog) -> Iterator[Entry]:
+def with_channels(rows: Iterable[tuple[Entry, object]], options: ReadOptions) -> Iterator[Entry]:
     """Give each clip the channel that is written beside it, if the column does hold channels."""
     held: list[tuple[Entry, str]] = []  # what a value means depends on all the others
     for item, written in rows:
@@ -179,10 +195,11 @@ def with_channels(rows: Iterable[tuple[Entry, object]], log: ReadingLog) -> Iter
         else:
             yield item
     named = [(i, w) for i, w in held if isinstance(i, Utterance) and w not in ALL_CHANNELS]
-    channel_of, doubt = _channel_meanings(named, log) if named else ({}, None)
-    if doubt:
-        yield doubt
-    for item, word in held:
+    channel_of = _channel_meanings(named, options) if named else {}
+    del named
+    held.reverse()
+    while held:  # letting go of each, since a million clips held twice are too many
+        item, word = held.pop()
         if isinstance(item, Utterance) and word in channel_of:
             item = replace(item, channel=channel_of[word])
         yield item
@@ -192,35 +209,38 @@ def _channel_word(written: object) -> str:
     if isinstance(written, list) and len(written) == 1:
         written = written[0]
     is_several = written is None or isinstance(written, list)
-    return "" if is_several else str(written).strip().lower().removesuffix(".0")
+    return "" if is_several else sys.intern(str(written).strip().lower().removesuffix(".0"))
 
 
 def _channel_meanings(
-    named: Sequence[tuple[Utterance, str]], log: ReadingLog
-) -> tuple[dict[str, int], Problem | None]:
-    """Map each value to a channel counted from 0, and say what is doubtful about that."""
-    where, words = named[0][0].where, {word for _, word in named}
+    named: Sequence[tuple[Utterance, str]], options: ReadOptions
+) -> dict[str, int]:
+    """Map each value to a channel counted from 0. Refuse a column that can be read in two ways."""
+    words = {word for _, word in named}
     numbers = {w: int(w) for w in words if w.isdecimal() and len(w) < 4}
     numbers = {word: number for word, number in numbers.items() if number <= MAX_CHANNEL_NUMBER}
     channels = _most_channels(clip for clip, _ in named[:: len(named) // CLIPS_PROBED + 1])
     if channels == 1:
-        log.say("The recordings have one channel, so the channel column changes nothing.")
-        return {}, None
+        options.log.say("The recordings have one channel, so the channel column changes nothing.")
+        return {}
     if strange := words - numbers.keys() - CHANNEL_OF_WORD.keys():
-        problem = (
-            f"{shorten(min(strange))} is no channel such as 0, 1, A or left, so all channels are "
-            "mixed; if that is right, set data.columns.channel=none (--column channel=none)"
+        clip, word = next(each for each in named if each[1] in strange)
+        raise EartuneError(
+            f"{clip.where}: {shorten(word)} is no channel such as 0, 1, A or left. To mix all "
+            "channels, set data.columns.channel=none (--column channel=none)."
         )
-        return {}, Misreading(where, problem, about="columns")
     lowest, highest = min(numbers.values(), default=0), max(numbers.values(), default=0)
-    first = 1 if lowest > 0 and highest == channels else 0
+    first = options.first_channel
+    if first is None and lowest > 0 and highest != channels and channels:
+        clip = next(clip for clip, word in named if numbers.get(word) == lowest)
+        raise EartuneError(
+            f"{clip.where}: channel {lowest} may be counted from 0 or from 1. Say which with "
+            "data.first_channel (--first-channel), or write A or B."
+        )
+    first = min(lowest, 1) if first is None else first
     if numbers:
-        log.say(f"Channels are counted from {first}.")
-    doubt = None
-    if lowest > 0 and not first:
-        problem = "channel 1 is taken for the second channel; to be sure, write A or B instead"
-        doubt = Misreading(where, problem, about="columns")
-    return CHANNEL_OF_WORD | {word: number - first for word, number in numbers.items()}, doubt
+        options.log.say(f"Channels are counted from {first}.")
+    return CHANNEL_OF_WORD | {word: number - first for word, number in numbers.items()}
 
 
 def _most_channels(clips: Iterable[Utterance]) -> int:

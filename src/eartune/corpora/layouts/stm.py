@@ -18,21 +18,19 @@ _LETTER_OF_CHANNEL = {"1": "A", "2": "B"}  # STM counts from 1
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    locate = functools.lru_cache(maxsize=256)(AudioLocator(path.parent, options.audio_root).locate)
-    assumed: list[Problem] = []
+    locate = functools.lru_cache(maxsize=256)(AudioLocator(path, options).locate)
 
     def segments() -> Iterator[tuple[Entry, object]]:
-        for number, line in read_lines(path, options.encoding, assumed.append):
+        for number, line in read_lines(path, options.encoding, options.log):
             if _NOT_SPEECH.search(line):
-                options.log.say("Segments that are marked to be ignored are left out.")
+                options.log.left_out["segments that are marked to be ignored"] += 1
             elif line.strip() and not line.lstrip().startswith(";;"):
                 try:
                     yield _segment(line, f"{path}:{number}", locate)
                 except BadValueError as error:
                     yield Problem(f"{path}:{number}", str(error), usable=False), None
 
-    yield from with_channels(segments(), options.log)
-    yield from assumed
+    return with_channels(segments(), options)
 
 
 def _segment(line: str, where: str, locate: Callable[[str], str]) -> tuple[Utterance, str]:

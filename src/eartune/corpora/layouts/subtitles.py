@@ -3,16 +3,18 @@
 import html
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from eartune.corpora.audio_paths import audio_files_in, composed, files_in
 from eartune.corpora.fields import BadValueError, clean_text, parse_span, segment, shorten
-from eartune.corpora.records import Entry, Misreading, Problem, ReadingLog, ReadOptions
-from eartune.corpora.text_files import read_lines
+from eartune.corpora.marks import speakers_among, split_at_colon
+from eartune.corpora.records import Entry, Problem, ReadingLog, ReadOptions
+from eartune.corpora.text_files import peek_lines, read_lines
 from eartune.errors import EartuneError
+from eartune.scoring.writing import main_language
 
 SUFFIXES = (".srt", ".vtt")
 
@@ -21,8 +23,12 @@ _TIMING = re.compile(r"(\d[\d:.,]{2,15})\s*--?>\s*(\d[\d:.,]{2,15})(?:\s.*)?")
 _VOICE = re.compile(r"<v(?:\.[\w.]+)? ([^<>]+)>")
 # Only the formats' own markup, so that tags such as <unk> reach the transcript.
 _MARKUP = re.compile(
-    r"</?(?:[ibucv]|font|lang|ruby|rt)(?:[ .][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.IGNORECASE
+    r"<r[tp](?:[ .][^<>]*)?>[^<>]*"  # with the reading that it prints above a word
+    r"|</?(?:[ibucv]|font|lang|ruby|r[tpb])(?:[ .][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}",
+    re.IGNORECASE,
 )
+_SOUND = re.compile(r"[(（*]([^()（）*]{1,60})[)）*]|[♪♫\s]+")  # a caption such as (door slams)
+_STATED_LANGUAGE = re.compile(r"Language: *(\S+)")
 _NOT_CUES = ("WEBVTT", "NOTE", "STYLE", "REGION")
 
 MAX_HOLD_SECONDS = 0.05  # YouTube holds a finished line for 10 ms before it scrolls
@@ -49,25 +55,25 @@ def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
             raise EartuneError(f"{path} has no recording of the same name beside it.")
         yield from _clips(path, str(audio.absolute()), options)
         return
-    asked = (options.language or "").lower().replace("_", "-")
+    spoken = "en" if options.translate else options.language
+    asked = (options.tier or spoken or "").lower().replace("_", "-")
     has_asked = any(_tags_for(asked, files) for files in choices.values())
     for audio, files in choices.items():
         tags = _tags_for(asked, files) or ([""] if "" in files else list(files))
+        stated = {tag: tag or _language_in_header(files[tag], options) for tag in tags}
         names = ", ".join(files[tag].name for tag in tags)
-        is_other_language = bool(asked) and tags != [""] and not _tags_for(asked, files)
         if not files:
             yield Problem(str(audio), "has no .srt or .vtt of the same name", usable=False)
-        elif is_other_language and has_asked:
-            yield Problem(str(audio), f"has no subtitles in {asked}, only {names}", usable=False)
-        elif len({tag.partition("-")[0] for tag in tags}) > 1:
+        elif len({tag.partition("-")[0] for tag in tags}) > 1 and not has_asked:
             raise EartuneError(
                 f"{audio} has subtitles in several languages: {names}. Choose the one that is "
                 f"spoken with data.language (--language), such as {tags[0]}."
             )
+        elif asked and (tag := stated[tags[0]]) and not _tags_for(asked, [tag]):
+            advice = f"if they are what is said, set data.tier={tag} (--tier {tag})"
+            problem = f"has no subtitles in {asked}, only {names}; {advice}"
+            yield Problem(str(audio), problem, usable=False)
         else:
-            if is_other_language:
-                doubt = f"its name gives another language than {asked}; it may be a translation"
-                yield Misreading(str(files[tags[0]]), doubt, about="language")
             if tags[0]:
                 options.log.say(f"The subtitles are those marked .{tags[0]}.")
             yield from _clips(files[tags[0]], str(audio.absolute()), options)
@@ -87,26 +93,50 @@ def subtitles_beside(folder: Path) -> Callable[[Path], dict[str, Path]]:
     return find
 
 
-def _tags_for(language: str, files: dict[str, Path]) -> list[str]:
+def _tags_for(language: str, tags: Iterable[str]) -> list[str]:
     """Return the tags that suit the language, the exact one first: `en` also takes `en-GB`."""
-    base = language.partition("-")[0]
-    tags = [tag for tag in files if base and tag.partition("-")[0] == base]
-    return sorted(tags, key=lambda tag: (tag != language, tag))
+
+    def base(tag: str) -> str:
+        return main_language(tag.partition("-")[0])
+
+    suited = [tag for tag in tags if language and base(tag) == base(language)]
+    return sorted(suited, key=lambda tag: (tag != language, tag))
+
+
+def _language_in_header(path: Path, options: ReadOptions) -> str:
+    is_asked = path.suffix.lower() == ".vtt" and (options.language or options.translate)
+    head = peek_lines(path, options.encoding)[:4] if is_asked else []
+    return next((found[1] for found in map(_STATED_LANGUAGE.fullmatch, head) if found), "")
 
 
 def _clips(path: Path, audio: str, options: ReadOptions) -> Iterator[Entry]:
-    options.log.files.add(str(path))
-    assumed: list[Problem] = []
     cues = []
-    for number, lines in _blocks(read_lines(path, options.encoding, assumed.append)):
+    for number, lines in _blocks(read_lines(path, options.encoding, options.log)):
         try:
             cues.append(_cue(lines, f"{path}:{number}"))
         except BadValueError as error:
             yield Problem(f"{path}:{number}", str(error), usable=False)
-    for cue in _unrolled(cues, options.log):
+    spoken = _unrolled(cues, options.log)
+    for cue in spoken if options.literal_text else _without_what_is_not_said(spoken, options.log):
         duration = round(cue.end - cue.start, 6)
         yield segment(audio, cue.start, duration, " ".join(cue.lines), cue.speaker, cue.where)
-    yield from assumed
+
+
+def _without_what_is_not_said(cues: Sequence[Cue], log: ReadingLog) -> Iterator[Cue]:
+    """Take speakers' names from the lines, and write the sounds that are described as tags."""
+    speakers = speakers_among([cue.lines for cue in cues])
+    if speakers:
+        log.say("A name and a colon before a caption give its speaker.")
+    for cue in cues:
+        lines, names = [], set()
+        for line in cue.lines:
+            name, rest = split_at_colon(line)
+            if name in speakers:
+                line = rest
+                names.add(name)
+            sound = _SOUND.fullmatch(line)
+            lines.append(f"[{sound[1] or 'music'}]" if sound else line.removeprefix(">>"))
+        yield cue._replace(lines=lines, speaker=names.pop() if len(names) == 1 else cue.speaker)
 
 
 def _cue(lines: list[str], where: str) -> Cue:

@@ -1,23 +1,29 @@
 """CSV and TSV with a header: Hugging Face audiofolder, SpeechBrain, Common Voice, your own."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, starmap
+from itertools import chain, islice
 from pathlib import Path
 
 from eartune.corpora.audio_paths import AudioLocator, is_audio
 from eartune.corpora.columns import column_key, match_columns
+from eartune.corpora.layouts.nesting import ObjectReader, is_segment_key, parse_cell
 from eartune.corpora.layouts.rows import RowReader, with_channels
 from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
-from eartune.corpora.text_files import read_lines
+from eartune.corpora.text_files import MAX_LINE_CHARACTERS, read_lines
 from eartune.errors import EartuneError
 
 DELIMITERS = ("\t", ",", ";", "|")
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_IN_A_ROW = 50
 OPTIONAL_FIELDS = ("channel", "split", "model_labelled")  # a row may end before these
+
+_ESCAPE = re.compile(r'\\(["\\])')
+# A cell may hold all the segments of a recording, and the module's limit is only 128 KiB.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,11 @@ class Header:
 
     @property
     def is_complete(self) -> bool:
-        return "audio" in self.columns and "text" in self.columns
+        return "audio" in self.columns and self.has_text
+
+    @property
+    def has_text(self) -> bool:
+        return "text" in self.columns or any(map(is_segment_key, self.names))
 
     @property
     def is_common_voice(self) -> bool:
@@ -50,7 +60,7 @@ def find_header(lines: Iterable[str], options: ReadOptions) -> Header | None:
         for delimiter in DELIMITERS if line.strip() else ():
             cells = _quoted_cells(line, delimiter) or line.split(delimiter)
             names = [cell.strip() for cell in cells]
-            columns = match_columns(names, options.columns)
+            columns = match_columns(names, options)
             header = Header(number, delimiter, names, columns, is_quoted='"' in line)
             if header.is_complete:
                 return header
@@ -84,32 +94,39 @@ def clips_of_cells(
     """The clips of the rows below a header. Each row comes with its place, for messages."""
     names, columns = header.names, header.columns
     reader = RowReader(names, columns, options)
-    if reader.missing:
+    has_segments = any(map(is_segment_key, names))
+    if reader.missing and not has_segments:
         advice = "" if columns else ", or add a header line such as file_name,text"
         raise EartuneError(f"{header_place}: the header has {reader.missing}{advice}.")
     for name in columns.values():
         if [column_key(other) for other in names].count(column_key(name)) > 1:
             raise EartuneError(f"{header_place}: two columns are named {name!r}; rename one.")
-    options.log.say(reader.description)
+    objects = ObjectReader(options, locator.locate)
     needed = [name for field, name in columns.items() if field not in OPTIONAL_FIELDS]
-    least, width = 1 + max(map(names.index, needed)), len(names)
+    least, width = 1 + max(map(names.index, needed), default=0), len(names)
 
-    def clip_and_channel(where: str, cells: Sequence[str]) -> tuple[Entry, object]:
-        if len(cells) < least or "".join(cells[width:]).strip():
-            problem = f"expected {width} fields, as in the header, but found {len(cells)}"
-            if len(cells) > width:
-                problem += f"; put double quotes round any field that holds {header.delimiter!r}"
-            return Problem(where, problem, usable=False), None
-        return reader.read(dict(zip(names, cells, strict=False)), where, locator.locate)
+    def clips_and_channels() -> Iterator[tuple[Entry, object]]:
+        for where, cells in rows:
+            joined = "".join(cells)
+            if not joined.strip() or cells == names:  # joined files repeat the header
+                continue
+            if len(cells) < least or "".join(cells[width:]).strip():
+                problem = f"expected {width} fields, as in the header, but found {len(cells)}"
+                if len(cells) > width:
+                    problem += f"; put double quotes round a field that holds {header.delimiter!r}"
+                yield Problem(where, problem, usable=False), None
+            elif reader.missing or "[{" in joined or (has_segments and "[" in joined):
+                row = dict(zip(names, map(parse_cell, cells), strict=False))
+                yield from objects.read(row, where)
+            else:
+                options.log.say(reader.description)
+                yield reader.read(dict(zip(names, cells, strict=False)), where, locator.locate)
 
-    # Joined files repeat the header.
-    filled = (row for row in rows if "".join(row[1]).strip() and row[1] != names)
-    return with_channels(starmap(clip_and_channel, filled), options.log)
+    return with_channels(clips_and_channels(), options)
 
 
 def _read(path: Path, options: ReadOptions, is_common_voice: bool) -> Iterator[Entry]:
-    assumed: list[Problem] = []
-    lines = read_lines(path, options.encoding, assumed.append)
+    lines = read_lines(path, options.encoding, options.log)
     head = list(islice(lines, MAX_LINES_ABOVE_HEADER))
     header = find_header((line for _, line in head), options)
     if header is None:
@@ -117,20 +134,17 @@ def _read(path: Path, options: ReadOptions, is_common_voice: bool) -> Iterator[E
     is_spontaneous = is_common_voice and header.is_spontaneous_speech
     # A quoted header means that a spreadsheet saved the file, by its own rules.
     literal_quotes = is_common_voice and not (header.is_quoted or is_spontaneous)
+    if literal_quotes and "translation" in header.names:  # CoVoST escapes its quotes
+        lines = ((n, _ESCAPE.sub(r"\1", line)) for n, line in chain(head, lines))
+        head = list(islice(lines, MAX_LINES_ABOVE_HEADER))
     numbered = _rows(chain(head[header.line :], lines), header, literal_quotes)
     rows = ((f"{path}:{number}", cells) for number, cells in numbered)
-    locator = AudioLocator(path.parent, options.audio_root)
-    untranscribed = 0
+    locator = AudioLocator(path, options)
     for item in clips_of_cells(rows, header, f"{path}:{header.line}", locator, options):
         if is_spontaneous and isinstance(item, Utterance) and not item.text:
-            untranscribed += 1
+            options.log.left_out["rows that nobody has transcribed yet"] += 1
         else:
             yield item
-    if untranscribed:
-        options.log.say(
-            f"Rows left out because nobody has transcribed them yet: {untranscribed:,}."
-        )
-    yield from assumed
 
 
 def _rows(
@@ -151,7 +165,7 @@ def _rows(
 
 def _continued_cells(line: str, ahead: deque[tuple[int, str]], header: Header) -> list[str] | None:
     """Read a row with line breaks inside quotes, and take its further lines out of `ahead`."""
-    audio_index = header.names.index(header.columns["audio"])
+    audio_index = header.names.index(header.columns.get("audio", header.names[0]))
     has_audio = any(map(_names_audio, line.split(header.delimiter)))
     for count, (_, following) in enumerate(ahead, 1):
         alone = following.split(header.delimiter)

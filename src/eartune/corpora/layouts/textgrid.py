@@ -1,51 +1,88 @@
-"""Praat TextGrids beside their recordings. An interval with text is a clip."""
+"""Praat TextGrids beside their recordings. An interval with text is a clip.
 
+Both text formats are read as Praat reads them: as numbers and strings, with all else ignored.
+praatio fails on exponents and on some labels, and doesn't notice that a file was cut short.
+"""
+
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from praatio.utilities.errors import PraatioException
-from praatio.utilities.textgrid_io import parseTextgridStr
-
 from eartune.corpora.fields import BadValueError
 from eartune.corpora.layouts.tiers import Annotation, Document, Tier, read_documents
-from eartune.corpora.records import Entry, Problem, ReadOptions
+from eartune.corpora.records import Entry, ReadOptions
 from eartune.corpora.text_files import read_text
 from eartune.errors import EartuneError
 
+SUFFIX = ".textgrid"
+
 _ADVICE = "open it in Praat, and choose Save as text file"
+_TOKEN = re.compile(r'"((?:[^"]++|"")*+)"|(?<![^\s=])([-+]?\.?\d[\d.eE+-]*+)(?!\S)|\[[ \d]*\]|!.*')
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
     """`path` is a folder, or one TextGrid."""
-
-    def parse(file: Path, problems: list[Problem]) -> Document:
-        try:
-            return _parse(read_text(file, options.encoding, problems.append), file)
-        except EartuneError as error:
-            raise BadValueError(f"it can't be read ({error}); {_ADVICE}") from None
-
-    return read_documents(path, options, ".TextGrid", parse)
+    return read_documents(path, options, ".TextGrid", _parse)
 
 
-def _parse(text: str, file: Path) -> Document:
-    # Praat skips blank lines, but praatio counts on the one below the header, and on no other.
-    lines = [line.rstrip() for line in text.split("\n") if line.strip()]
+def _parse(file: Path, options: ReadOptions) -> Document:
     try:
-        tidied = "\n".join([*lines[:2], "", *lines[2:], ""])
-        grid = parseTextgridStr(tidied, includeEmptyIntervals=True)
-        interval_tiers = [tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"]
-        tiers = []
-        for tier in interval_tiers:
-            annotations = [
-                Annotation(float(start), float(end), label, f"{file}[{tier['name']}]:{number}")
-                for number, (start, end, label) in enumerate(tier["entries"], 1)
-                if label.strip()
-            ]
-            tiers.append(Tier(tier["name"], annotations))
-    except (PraatioException, ValueError, LookupError, TypeError, AttributeError):
-        raise BadValueError(f"it is no TextGrid in Praat's text format; {_ADVICE}") from None
-    stated = sum(map(int, re.findall(r"^[ \t]*intervals: size = (\d{1,9})", text, re.MULTILINE)))
-    if (found := sum(len(tier["entries"]) for tier in interval_tiers)) < stated:
-        raise BadValueError(f"it is truncated: it has {found} of its {stated} intervals")
+        values = _Values(read_text(file, options.encoding, options.log))
+        if not values.string().startswith("ooTextFile") or values.string() != "TextGrid":
+            raise ValueError
+        values.skip_numbers(2)
+        tiers = [_tier(values, file) for _ in range(int(values.number()))]
+        if not values.are_used_up():
+            raise BadValueError(f"it has more intervals or tiers than it counts; {_ADVICE}")
+    except EartuneError as error:
+        raise BadValueError(f"it can't be read ({error}); {_ADVICE}") from None
+    except (ValueError, EOFError):
+        raise BadValueError(f"it is no whole TextGrid in Praat's text format; {_ADVICE}") from None
     return Document(tiers)
+
+
+def _tier(values: "_Values", file: Path) -> Tier:
+    """Read the next tier. One of points gets no annotations."""
+    annotations, done, count = [], 0, 0
+    try:
+        has_intervals, name = values.string() == "IntervalTier", values.string()
+        values.skip_numbers(2)
+        for done in range(count := int(values.number())):
+            start = values.number()
+            end, label = values.number() if has_intervals else None, values.string()
+            if end is not None and label.strip():
+                annotations.append(Annotation(start, end, label, f"{file}[{name}]:{done + 1}"))
+    except EOFError:
+        finding = f"it has {done} of its {count} intervals" if count else "it lacks a tier"
+        raise BadValueError(f"it is truncated: {finding}") from None
+    return Tier(name, annotations)
+
+
+class _Values:
+    """A TextGrid's strings and numbers, in turn. Taking one of the wrong kind is a ValueError."""
+
+    def __init__(self, text: str) -> None:
+        self._tokens = (match for match in _TOKEN.finditer(text) if match.lastindex)
+
+    def string(self) -> str:
+        return self._take(1).replace('""', '"')
+
+    def number(self) -> float:
+        if not math.isfinite(number := float(self._take(2))):
+            raise ValueError
+        return number
+
+    def skip_numbers(self, count: int) -> None:
+        for _ in range(count):
+            self.number()
+
+    def are_used_up(self) -> bool:
+        return next(self._tokens, None) is None
+
+    def _take(self, group: int) -> str:
+        if (token := next(self._tokens, None)) is None:
+            raise EOFError
+        if token.lastindex != group:
+            raise ValueError
+        return token[group]

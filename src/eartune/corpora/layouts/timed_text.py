@@ -13,6 +13,8 @@ from eartune.corpora.layouts.tiers import Annotation, Tier
 HTK_TICKS_PER_SECOND = 10_000_000
 MIN_SHARE_COVERED = 0.8  # of the recording, before two whole numbers are believed to be times
 END_TOLERANCE_SECONDS = 0.25
+# Times may run past the end, and their segments are then refused. Units differ eightfold or more.
+MAX_SHARE_COVERED, MAX_MARKED_SHARE_COVERED = 1.1, 2
 
 _TIME = r"(?:\d{1,4}:){0,2}\d{1,12}(?:[.,]\d{1,15})?(?:[eE][+-]?\d\d?)?"
 _PLAIN_LINE = re.compile(rf"\s*({_TIME})(\s+)({_TIME})(?:\s+(.*))?")
@@ -21,6 +23,7 @@ _CSV_LINE = re.compile(rf"({_CSV_TIME})(,)({_CSV_TIME}),(?!\d)(.*)|({_TIME})(;)(
 _BRACKETED_LINE = re.compile(rf"\s*[\[(]({_TIME})s?(\s*(?:-->|->|-|,)\s*)({_TIME})s?[\])]\s*(.*)")
 # A tier, perhaps a participant, and then the start, the end and the duration in several forms.
 _ELAN_LINE = re.compile(rf"([^\t]+)\t(?:([^\t]*)\t)??((?:{_TIME}\t){{2,9}})([^\t]*)(?:\t.*)?")
+_QUOTED_START = re.compile(rf'"{_TIME}"([\t,; ])"?\d')
 _NO_SEGMENT = ("\\\t", '"file:', "# ")  # Audacity's frequency ranges, and headings of exports
 
 
@@ -69,6 +72,8 @@ def first_timed_line(lines: Sequence[tuple[int, str]]) -> int | None:
 
 
 def _parse_line(number: int, line: str) -> _Line | None:
+    if quoted := _QUOTED_START.match(line):  # as a spreadsheet or R saves it
+        line = "\t".join(next(csv.reader([line], delimiter=quoted[1])))
     if match := _BRACKETED_LINE.fullmatch(line) or _PLAIN_LINE.fullmatch(line):
         start, between, end, text = match.groups("")
         return _Line(number, start, end, text, is_marked=between.strip(" ") != "")
@@ -98,8 +103,10 @@ def _number(time: str) -> float:
 def _unit(lines: Sequence[_Line], last_end: float, header: AudioHeader) -> tuple[str, int]:
     """Return the times' unit and its ticks in a second. The unit is empty if they aren't times."""
     is_marked = all(line.is_marked for line in lines)
+    most_share = MAX_MARKED_SHARE_COVERED if is_marked else MAX_SHARE_COVERED
+    most_seconds = most_share * header.seconds + END_TOLERANCE_SECONDS
     if not all(line.start.isdecimal() and line.end.isdecimal() for line in lines):
-        fits = last_end <= header.seconds + END_TOLERANCE_SECONDS
+        fits = last_end <= most_seconds
         return ("seconds", 1) if is_marked or fits else ("", 0)
     units = {"milliseconds": 1000, "samples": header.rate_hz, "100 ns": HTK_TICKS_PER_SECOND}
     if is_marked or len(lines) > 1:
@@ -108,6 +115,6 @@ def _unit(lines: Sequence[_Line], last_end: float, header: AudioHeader) -> tuple
         return "", 0  # a string of digits that was read aloud
     least_seconds = 0 if is_marked else MIN_SHARE_COVERED * header.seconds
     for unit, ticks in units.items():
-        if least_seconds <= last_end / ticks <= header.seconds + END_TOLERANCE_SECONDS:
+        if least_seconds <= last_end / ticks <= most_seconds:
             return unit, ticks
     return "", 0

@@ -17,7 +17,7 @@ from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer, WhisperRecognizer
 from eartune.recognizers.base import BaseListener, cap_characters
 from eartune.recognizers.protocol import FeatureAugmentation, Segment, Transcript, Waveform
-from eartune.recognizers.whisper.tokens import language_code
+from eartune.recognizers.whisper_languages import language_code
 
 MAX_PROMPT_TOKENS = 4  # the start, the language, the task, and no timestamps
 

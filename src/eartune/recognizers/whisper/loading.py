@@ -7,8 +7,9 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from eartune.errors import EartuneError
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
-from eartune.recognizers.whisper.tokens import ADD_TOKENIZER, language_code
+from eartune.recognizers.whisper.tokens import ADD_TOKENIZER
 from eartune.recognizers.whisper.words import upper_half_heads
+from eartune.recognizers.whisper_languages import language_code
 
 
 def load_whisper(files: ModelFiles) -> tuple[Any, Any]:

@@ -5,22 +5,15 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
 from eartune.errors import EartuneError
 from eartune.recognizers.protocol import Label, Taught
 from eartune.recognizers.term_bias import TermBias, written_forms
+from eartune.recognizers.whisper_languages import language_code
 from eartune.scoring.writing import begins_unspaced_word
 
 SECONDS_PER_TIMESTAMP = 0.02
 LABELS_AT_A_TIME = 10_000
 ADD_TOKENIZER = 'WhisperProcessor.from_pretrained("openai/whisper-small").save_pretrained(FOLDER)'
-
-
-def language_code(language: str) -> str:
-    """Whisper's code for a code (`ml`), a locale (`zh-CN`) or an English name (`Malayalam`)."""
-    name = language.strip().lower()
-    return str(TO_LANGUAGE_CODE.get(name, name.replace("_", "-").split("-")[0]))
 
 
 class WhisperTokens:
