@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -34,6 +34,7 @@ from tests.support import tiny
 
 LAPS = 20  # eartune records its cached window once in so many steps
 POSITIONS, CLIPS = 25, 2  # the recipe's window is cut to that of eartune's clips
+RANK = 2  # of both adapters, which would otherwise be wider than the model
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ def measure_eartune(model: Path, folder: Path) -> tuple[Cost, Cost]:
     corpus, general = folder / "corpus", folder / "general"
     general.mkdir()
     corpus.mkdir()
-    tiny.write_audio(general / "a.wav", tiny.tones("a"))
+    for word in "ab":
+        tiny.write_audio(general / f"{word}.wav", tiny.tones(word))
     for split, count in {"train": 2 * LAPS * CLIPS, "val": 1}.items():
         clips = [{"audio": f"{split}{n}.wav", "text": "a", "language": "en"} for n in range(count)]
         for number, clip in enumerate(clips):
@@ -129,6 +131,7 @@ def measure_eartune(model: Path, folder: Path) -> tuple[Cost, Cost]:
     overrides = ["data=corpus", *(path_override(key, path) for key, path in places.items())]
     overrides += [f"data.batch_size={CLIPS}", f"replay.share={1 / CLIPS}", "logger=none"]
     overrides += ["trainer=cpu", "trainer.precision=bf16-mixed", "trainer.max_epochs=1"]
+    overrides += [f"adapter.rank={RANK}", f"adapter.alpha={2 * RANK}"]
     overrides += ["model.end_positions=0", "scoring.drift_clips=0", "data.restyle=false"]
     meter = EartuneMeter()
     with (
@@ -161,7 +164,7 @@ def measure_recipe(model: Path, folder: Path) -> tuple[Cost, Cost]:
     arguments.per_device_train_batch_size = CLIPS + 1
     arguments.eval_strategy = arguments.save_strategy = "no"
     arguments.load_best_model_at_end, arguments.disable_tqdm = False, True
-    adapted: Any = get_peft_model(base, recipe.lora_config())
+    adapted: Any = get_peft_model(base, replace(recipe.lora_config(), r=RANK))
     trainer: Any = transformers.Seq2SeqTrainer(
         adapted, arguments, recipe.collate, [example] * LAPS * (CLIPS + 1), callbacks=[Meter()]
     )
@@ -175,7 +178,7 @@ def measure_recipe(model: Path, folder: Path) -> tuple[Cost, Cost]:
     return laps.cost(), token_cost(base, decode)
 
 
-def write_deep_model(folder: Path, layers: int, width: int = 8, heads: int = 1) -> Path:
+def write_deep_model(folder: Path, layers: int, width: int = 4, heads: int = 1) -> Path:
     tiny.write_model(folder)  # type: ignore[no-untyped-call]
     config = transformers.WhisperConfig.from_pretrained(folder, d_model=width)
     for side in ("encoder", "decoder"):

@@ -34,7 +34,7 @@ def gains_from_bf16(model: nn.Module) -> bool:
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, is_causal: bool
 ) -> Tensor:
-    """torch's attention. Its fused kernel gains nothing from bfloat16, where oneDNN's products do."""
+    """Attention, by plain products where bfloat16 speeds those up and not torch's fused kernel."""
     in_bf16 = queries.is_cpu and queries.dtype == torch.bfloat16 and torch.backends.mkldnn.enabled
     is_small = in_bf16 and queries.shape[:-1].numel() * keys.shape[-2] <= MAX_KEPT_SCORES
     if is_causal or not (is_small and torch.is_grad_enabled()):

@@ -25,7 +25,7 @@ MAX_RECORDINGS = 48  # of one pass in a run. A recording takes as long as severa
 MEMORY_MARGIN = 3  # graphs keep their memory, and a plain pass must still fit beside it
 MAX_DEVIATION = 0.02  # from the plain pass, relative. A GPU adds in no fixed order
 
-# Takes the inputs, and a stand-in for each trainable weight. It must read no value and draw nothing.
+# Takes the inputs, and a stand-in for each trainable weight. It may read no value, and draw none.
 Compute = Callable[[Sequence[Tensor], dict[Tensor, Tensor]], Tensor]
 Result = TypeVar("Result")
 

@@ -23,7 +23,6 @@ FIRST_CACHE_TOKENS = 64
 
 # Given a layer's index and the rows of its first product, gives the rows for its second.
 Mix = Callable[[int, Tensor], Tensor]
-MODE = "carry"
 
 
 class Product(NamedTuple):
@@ -72,15 +71,11 @@ class Stack:
         norms, products = iter(self._norms), iter(self.products)
 
         def normed(rows: Tensor) -> Tensor:
-            if MODE == "full":
-                return functional.layer_norm(
-                    rows, rows.shape[1:], *(t.float() for t in next(norms)), self._epsilon
-                ).to(self.dtype)
             return functional.layer_norm(rows, rows.shape[1:], *next(norms), self._epsilon)
 
         given = end_to_end(groups)
-        rows = given.to(self.dtype) if MODE != "full" else given
-        exact_sum = None if given.dtype == self.dtype or MODE != "carry" else given.detach().clone()
+        rows = given.to(self.dtype)
+        exact_sum = None if given.dtype == self.dtype else given.detach().clone()
         for layer in range(self.layers):
             for mix in (*attentions, _activate):
                 first, second = next(products), next(products)
@@ -100,7 +95,7 @@ def encode(
     paddings: Sequence[Padding | None],
     recording: list[Memory] | None = None,
 ) -> list[Tensor]:
-    """The states of each group of embedded windows. `recording` gains what each layer attends to."""
+    """The states of each group of embedded windows. `recording` gains each layer's memory."""
     stored = [each and _by_layer(each, slice(stack.layers), stack.dtype) for each in paddings]
 
     def attend_within(layer: int, rows: Tensor) -> Tensor:
@@ -149,7 +144,7 @@ def decode(stack: Stack, tokens: Sequence[Tensor], audio: list[list[Memory]]) ->
 
 
 class CachedDecoder:
-    """Decodes one group, a prompt first and then a token at a time, into a cache made beforehand."""
+    """Decodes one group, a prompt first and then token by token, into a cache made beforehand."""
 
     def __init__(self, stack: Stack, audio: list[Memory]) -> None:
         self._stack, self._audio, self.length = stack, audio, 0
@@ -306,7 +301,10 @@ def _by_part(rows: Tensor, parts: int) -> Tensor:
 
 
 class _Add(torch.autograd.Function):
-    """`rows + update` in a half type, rounded afresh from a float32 sum so that no error builds."""
+    """`rows + update` in a half type, rounded afresh from a float32 sum so that no error builds.
+
+    Summing in bfloat16 would save a kernel, but is seven times further from float32 on turbo.
+    """
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, update: Tensor, exact_sum: Tensor) -> Tensor:

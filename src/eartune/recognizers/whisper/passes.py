@@ -150,7 +150,7 @@ class WhisperPasses:
         return functional.pad(token_ids, (0, width - length))
 
     def _embed(self, token_ids: Tensor, start: int = 0) -> Tensor:
-        """In the type of the positions, which is float32 unless the whole model is in a half type."""
+        """In the positions' type, which is float32 unless the whole model is in a half type."""
         positions = self._decoder.embed_positions(token_ids, start)
         embedded: Tensor = self._decoder.embed_tokens(token_ids) + positions
         return embedded

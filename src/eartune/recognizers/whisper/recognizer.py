@@ -354,7 +354,7 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
             )
 
     def _present_store(self) -> PaddingStore | None:
-        """None if the clips are to have so much of the window's end that nothing is left to store."""
+        """None if the clips get so much of the window's end that nothing is left to store."""
         self.choose_window(self.model.device)
         end_positions = self.end_positions or 0
         if (

@@ -20,7 +20,7 @@ from eartune.recognizers.cpu_speed import OneDnnLinear
 Parts = list[Tensor | None]
 
 
-class NotCovered(Exception):  # noqa: N818
+class NotCovered(Exception):
     """The lean pass would not compute what these modules do. The message says why."""
 
 
