@@ -112,6 +112,16 @@ def test_its_time_grows_with_the_length_even_if_all_is_said_again_and_again():
     assert seconds(sentences(30) * 20) < 25 * seconds(sentences(30) * 2)
 
 
+def test_a_repeated_phrase_takes_little_longer_if_it_is_always_misheard():
+    def seconds(heard):
+        started = time.process_time()
+        found = clips("Say heed again.\n" * 120, [heard] * 120)
+        assert [bursts for _, bursts in found] == [[i] for i in range(120)]
+        return time.process_time() - started
+
+    assert seconds("say he'd again") < 4 * seconds("say heed again")
+
+
 @pytest.mark.parametrize("gap_seconds", [0.0, 0.3, 1.0])
 def test_pieces_hold_all_the_sound_once_across_passages(tmp_path, gap_seconds):
     noise = np.random.default_rng(0).uniform(-0.3, 0.3, 40_000)

@@ -10,6 +10,8 @@ from rapidfuzz.distance import LCSseq
 
 UNIQUE_RUN_WORDS = 4
 MIN_PINS_TOGETHER, TOGETHER_WORDS = 8, 100
+MIN_SURE_RUN_WORDS = 3
+MIN_PAIRS_TOGETHER, PAIRS_TOGETHER_WORDS = 12, 40  # unrelated texts share about one word in eight
 WINDOW_WORDS = 2_000  # matched at a time, at a cost of its square
 
 
@@ -22,11 +24,17 @@ class Agreement(NamedTuple):
     def ends(self) -> tuple[int, int]:
         return self.typed + self.length, self.heard + self.length
 
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return [(self.typed + i, self.heard + i) for i in range(self.length)]
+
 
 def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]:
     """In order on both sides. Phrases that occur once on each side keep the rest in step."""
     chain = _longest_chain(_unique_pairs(typed, heard))
-    pins = [(0, 0), *_in_company(chain), (len(typed), len(heard))]
+    # Where much is repeated, a lone phrase may be unique on each side by accident.
+    together = _in_company(chain, MIN_PINS_TOGETHER, TOGETHER_WORDS)
+    pins = [(0, 0), *together, (len(typed), len(heard))]
     runs: list[Agreement] = []
     for (typed_from, heard_from), (typed_to, heard_to) in pairwise(pins):
         for run in _common_runs(typed[typed_from:typed_to], heard[heard_from:heard_to]):
@@ -36,6 +44,16 @@ def agreeing_runs(typed: Sequence[str], heard: Sequence[str]) -> list[Agreement]
                 run = earlier._replace(length=earlier.length + run.length)
             runs.append(run)
     return runs
+
+
+def sure_pairs(runs: Sequence[Agreement]) -> list[tuple[int, int]]:
+    """The words that hardly agree by chance: those of a long run, or of many short ones together.
+
+    A word that is misheard whenever it is repeated leaves only short runs.
+    """
+    every = [pair for run in runs for pair in run.pairs]
+    in_long_runs = (pair for run in runs if run.length >= MIN_SURE_RUN_WORDS for pair in run.pairs)
+    return sorted({*in_long_runs, *_in_company(every, MIN_PAIRS_TOGETHER, PAIRS_TOGETHER_WORDS)})
 
 
 def _unique_pairs(typed: Sequence[str], heard: Sequence[str]) -> list[tuple[int, int]]:
@@ -64,13 +82,12 @@ def _longest_chain(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     return chain[::-1]
 
 
-def _in_company(pins: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Drop lone pins: where much is repeated, a phrase may be unique on each side by accident."""
-    later = pins[MIN_PINS_TOGETHER - 1 :]
+def _in_company(pairs: Sequence[tuple[int, int]], count: int, words: int) -> list[tuple[int, int]]:
+    """Keep each pair that begins `count` of them within so many words, on both sides."""
     return [
-        pin
-        for pin, last in zip(pins, later, strict=False)
-        if max(last[0] - pin[0], last[1] - pin[1]) < TOGETHER_WORDS
+        pair
+        for pair, last in zip(pairs, pairs[count - 1 :], strict=False)
+        if max(last[0] - pair[0], last[1] - pair[1]) < words
     ]
 
 

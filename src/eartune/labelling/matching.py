@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, LCSseq
 
-from eartune.labelling.anchors import Agreement, agreeing_runs
+from eartune.labelling.anchors import Agreement, agreeing_runs, sure_pairs
 from eartune.labelling.typed_text import TypedWord
 
 # Gains and costs are in letters. Unrelated English has a likeness of about 0.35.
@@ -27,7 +27,6 @@ SKIP_COST = 3.0  # for each stretch of speech left out, so that a misheard last 
 
 LONG_SENTENCE_WORDS = 80  # about as many as a clip holds
 WORDS_FROM_A_MATCH = 3  # how far from a word that was heard as typed a cut may be
-MIN_ANCHOR_WORDS = 3
 SLACK_BURSTS = 4
 MAX_BAND_BURSTS = 300
 MAX_CLIP_PHRASES = 20
@@ -92,7 +91,7 @@ def _phrase_cuts(
     """
     ends = [0, *(index for index, word in enumerate(words, 1) if word.ends_sentence)]
     costs = dict.fromkeys(ends, 0.0)
-    pairs = [(run.typed + i, run.heard + i) for run in runs for i in range(run.length)]
+    pairs = [pair for run in runs for pair in run.pairs]
     marks = [(-1, -1), *pairs, (len(words), len(burst_of))]
     for (typed_before, heard_before), (typed_after, heard_after) in pairwise(marks):
         is_inside = heard_before >= 0 and heard_after < len(burst_of)
@@ -112,10 +111,7 @@ def _bands(
     cuts: Sequence[int], runs: Sequence[Agreement], burst_of: Sequence[int], bursts: int
 ) -> list[range]:
     """For each cut of the transcript, find the cuts of the speech that it may go with."""
-    pins = [(-1, 0)]
-    for run in runs:
-        if run.length >= MIN_ANCHOR_WORDS:
-            pins += [(run.typed + i, burst_of[run.heard + i]) for i in range(run.length)]
+    pins = [(-1, 0), *((typed, burst_of[heard]) for typed, heard in sure_pairs(runs))]
     pins.append((cuts[-1], bursts))
     bands = []
     for index, cut in enumerate(cuts):
