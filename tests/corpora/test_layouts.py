@@ -174,10 +174,12 @@ def test_lhotse_supervisions_are_placed_within_their_cut_and_channel(make):
     faster = cut | {"id": "f", "supervisions": turns[:1]}
     faster["recording"] = recording | {"transforms": [{"name": "Speed"}]}
     empty = cut | {"id": "e", "supervisions": [turns[0] | {"duration": 0}]}
-    split = read(make.jsonl("cuts.jsonl", [cut, faster, {"tracks": []}, empty]))
+    untimed = cut | {"id": "u", "start": float("nan")}
+    split = read(make.jsonl("cuts.jsonl", [cut, faster, {"tracks": []}, empty, untimed]))
     assert spans(split) == [("hi", 1, 1), ("yes", 2.5, 0.5)]
     np.testing.assert_array_equal(load_clip(split.utterances[1]), load_audio(path, 2.5, 0.5, 1))
-    assert ["save_audios" in problem.problem for problem in split.problems] == [True, True, False]
+    causes = ["save_audios", "save_audios", "no duration", "not a number"]
+    assert all(cause in each.problem for cause, each in zip(causes, split.problems, strict=True))
 
 
 def test_folders_of_sidecars_are_speakers_and_lone_audio_is_reported(make):

@@ -84,6 +84,15 @@ def test_fairseqs_files_are_paired_line_by_line(make, read):
         read()
 
 
+@pytest.mark.parametrize("count", ["1.6E+04", "", "16,000"])
+def test_fairseqs_counts_never_pass_for_transcripts(make, read, count):
+    make.audio("a.wav"), make.audio("b.wav", 2)
+    make.text("train.tsv", ".", f"a.wav\t{count}", "b.wav\t32000")
+    make.text("train.wrd", "go on", "no")
+    assert spans(read()) == [("no", 0, 2)]
+    assert "a count of samples" in problems(read())
+
+
 def test_a_recording_that_is_given_twice_comes_once(make):
     path = make.audio("takes/a.wav")
     make.path("link.wav").symlink_to(path)

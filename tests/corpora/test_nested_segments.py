@@ -102,6 +102,7 @@ def test_label_studios_table_pairs_regions_with_transcripts(make, read):
 
     split = export(REGIONS, json.dumps([text for text, *_ in TWO]))
     assert (spans(split), split.utterances[0].channel) == (TWO, None)
+    assert spans(export(REGIONS, f" {json.dumps([text for text, *_ in TWO])} ")) == TWO
     assert spans(export(REGIONS[:1], TWO[0][0])) == TWO[:1]
     assert "2 regions but 1 transcripts" in problems(export(REGIONS, TWO[0][0]))
 

@@ -355,7 +355,7 @@ def _layout_by_content(path: Path, options: ReadOptions) -> str | None:
     lines = peek_lines(path, options.encoding)
     if tar.lists_shards(path, lines):
         return "tar"
-    if fairseq.begins_like_one(lines):
+    if fairseq.is_one(path, lines):
         return "fairseq"
     keys = jsonl.keys_among(lines)
     if "supervisions" in keys:

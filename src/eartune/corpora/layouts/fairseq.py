@@ -21,13 +21,17 @@ ROWS_PROBED = 20  # for the sample rate
 _ROW = re.compile(r"\s*(\S.*?) *\t *(\d{1,12})\s*")
 
 
-def begins_like_one(lines: list[str]) -> bool:
-    row = _ROW.fullmatch(lines[1]) if len(lines) > 1 else None
-    return row is not None and is_audio(row[1]) and "\t" not in lines[0].strip()
+def is_one(path: Path, lines: list[str]) -> bool:
+    """Tell it by its first lines, or else by its transcripts, so that no count passes for a word."""
+    rows = [row for line in lines[1:] if (row := _ROW.fullmatch(line)) and is_audio(row[1])]
+    if rows and 2 * len(rows) >= len(lines) and "\t" not in lines[0].strip():
+        return True
+    lists_audio = any(is_audio(line.partition("\t")[0].strip()) for line in lines)
+    return lists_audio and path.suffix == ".tsv" and bool(_transcripts_beside(path))
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    beside = [file for file in map(path.with_suffix, TEXT_SUFFIXES) if file.is_file()]
+    beside = _transcripts_beside(path)
     if not beside:
         raise EartuneError(
             f"{path} is fairseq's list of audio, but has no transcripts. Put them beside it in "
@@ -64,3 +68,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Entry]:
             text = "".join(text.split()).replace("|", " ")
         seconds = round(int(fields[2]) / rate_hz, 6) if rate_hz else UNKNOWN_DURATION
         yield Utterance(id_from_file(audio), audio, clean_text(text), seconds, where=where)
+
+
+def _transcripts_beside(path: Path) -> list[Path]:
+    return [file for file in map(path.with_suffix, TEXT_SUFFIXES) if file.is_file()]

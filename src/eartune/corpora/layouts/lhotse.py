@@ -84,7 +84,9 @@ def _clips(
         channel = supervision.get("channel", cut.get("channel", 0))
         recording = _recording(cut["recording"], channel, locator, options)
         # A supervision that began before its cut has a negative start.
-        start = round(float(cut["start"]) + float(supervision["start"]), 6)
+        start = parse_seconds(round(float(cut["start"]) + float(supervision["start"]), 6), "start")
+        if start is None:
+            raise BadValueError("the start of the cut or of its supervision is not a number")
         if not (seconds := parse_seconds(supervision["duration"], "duration")):
             raise BadValueError(f"the supervision at {start:g} s has no duration, or one of 0")
         facts = {"gender": supervision.get("gender"), **(supervision.get("custom") or {})}
@@ -93,7 +95,7 @@ def _clips(
             audio=recording.audio,
             text=clean_text(supervision.get("text")),
             duration=seconds,
-            start=parse_seconds(start, "start") or 0.0,
+            start=start,
             speaker=clean_label(supervision.get("speaker")),
             language=clean_label(supervision.get("language")),
             where=where,

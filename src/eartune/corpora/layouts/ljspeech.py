@@ -139,7 +139,8 @@ def _speaker_and_language(columns: dict[int, Column]) -> dict[str, int | None]:
     def holds_names(column: Column) -> bool:
         repeats = len(column) < 10 or len(set(column)) <= len(column) / 2
         are_short = all(len(cell.split()) <= MAX_SPEAKER_WORDS for cell in column)
-        return repeats and are_short and not re.fullmatch(r"\d*[.,]\d+", column[0])
+        is_filled = 2 * column.count("") < len(column)
+        return repeats and are_short and is_filled and not re.fullmatch(r"\d*[.,]\d+", column[0])
 
     names = [index for index, column in columns.items() if holds_names(column)]
     codes = [i for i in names if all(map(_LANGUAGE_CODE.fullmatch, columns[i]))]

@@ -56,10 +56,10 @@ def is_segment_key(name: str) -> bool:
 
 def parse_cell(cell: str) -> Any:
     """Return the list that a table's cell holds as JSON, or as pandas writes it; else the cell."""
-    if cell.startswith("["):
+    if (written := cell.strip()).startswith("["):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                value = parse(cell)
+                value = parse(written)
                 if isinstance(value, list) and all(isinstance(v, str | dict) for v in value):
                     return json.loads(json.dumps(value))  # so that every key is a string
     return cell
