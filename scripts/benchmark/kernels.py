@@ -80,7 +80,7 @@ class Laps(TorchDispatchMode):
 
 def token_cost(model: Any, decode: Any) -> Cost:
     """A lap runs from one token's logits to the next one's. `decode` must never end early."""
-    laps, tokens = Laps(tiny.MAX_TOKENS // 3), []
+    laps, tokens = Laps(tiny.MAX_TOKENS // 3), list[None]()
 
     def next_lap(*_: Any) -> None:
         if tokens:
@@ -179,7 +179,7 @@ def measure_recipe(model: Path, folder: Path) -> tuple[Cost, Cost]:
 
 
 def write_deep_model(folder: Path, layers: int, width: int = 4, heads: int = 1) -> Path:
-    tiny.write_model(folder)  # type: ignore[no-untyped-call]
+    tiny.write_model(folder)
     config = transformers.WhisperConfig.from_pretrained(folder, d_model=width)
     for side in ("encoder", "decoder"):
         sizes = {"layers": layers, "attention_heads": heads, "ffn_dim": 2 * width}

@@ -39,7 +39,7 @@ class Meter:
         encode, decode = passes.encode, passes.decode
 
         def counted_encode(*inputs: Any) -> Any:
-            for states in (groups := encode(*inputs)):
+            for states, _ in (groups := encode(*inputs)):
                 self._count_encoder(states)
             return groups
 

@@ -1,5 +1,7 @@
 """How a run treats what its corpora hold."""
 
+import re
+
 import numpy as np
 import pytest
 import soundfile
@@ -54,18 +56,18 @@ def test_clips_over_the_models_limits_are_named_first_skipped_in_training_and_st
     assert run.read_summary().best["utterances"] == 12
 
 
-def test_a_run_lists_an_assumed_encoding_and_each_corpus_may_name_its_own(train, corpus, tmp_path):
+def test_each_corpus_may_name_its_own_encoding(train, corpus, tmp_path):
     extra = tiny.write_corpus(tmp_path / "extra", train=4, val=4, seed=3)
     for manifest in (corpus / "train.jsonl", extra / "train.jsonl"):
         marked = manifest.read_text().replace("{", '{"note": "děkuji", ')
         manifest.write_bytes(marked.encode("cp1250"))
     options = [f"data.root={corpus}", f"+data.extra.more.root={extra}", "trainer.max_epochs=1"]
-    run = train(*options, "+data.extra.more.encoding=1250")
-    (problem,) = run.read_problems()
-    assert (problem["where"], problem["usable"]) == (f"{corpus}/train.jsonl:1", True)
-    assert "windows-1252 was assumed, which gives 'dìkuji'" in problem["problem"]
-    run = train(*options, "data.encoding=cp1250", name="other")
-    assert [problem["where"] for problem in run.read_problems()] == [f"{extra}/train.jsonl:1"]
+    run = train(*options, "data.encoding=iso8859-2", "+data.extra.more.encoding=cp1250")
+    said = run.log_path.read_text()
+    assert re.findall(r"Encoding: (?!utf)(.*)\.", said) == [
+        "iso8859-2",
+        "cp1250",
+    ]
 
 
 def test_a_clip_that_breaks_during_the_run_is_skipped_in_training_but_never_scored(

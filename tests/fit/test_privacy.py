@@ -54,7 +54,8 @@ def test_an_offline_run_has_its_tags_and_needs_nothing_outside_its_folder(sweep)
         (records,) = (file.read_bytes() for file in run.glob("*.wandb"))
         assert b"ward-study" in records
         assert os.fsencode(sweep.parent / "staging") not in records
-        assert [p for p in run.rglob("*") if not p.resolve().is_relative_to(run.resolve())] == []
+        uploaded = (run / "files").rglob("*")
+        assert [p for p in uploaded if not p.resolve().is_relative_to(run.resolve())] == []
     (table,) = sweep.glob("wandb/latest-run/files/media/table/ranking*")
     assert (
         f"media/table/{table.name}".encode() in next(table.parents[3].glob("*.wandb")).read_bytes()

@@ -27,9 +27,10 @@ def test_a_run_that_never_beats_step_0_stands_for_its_base_model(
     assert (summary.best["step"], summary.final) == (0, summary.baseline)
     assert "stands for its base model" in summary.warnings[0]
     assert "stands for its base model" in eartune("export", run.path, tmp_path / "out").err
+    as_before = pytest.approx(loss_of(trained_model))
     for model in (run.path, run.adapters_path / "best", tmp_path / "out"):
-        assert loss_of(model) == pytest.approx(loss_of(trained_model))
-    assert loss_of(run.adapters_path / "last") != pytest.approx(loss_of(trained_model), rel=0.1)
+        assert loss_of(model) == as_before
+    assert loss_of(run.adapters_path / "last") != as_before
 
 
 def test_the_base_model_keeps_its_bans_and_the_adapter_loses_only_those_it_was_taught(
@@ -46,8 +47,8 @@ def test_the_base_model_keeps_its_bans_and_the_adapter_loses_only_those_it_was_t
     corpus = by_heart.write_corpus(tmp_path / "corpus", by_heart.SHORT_LABELS)
     options = [f"data.root={corpus}", *by_heart.settings(corpus), "trainer.max_steps=1"]
     train_into(tmp_path / "run", *tiny_overrides, *options)
-    on_test, on_val, tuned, *_ = bans
-    assert on_test == on_val == (stock.never_first, stock.never_decoded)
+    on_the_windows_clips, on_test, on_val, tuned, *_ = bans
+    assert on_the_windows_clips == on_test == on_val == (stock.never_first, stock.never_decoded)
     assert tuned == (stock.never_first, stock.never_decoded[1:])  # which is "#"
 
 

@@ -84,7 +84,7 @@ def test_evaluate_scores_in_the_runs_precision(
     logits, transcribe = [], WhisperRecognizer.transcribe
 
     def watched(self, encoded):
-        logits.append(self.loss(encoded, ["a b"] * 5).total.item())
+        logits.append(self.loss(encoded, ["a b"] * len(encoded.prompts)).total.item())
         return transcribe(self, encoded)
 
     plugin = f"{{_target_:lightning.pytorch.plugins.MixedPrecision,precision:{precision},device:cpu"

@@ -136,7 +136,7 @@ def test_a_licence_that_is_unknown_is_not_made_up(eartune, adapted_run, tmp_path
     ("stated", "code"),
     [
         *[("jw", "jv"), ("zh-CN", "zh"), ("en_US", "en"), ("Malayalam", "ml"), ("yue", "yue")],
-        *[("cmn-script_simplified", "cmn"), ("und", None), ("my dialect", None), ("", None)],
+        *[("cmn-script_simplified", "zh"), ("und", None), ("my dialect", None), ("", None)],
     ],
 )
 def test_a_cards_language_is_an_iso_code_or_is_left_out(stated, code):

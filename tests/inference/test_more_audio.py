@@ -173,7 +173,7 @@ def test_wrong_transcripts_rank_first_and_can_be_excluded(eartune, trained_model
     corpus = tiny.write_corpus(tmp_path / "tones")
     clips = tiny.read_manifest(corpus / "train.jsonl")
     longest = sorted(clips, key=lambda clip: -clip["duration"])[:2]
-    longest[0]["text"], longest[1]["text"] = longest[1]["text"][0], "<b>x</b> y z"
+    longest[0]["text"], longest[1]["text"] = longest[1]["text"][0], "x < y & z"
     tiny.write_manifest(corpus / "train.jsonl", clips)
     page = tmp_path / "page.html"
     printed = eartune(
@@ -182,7 +182,7 @@ def test_wrong_transcripts_rank_first_and_can_be_excluded(eartune, trained_model
     suspects = json.loads(printed.out)["suspects"]
     wrong = {Path(clip["audio_filepath"]).stem for clip in longest}
     assert wrong <= {suspect["id"] for suspect in suspects[:4]}
-    assert "&lt;b&gt;x" in page.read_text()
+    assert "x &lt; y &amp; z" in page.read_text()
 
     (tmp_path / "ids.txt").write_text("\n".join(["# by ear", *wrong, "test0"]))
     run = train(

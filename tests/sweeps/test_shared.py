@@ -41,7 +41,10 @@ def plain(settings, tmp_path_factory):
     return sweep_into(tmp_path_factory.mktemp("plain"), *settings, *GRID)
 
 
-def test_six_shared_cells_equal_the_plain_grid_for_one_training(settings, plain, tmp_path, capsys):
+def test_six_shared_cells_equal_the_plain_grid_for_one_training(
+    settings, plain, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("EARTUNE_CACHE", str(tmp_path / ".cache"))  # so the base model is scored
     shared = sweep_into(tmp_path, *settings, *GRID, "hydra/sweeper=shared")
     summaries = [run.read_summary() for run in shared.values()]
     assert len(shared) == 6

@@ -137,7 +137,7 @@ def _explain(error: BaseException) -> str:
     elif isinstance(error, errors.DisabledRepoError):
         advice = "It has been disabled. Choose another model."
     elif status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        advice = f"Access was refused: {LOG_IN}."
+        advice = f"Access was refused. Check the name; if it is private, {LOG_IN}."
     else:
         advice = "Try again later, or give the model's folder."
     reason = " ".join((error.server_message or error.response.reason_phrase).split()).rstrip(".")

@@ -101,7 +101,7 @@ def queued_job(folder: Path) -> str | None:
 
 def wait_for_jobs(job_ids: Iterable[str]) -> None:
     """Wait until all have ended, and say once each thing that holds them up."""
-    poll_seconds, said = 1.0, set()
+    poll_seconds, said = 1.0, set[str]()
     for job_id in dict.fromkeys(job_ids):
         while (holdups := _holdups(job_id)) is not None:
             for holdup in sorted(holdups - said):

@@ -129,7 +129,7 @@ class WandbRunLogger(WandbLogger):
         run = self.experiment
         for key, value in metrics.items():
             if isinstance(value, wandb.Table) and run.offline and not value.is_bound():
-                value.bind_to_run(run, key, run.step)
+                value.bind_to_run(run, key, run.step)  # type: ignore[no-untyped-call]
 
     def _start_online(self) -> Any:
         """The online run, or None if none was asked for or there is no way to one."""

@@ -22,7 +22,7 @@ _ROW = re.compile(r"\s*(\S.*?) *\t *(\d{1,12})\s*")
 
 
 def is_one(path: Path, lines: list[str]) -> bool:
-    """Tell it by its first lines, or else by its transcripts, so that no count passes for a word."""
+    """Tell it by its lines, or else by its transcripts, so that no count passes for a word."""
     rows = [row for line in lines[1:] if (row := _ROW.fullmatch(line)) and is_audio(row[1])]
     if rows and 2 * len(rows) >= len(lines) and "\t" not in lines[0].strip():
         return True

@@ -13,7 +13,7 @@ from eartune.recognizers.base import BaseRecognizer
 from eartune.recognizers.protocol import Guide, Waveform
 
 END_POSITIONS_TRIED = (0, 32, 64, 128, 256, 512)
-MAX_GAP_NATS = 0.03  # a token, on the clips here
+MAX_GAP_NATS = 0.03  # a token, on the clips here; turbo's gap on real speech is up to twice theirs
 MEASURED_CLIPS = 4
 
 
@@ -39,9 +39,9 @@ def least_end_positions(
 
 
 def predictions(whisper: BaseRecognizer[Any], encoded: Any, texts: Sequence[str]) -> Tensor:
-    """Log probabilities, in a row for each token of the texts."""
+    """Log probabilities, in a row for each token of the texts. A family's `loss` may give none."""
     logits = whisper.loss(encoded, list(map(Guide, texts))).guided_logits
-    return torch.cat(list(logits)).log_softmax(dim=-1)
+    return torch.cat(list(logits) or [torch.zeros(0, 1)]).log_softmax(dim=-1)
 
 
 def gap_nats(cached: Tensor, expected: Tensor) -> float:

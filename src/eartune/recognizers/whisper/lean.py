@@ -96,7 +96,8 @@ def encode(
     recording: list[Memory] | None = None,
 ) -> list[Tensor]:
     """The states of each group of embedded windows. `recording` gains each layer's memory."""
-    stored = [each and _by_layer(each, slice(stack.layers), stack.dtype) for each in paddings]
+    layers = slice(stack.layers)
+    stored = [_by_layer(each, layers, stack.dtype) if each else None for each in paddings]
 
     def attend_within(layer: int, rows: Tensor) -> Tensor:
         attended = []

@@ -1,7 +1,7 @@
 """Which pass computes Whisper's layers: the lean one, its CUDA graph, or transformers' own."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -41,7 +41,10 @@ class WhisperPasses:
     def __init__(self, model: Any) -> None:
         stock.install_attention(model)
         self._encoder, self._decoder = model.model.encoder, model.model.decoder
-        self._graphs = {_encode: GraphedPass("encoder"), _decode: GraphedPass("decoder")}
+        self._graphs: dict[Compute, GraphedPass] = {
+            _encode: GraphedPass("encoder"),
+            _decode: GraphedPass("decoder"),
+        }
         self._reasons_given = set[str]()
 
     def padded_width(self, positions: int, device: torch.device) -> int:
@@ -51,12 +54,15 @@ class WhisperPasses:
         fallback = self._encoder.max_source_positions if is_graphed else positions
         return min(steps, default=round_up(fallback, GPU_POSITIONS_MULTIPLE))
 
-    def encode(self, windows: Sequence[Tensor], paddings: Sequence[Padding | None]) -> list[Tensor]:
-        """The states of each group of embedded windows."""
-        if weights := self._lean_weights(self._encoder):
-            return self._run(_encode, weights, [windows], paddings)
-        given = zip(windows, paddings, strict=True)
-        return [stock.encode(self._encoder, group, padding=padding) for group, padding in given]
+    def encode(
+        self, groups: Iterable[tuple[Tensor, Padding | None]]
+    ) -> list[tuple[Tensor, Padding | None]]:
+        """Each group's states in place of its embedded windows, beside its padding."""
+        weights = self._lean_weights(self._encoder)
+        if not weights:
+            return [(stock.encode(self._encoder, own, padding=each), each) for own, each in groups]
+        windows, paddings = zip(*groups, strict=True)
+        return list(zip(self._run(_encode, weights, [windows], paddings), paddings, strict=True))
 
     def decode(
         self,

@@ -70,16 +70,14 @@ class WindowEncoder:
         """With a `store`, the clips attend to its summary of the rest of the full window."""
         full = self._lengths.max_samples
         samples = [full if full_window else self._lengths.samples(len(w)) for w in waveforms]
-        groups = []
+        groups: list[WindowGroup] = []
         for together in self._passes_over(samples, is_cached=store is not None):
             positions = [[samples[row] // SAMPLES_PER_POSITION for row in own] for own in together]
-            embedded = [
+            encoded = self._passes.encode(
                 self._embed([waveforms[row] for row in rows], rows, own, store, augment)
                 for rows, own in zip(together, positions, strict=True)
-            ]
-            windows, paddings = zip(*embedded, strict=True)
-            states = self._passes.encode(windows, paddings)
-            groups += map(WindowGroup, together, positions, states, paddings)
+            )
+            groups += map(WindowGroup, together, positions, *zip(*encoded, strict=True))
         return groups
 
     @torch.no_grad()
@@ -134,7 +132,7 @@ class WindowEncoder:
             audio_frames = [len(clip) // self._extractor.hop_length for clip in clips]
             features = augment(features, audio_frames, rows)
         window = embed_audio(self._model.model.encoder, features, width, end)
-        return window, store and store.after(positions, width, end)
+        return window, store.after(positions, width, end) if store else None
 
 
 @contextmanager
