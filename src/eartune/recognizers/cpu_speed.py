@@ -41,7 +41,7 @@ def attend(
         return functional.scaled_dot_product_attention(
             queries, keys, values, bias, is_causal=is_causal
         )
-    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    scores: Tensor = (queries * queries.shape[-1] ** -0.5) @ keys.mT
     return (scores if bias is None else scores.add_(bias)).softmax(dim=-1) @ values
 
 

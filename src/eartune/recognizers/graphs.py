@@ -42,7 +42,7 @@ class GraphedPass:
         self._name = name
         self._recordings: dict[Hashable, Recording | None] = {}  # by shape; None is to go without
         self._recordings_left = MAX_RECORDINGS
-        self._made_from: Hashable = None
+        self._made_from: object = None
 
     def __call__(
         self, compute: Compute, inputs: Sequence[Tensor], weights: Sequence[Tensor], settings: Any
@@ -57,12 +57,14 @@ class GraphedPass:
             return None
         made_from = settings, [(weight.data_ptr(), weight.requires_grad) for weight in weights]
         if made_from != self._made_from:
-            self._recordings, self._made_from = {}, made_from  # type: ignore[assignment]
+            self._recordings, self._made_from = {}, made_from
         shapes = tuple((each.shape, each.dtype, each.requires_grad) for each in inputs)
         if shapes not in self._recordings:
             self._recordings[shapes] = self._record(compute, inputs, trainable)
-        recording = self._recordings[shapes]
-        return recording and Replay.apply(recording, *inputs, *trainable)  # type: ignore[no-untyped-call]
+        if (recording := self._recordings[shapes]) is None:
+            return None
+        output: Tensor = Replay.apply(recording, *inputs, *trainable)  # type: ignore[no-untyped-call]
+        return output
 
     def _record(
         self, compute: Compute, inputs: Sequence[Tensor], trainable: Sequence[Tensor]
