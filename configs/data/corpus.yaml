@@ -25,6 +25,11 @@ skip_unusable: false # true: leave out validation and test clips that can't be s
 trust_splits: false # true: drop and refuse no clip, even a test clip in training; to overfit on purpose
 hold_out_seed: 0 # picks validation speakers when the corpus has no validation split
 
+# A part of the corpus, for a study: docs/study.md
+folds: null # all its clips in so many folds, by speaker: a number, speakers (one each), or auto (up to 5)
+fold: null # the one to test on, from 0; a sweep runs each
+max_hours: null # train on only so much
+
 # More corpora: +data.extra.<name>.root=... and +data.extra.<name>.weight=...
 weight: 1.0
 extra: {}

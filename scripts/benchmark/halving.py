@@ -1,6 +1,6 @@
 """Train a grid of rates and ranks to its end, and replay halving's rule on its validations.
 
-    python -m scripts.benchmark.halving CORPUS FOLDER
+    python -m scripts.benchmark.halving CORPUS FOLDER [OVERRIDE...]
 
 It prints the share of the steps that halving takes, and whether it keeps the winner. Runs that
 have finished in FOLDER are not trained again.
@@ -20,10 +20,11 @@ from eartune.config.overrides import path_override
 from eartune.report.stored_runs import StoredRun
 from eartune.report.ties import Validation
 from eartune.runs import RunFolder
-from eartune.sweeps.halving import RUNG_GROWTH, HalvingRule
+from eartune.sweeps.halving import HalvingRule
+from eartune.sweeps.rungs import RUNG_GROWTH, Standing, trends
 from eartune.training.loops import LoopCallback, position
 
-RATES, RANKS = (1e-4, 3e-4, 1e-3, 3e-3), (4, 16, 64)
+RATES, RANKS = (1e-4, 3e-4, 1e-3, 3e-3), (4, 32)
 REDUCTION = 3
 
 
@@ -31,22 +32,25 @@ class KeepEachEpochsBest(LoopCallback):
     def on_epoch_settled(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run = RunFolder(trainer.default_root_dir)
         kept = run.predictions_path(f"epoch-{position(trainer).epoch}")
-        shutil.copyfile(run.predictions_path("best_validation"), kept)
+        trained = run.predictions_path("best_trained")  # which is there while the base model leads
+        shutil.copyfile(
+            trained if trained.exists() else run.predictions_path("best_validation"), kept
+        )
 
 
 def replay(runs: list[StoredRun], first_rung_epochs: int) -> tuple[int, list[StoredRun]]:
     """The steps that halving takes, and the runs that it lets finish."""
 
-    def best_after(run: StoredRun, epochs: int) -> list[Validation]:
-        epochs = min(epochs, run.summary.epochs)
-        rate = min(rate for _, rate in run.curve[:epochs])
-        return [Validation(rate, run.predictions(f"epoch-{epochs}"))]
+    def standing(run: StoredRun, rung: int) -> Standing:
+        trend, loss = trends([run.folder], rung)
+        best = Validation(trend.best, run.predictions(f"epoch-{min(rung, run.summary.epochs)}"))
+        return Standing([best], trend, loss, has_ended=run.summary.epochs <= rung)
 
     rule, epochs, steps = HalvingRule(REDUCTION), first_rung_epochs, 0
-    while len(runs) > 1 and any(run.summary.epochs > epochs for run in runs):
-        ended = {run.name for run in runs if run.summary.epochs <= epochs}
-        standings = {run.name: best_after(run, epochs) for run in runs}
-        kept = ended | rule.choose(standings, runs[0].summary.monitor, ended)
+    while any(run.summary.epochs > epochs for run in runs):
+        standings = {run.name: standing(run, epochs) for run in runs}
+        kept = {name for name, own in standings.items() if own.has_ended}
+        kept |= rule.choose(standings, runs[0].summary.monitor)
         steps += sum(run.curve[epochs - 1][0] for run in runs if run.name not in kept)
         runs, epochs = [run for run in runs if run.name in kept], epochs * RUNG_GROWTH
     return steps + sum(run.summary.steps for run in runs), runs
@@ -58,9 +62,11 @@ def main() -> None:
     )
     parser.add_argument("corpus", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("overrides", nargs="*")
     options = parser.parse_args()
     common = ["data=corpus", path_override("data.root", options.corpus.resolve())]
     common += ["callbacks=wer_early_stop", "logger=none"]  # so that each epoch is validated
+    common += options.overrides
     for rate, rank in product(RATES, RANKS):
         with redirect_stdout(sys.stderr):
             eartune.train(

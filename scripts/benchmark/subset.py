@@ -47,6 +47,7 @@ def _manifest_line(clip: Utterance) -> str:
         "duration": clip.duration,
         "text": clip.text,
         "speaker": clip.speaker,
+        "language": clip.language,
     }
     return json.dumps(fields | ({"offset": clip.start} if clip.is_segment else {})) + "\n"
 

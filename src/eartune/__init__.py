@@ -13,6 +13,7 @@ from eartune.errors import EartuneError
 if TYPE_CHECKING:
     from eartune.api.corpora import align, check, label
     from eartune.api.models import analyze, compare, evaluate, export, rescale, train
+    from eartune.api.splits import split
     from eartune.inference.transcriber import Transcriber
 
 __version__ = "0.2.0"
@@ -27,10 +28,12 @@ __all__ = [
     "export",
     "label",
     "rescale",
+    "split",
     "train",
 ]
 _MODULES = {
     "Transcriber": "eartune.inference.transcriber",
+    "split": "eartune.api.splits",
     **dict.fromkeys(("align", "check", "label"), "eartune.api.corpora"),
 }
 

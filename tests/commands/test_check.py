@@ -28,7 +28,7 @@ def add_rows(corpus, *rows):
 def test_a_sound_corpus_is_summed_up(corpus, capsys):
     assert main(["check", str(corpus)]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["train", "2", "3.0", "s", "2", "csv"] in lines
+    assert ["train", "2", "3.0", "s", "2", "66.7%"] in lines
     assert ["1-2", "s", "1", "#" * 40] in lines
     assert lines[-1] == ["No", "problems", "found."]
 

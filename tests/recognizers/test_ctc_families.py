@@ -56,7 +56,7 @@ class CtcConformance(Conformance):
 
 
 class RawAudioConformance(CtcConformance):
-    learning_by_heart = ("adapter=full", "optimizer.lr=0.01", "trainer.max_steps=400")
+    learning_by_heart = ("adapter=full", "optimizer.lr=0.005", "trainer.max_steps=600")
     learning_by_heart += ("model.bucket_seconds=0.01",)  # a group norm would hear the padding
     seconds_per_character = 0.06
 

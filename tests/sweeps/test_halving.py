@@ -7,6 +7,7 @@ from eartune.config.overrides import path_override
 from eartune.report.ties import Validation
 from eartune.scoring import make_normalizer, score_clip
 from eartune.sweeps.halving import HalvingRule
+from eartune.sweeps.rungs import Standing, Trend
 from scripts.kill_and_resume import result_of
 from tests.support import faults
 from tests.support.runs import (
@@ -23,15 +24,12 @@ HALVING = "hydra/sweeper=halving"
 RATES = "optimizer.lr=1e-6,0.005,0.02"
 
 
-def validation(wrong, first=0):
+def validation(wrong, first=0, **more):
     """Of 40 one-word clips, so many are wrong, from the `first` on."""
     rule = make_normalizer("default")
     texts = ["b" if first <= i < first + wrong else "a" for i in range(40)]
-    return [
-        Validation(
-            wrong / 40, [score_clip(f"{i:02}", None, "a", t, rule) for i, t in enumerate(texts)]
-        )
-    ]
+    clips = [score_clip(f"{i:02}", None, "a", text, rule) for i, text in enumerate(texts)]
+    return Standing([Validation(wrong / 40, clips)], **more)
 
 
 def test_places_go_to_the_best_of_those_tied_with_the_leader():
@@ -47,17 +45,49 @@ def test_a_clear_loser_gets_no_place_and_its_place_later_keeps_a_tied_setting():
     assert HalvingRule(3).choose(tied, "wer") == {"a"}
 
 
+def test_a_slow_starter_goes_on_if_its_pace_would_catch_the_leader():
+    curves = {
+        "leader": {0: 1.0, 1: 0.3, 2: 0.25},
+        "fast enough": {0: 1.0, 1: 0.9, 2: 0.65},
+        "too slow": {0: 1.0, 1: 0.7, 2: 0.6},
+        "recovering": {0: 0.2, 1: 1.0, 2: 0.7},
+        "getting worse": {0: 1.0, 1: 0.55, 2: 0.9},
+    }
+    standings = {
+        name: validation(round(40 * min(curve[1], curve[2])), trend=Trend.of([curve], 2))
+        for name, curve in curves.items()
+    }
+    assert HalvingRule(3).choose(standings, "wer") == {"leader", "fast enough", "recovering"}
+
+
+def test_a_setting_with_every_word_still_wrong_is_judged_by_its_loss():
+    def after(wrong, *losses):
+        return validation(wrong, loss=Trend.of([dict(enumerate(losses, 1))], 2))
+
+    standings = {
+        "leader": after(10, 3.8, 2.7),
+        "learning": after(40, 4.5, 3.5),
+        "stuck": after(40, 4.5, 4.4),
+        "behind by its errors": after(30, 4.5, 3.5),
+    }
+    assert HalvingRule(3).choose(standings, "wer") == {"leader", "learning"}
+
+
 def test_settings_that_have_not_parted_yet_all_go_on():
     assert len(HalvingRule(3).choose({name: validation(40) for name in "abcdef"}, "wer")) == 6
 
 
 def test_a_setting_that_has_ended_can_lead_but_takes_no_place():
-    standings = {"ended": validation(5), "near": validation(6, first=3), "far": validation(30)}
-    assert HalvingRule(3).choose(standings, "wer", ended={"ended"}) == {"near"}
+    standings = {
+        "ended": validation(5, has_ended=True),
+        "near": validation(6, first=3),
+        "far": validation(30),
+    }
+    assert HalvingRule(3).choose(standings, "wer") == {"near"}
 
 
 def test_a_setting_with_no_best_adapter_is_behind_those_with_one():
-    nothing = [Validation(float("inf"), [])]
+    nothing = Standing([Validation(float("inf"), [])])
     assert HalvingRule(1).choose({"a": nothing, "b": validation(30)}, "wer") == {"b"}
     assert HalvingRule(3).choose({"a": nothing, "b": nothing}, "wer") == {"a", "b"}
 
@@ -84,7 +114,7 @@ def test_a_survivor_is_its_plain_run_and_a_pruned_cell_can_be_continued(
     pruned = [name for name, status in statuses(cells).items() if status == "pruned"]
     (survivor,) = set(cells) - set(pruned)
     assert outcome(cells[survivor]) == plain[survivor]
-    assert [cells[name].read_summary().steps for name in pruned] == [4, 4]
+    assert [cells[name].read_summary().steps for name in pruned] == [8, 8]
     assert f"winner   {cells[survivor].path}" in capsys.readouterr().out
 
     sweep_into(tmp_path, *settings, RATES, HALVING)
@@ -95,7 +125,7 @@ def test_a_survivor_is_its_plain_run_and_a_pruned_cell_can_be_continued(
     assert main(["train", *alone.read_overrides(), path_override("hydra.run.dir", alone.path)]) == 0
     assert outcome(alone) == plain[pruned[0]]
     assert outcomes(sweep_into(tmp_path, *settings, RATES)) == plain
-    assert capsys.readouterr().out.count("Resuming at step 4") == 2
+    assert capsys.readouterr().out.count("Resuming at step 8") == 2
 
 
 def test_seeds_go_on_together_and_shared_cells_stay_shared(settings, tmp_path):
@@ -103,7 +133,7 @@ def test_seeds_go_on_together_and_shared_cells_stay_shared(settings, tmp_path):
         *settings,
         "optimizer.lr=1e-6,0.02",
         "seed=0,1",
-        "callbacks.early_stopping.patience=1,3",
+        "callbacks.early_stopping.patience=2,3",
     ]
     cells = sweep_into(tmp_path / "halving", *grid, HALVING)
     ends = {(name.split(",")[0], status == "pruned") for name, status in statuses(cells).items()}
@@ -121,6 +151,17 @@ def test_a_cell_that_has_gone_on_keeps_its_place_when_the_grid_grows(settings, t
     (survivor,) = (name for name, s in statuses(cells_of(tmp_path)).items() if s == "running")
     cells = sweep_into(tmp_path, *settings, "optimizer.lr=1e-6,0.002,0.02", HALVING)
     assert cells[survivor].read_summary().is_at_rest
+
+
+def test_a_grown_sweep_ends_as_a_fresh_one(settings, tmp_path):
+    arguments = [*settings, HALVING, "averaging=none"]
+    sweep_into(tmp_path / "grown", *arguments, "optimizer.lr=1e-6,0.005")
+    grown, fresh = (sweep_into(tmp_path / name, *arguments, RATES) for name in ("grown", "fresh"))
+    survivors = [name for name, status in statuses(fresh).items() if status != "pruned"]
+    assert [outcome(grown[name]) for name in survivors] == [outcome(fresh[n]) for n in survivors]
+    for name, run in fresh.items():
+        rungs = sorted(path.name for path in run.path.glob("rungs/*"))
+        assert rungs == sorted(path.name for path in grown[name].path.glob("rungs/*"))[: len(rungs)]
 
 
 def test_a_killed_sweep_decides_as_it_would_have(settings, tmp_path):

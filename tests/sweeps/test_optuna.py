@@ -5,6 +5,7 @@ import yaml
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from eartune.config.overrides import path_override
+from eartune.runs import RunFolder
 from eartune.sweeps.search import read_search_space
 from scripts.kill_and_resume import result_of
 from tests.support import faults
@@ -68,3 +69,40 @@ def test_overrides_make_the_search_space():
         "d": IntDistribution(0, 6, step=2),
         "+e": CategoricalDistribution(["x", 3]),
     }
+
+
+@pytest.fixture
+def brief(search):
+    return [*search, "trainer.max_epochs=1", "trainer.limit_train_batches=1"]
+
+
+def test_two_searches_in_one_database_never_share_a_study(brief, tmp_path, capsys):
+    storage = path_override("hydra.sweeper.storage", f"sqlite:///{tmp_path}/study.db")
+    arguments = [*brief, storage, "hydra.sweeper.n_trials=1"]
+    for parent in "ab":
+        assert list(sweep_into(tmp_path / parent / "search", *arguments)) == ["trial-0"]
+    moved = (tmp_path / "a").rename(tmp_path / "moved") / "search"
+    assert list(sweep_into(moved, *arguments, "hydra.sweeper.n_trials=2")) == ["trial-0", "trial-1"]
+
+    named = [*arguments, "hydra.sweeper.study_name=mine"]
+    sweep_into(tmp_path / "first", *named)
+    with pytest.raises(SystemExit, match="2"):
+        sweep_into(tmp_path / "second", *named)
+    assert "belongs to a search in another folder" in capsys.readouterr().err
+
+
+def test_a_torn_last_line_of_the_journal_is_dropped(brief, tmp_path):
+    sweep_into(tmp_path, *brief, "hydra.sweeper.n_trials=1")
+    journal = tmp_path / "optuna.journal"
+    journal.write_bytes(journal.read_bytes()[:-20])
+    (tmp_path / "optuna.journal.lock").touch()
+    trials = sweep_into(tmp_path, *brief, "hydra.sweeper.n_trials=2")
+    assert [run.read_summary().finished for run in trials.values()] == [True, True]
+
+
+def test_a_second_command_in_a_sweeps_folder_is_refused(brief, tmp_path):
+    arguments = [*brief, "hydra.sweeper.n_trials=1", f"hydra.sweep.dir={tmp_path}"]
+    with RunFolder(tmp_path).locked():  # as the first command holds it
+        assert faults.exit_code(arguments) == 2
+    assert not (tmp_path / "optuna.journal").exists()
+    assert faults.exit_code(arguments) == 0

@@ -1,6 +1,6 @@
 """A comparison that ends in a command: the one that trains its winner again."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,9 +17,17 @@ from eartune.runs.roles import Role, role_of
 from eartune.runs.settings import Config
 
 
-def conclude(paths: Iterable[Path]) -> Comparison:
-    ranking = rank_runs(paths)
-    command = train_command(repeating_overrides(ranking.winner.folder)) if ranking.winner else None
+def conclude(
+    paths: Iterable[Path],
+    metric: str | None = None,
+    normalizer: str | Callable[[str], str] | None = None,
+) -> Comparison:
+    ranking, command = rank_runs(paths, metric, normalizer), None
+    if winner := ranking.winner:
+        overrides = repeating_overrides(winner.folder)
+        if winner.is_pooled:  # the folds have chosen a setting, and the model needs all the clips
+            overrides = [o for o in overrides if override_key(o) not in ("data.fold", "data.folds")]
+        command = train_command(overrides)
     return Comparison(ranking.rows, ranking.columns, ranking.monitor, command=command)
 
 

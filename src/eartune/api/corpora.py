@@ -11,8 +11,8 @@ from eartune.corpora import Corpus, Problem, ReadOptions, Utterance, check_corpu
 from eartune.corpora.audio_paths import find_recordings
 from eartune.corpora.labels import example_labels, wants_restyling
 from eartune.corpora.lists import Terms, read_terms
-from eartune.corpora.overview import totals
 from eartune.corpora.preparation import PathLike, read_unchecked
+from eartune.corpora.split_figures import figures_by_split, figures_of
 from eartune.errors import EartuneError
 from eartune.recognizers.families import (
     CTC_LIMITS,
@@ -23,7 +23,12 @@ from eartune.recognizers.families import (
 from eartune.recognizers.model_files import PICKLED_FILES, SAFETENSORS_FILES, fetch_model
 from eartune.report.suspects import Suspect, render_suspects
 from eartune.runs.atomic import write_text
-from eartune.runs.outputs import check_output_file, check_output_folder, write_output
+from eartune.runs.outputs import (
+    check_corpus_output,
+    check_output_file,
+    check_output_folder,
+    write_output,
+)
 
 if TYPE_CHECKING:
     from eartune.labelling.aligning import Alignment
@@ -46,9 +51,9 @@ class CheckedCorpus:
     def to_json(self) -> dict[str, Any]:
         splits, suspects = self.corpus.splits, self.suspects
         return {
-            **totals([clip for split in splits for clip in split.utterances])._asdict(),
+            **figures_of([clip for split in splits for clip in split.utterances])._asdict(),
             "problems": [asdict(problem) for problem in self.problems],
-            "splits": {split.name: totals(split.utterances)._asdict() for split in splits},
+            "splits": {name: f._asdict() for name, f in figures_by_split(self.corpus).items()},
             "notes": list(self.corpus.notes),
             "reading": {s.name: {"layout": s.layout, "notes": list(s.reading)} for s in splits},
             "examples": [{"id": clip.id, "label": label} for clip, label in self.examples],
@@ -147,9 +152,7 @@ def align(
         reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
     """
     _check_fraction("--min-score", min_score)
-    check_output_folder(Path(out), overwrite, [model, corpus])
-    if Path(out).resolve().is_relative_to(Path(corpus).expanduser().resolve()):
-        raise EartuneError(f"{out} would become a part of {corpus}. Give a folder outside it.")
+    check_corpus_output(Path(out), overwrite, corpus, model)
     options = ReadOptions(language=language, **reading)
     splits = read_unchecked(corpus, options)
     stated = {

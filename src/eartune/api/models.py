@@ -16,9 +16,11 @@ from eartune.corpora.lists import Terms, read_terms
 from eartune.errors import EartuneError
 from eartune.report.analysis import Analysis, analyze_predictions
 from eartune.report.comparison import Comparison
+from eartune.report.predictions import load_predictions
 from eartune.runs import Summary
 from eartune.runs.atomic import write_lines, write_text
 from eartune.runs.outputs import check_output_file, check_output_folder, write_output
+from eartune.scoring.estimates import check_metric
 from eartune.scoring.totals import describe_loops
 
 if TYPE_CHECKING:
@@ -169,6 +171,9 @@ def evaluate(
 
 def compare(
     *folders: PathLike | Sequence[PathLike],
+    metric: str | None = None,
+    normalizer: str | Callable[[str], str] | None = None,
+    columns: str | Sequence[str] | None = None,
     html: PathLike | None = None,
     with_clips: bool = False,
     overwrite: bool = False,
@@ -180,6 +185,9 @@ def compare(
 
     Args:
         folders: Run folders and sweep folders, finished or not; or one list of them.
+        metric: `wer`, `cer` or `chrf`, to rank by and to show. By default, what the runs monitored.
+        normalizer: A built-in one's name, or a function from text to text, to count errors anew.
+        columns: The table's, by their names; or `all`. By default, those that suit its format.
         html: A file to write a self-contained web page to.
         with_clips: Whether the page holds audio, transcripts, speakers' names and local paths.
         overwrite: Whether the page may replace a file. It never replaces a run's or a corpus's.
@@ -193,7 +201,13 @@ def compare(
         raise EartuneError("There is nothing to compare. Give run folders or a sweep's folder.")
     if html:
         check_output_file("--html", Path(html), overwrite, test_sets)
-    comparison = conclude(paths)
+    check_metric(metric)
+    if test_sets and (normalizer or metric == "chrf"):
+        raise EartuneError(
+            "--test-sets gives WER or CER, as each run counts it. For more, use `eartune evaluate`."
+        )
+    chosen = columns.split(",") if isinstance(columns, str) else columns
+    comparison = replace(conclude(paths, metric, normalizer), shown_columns=tuple(chosen or ()))
     if test_sets:
         names = [Path(corpus).resolve().name for corpus in test_sets]
         if len(set(names)) < len(names):
@@ -218,6 +232,7 @@ def analyze(
     by: str | Sequence[str] = (),
     terms: Terms = None,
     normalizer: str | Callable[[str], str] | None = None,
+    metric: str | None = None,
 ) -> Analysis:
     """Break down the errors in saved predictions, without decoding anything.
 
@@ -228,11 +243,14 @@ def analyze(
             that has a few values.
         terms: Words and phrases whose recall and precision to give: a list, or a file.
         normalizer: A built-in one's name, or a function from text to text, to count errors anew.
+        metric: `wer`, `cer` or `chrf`. By default WER, or CER for a script without spaces.
     """
     if not (paths := _paths(sources)):
         raise EartuneError("There is nothing to analyse. Give a run, or a file of predictions.")
     columns = [by] if isinstance(by, str) else by
-    return analyze_predictions(paths, columns, read_terms(terms), normalizer)
+    check_metric(metric)
+    systems = load_predictions(paths)
+    return analyze_predictions(systems, columns, read_terms(terms), normalizer, metric)
 
 
 def export(

@@ -5,23 +5,30 @@ import json
 from collections.abc import Sequence
 
 from eartune.api.models import analyze
-from eartune.commands.arguments import normalizer_spec
-from eartune.report.analysis_tables import tabulate_breakdowns, tabulate_overall, tabulate_terms
+from eartune.commands.arguments import add_recounting_arguments, normalizer_spec
+from eartune.console import printable
+from eartune.report import analysis_tables as tables
 from eartune.report.table_formats import print_table
-from eartune.scoring import NORMALIZER_NAMES
 
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
     normalizer = given.normalizer and normalizer_spec(given.normalizer)
-    analysis = analyze(given.sources, by=given.by, terms=given.terms, normalizer=normalizer)
+    options = {name: getattr(given, name) for name in ("by", "terms", "metric")}
+    analysis = analyze(given.sources, normalizer=normalizer, **options)
     if given.json:
         print(json.dumps(analysis.to_json(), indent=2))
         return 0
-    for table in (tabulate_overall(analysis), *tabulate_breakdowns(analysis).values()):
+    print_table(tables.tabulate_overall(analysis))
+    print_table(tables.tabulate_edits(analysis))
+    for table in tables.tabulate_breakdowns(analysis).values():
         print_table(table)
+    for table in tables.tabulate_confusions(analysis).values():
+        print_table(table)
+    if examples := tables.describe_examples(analysis):
+        print("", *map(printable, examples), sep="\n")
     if analysis.terms:
-        print_table(tabulate_terms(analysis))
+        print_table(tables.tabulate_terms(analysis))
     return 0
 
 
@@ -45,10 +52,6 @@ def _parser() -> argparse.ArgumentParser:
         help="a column of the manifest, speaker or duration; may be repeated",
     )
     parser.add_argument("--terms", metavar="FILE", help="give these words' recall and precision")
-    parser.add_argument(
-        "--normalizer",
-        metavar="N",
-        help=f"count anew with {', '.join(NORMALIZER_NAMES)}, or package.function",
-    )
+    add_recounting_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
     return parser

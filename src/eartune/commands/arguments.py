@@ -9,6 +9,8 @@ from typing import Any
 from eartune.corpora.columns import USUAL_COLUMNS
 from eartune.corpora.layouts import READERS
 from eartune.errors import EartuneError
+from eartune.scoring import NORMALIZER_NAMES
+from eartune.scoring.estimates import METRICS
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +70,17 @@ def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
         "--first-channel", type=int, choices=(0, 1), help="what a channel column counts from"
     )
     add_encoding_argument(parser)
+
+
+def add_recounting_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metric", choices=METRICS, help="work out this from the saved transcripts"
+    )
+    parser.add_argument(
+        "--normalizer",
+        metavar="N",
+        help=f"count anew with {', '.join(NORMALIZER_NAMES)}, or package.function",
+    )
 
 
 def add_overwrite_argument(parser: argparse.ArgumentParser) -> None:

@@ -20,6 +20,7 @@ COMMANDS = {
     "rescale": "scale an adapter down until it forgets less, with no training",
     "align": "cut long recordings with plain transcripts into a corpus",
     "check": "read a corpus and report what is wrong with it",
+    "split": "divide a corpus into splits that share no speaker, recording or sentence",
     "score": "score a file of hypotheses against a file of references",
 }
 

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eartune.api.models import compare
-from eartune.commands.arguments import add_overwrite_argument, add_skip_argument
+from eartune.commands.arguments import (
+    add_overwrite_argument,
+    add_recounting_arguments,
+    add_skip_argument,
+    normalizer_spec,
+)
 from eartune.console import printable, showing_progress
 from eartune.report.comparison import print_comparison
 from eartune.report.table_formats import FORMATS
 
-PASSED_ON = ("html", "with_clips", "overwrite", "test_sets", "skip_unusable")
+PASSED_ON = ("html", "with_clips", "overwrite", "test_sets", "skip_unusable", "metric", "columns")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -25,6 +30,10 @@ def main(arguments: Sequence[str]) -> int:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the ranking as JSON")
     output.add_argument("--table", choices=FORMATS, help="print just the table, in this format")
+    parser.add_argument(
+        "--columns", metavar="NAME,...", help="the table's, such as settings,test,change; or all"
+    )
+    add_recounting_arguments(parser)
     parser.add_argument(
         "--test-sets",
         nargs="+",
@@ -42,9 +51,10 @@ def main(arguments: Sequence[str]) -> int:
     add_skip_argument(parser)
     options = parser.parse_args(arguments)
 
+    normalizer = options.normalizer and normalizer_spec(options.normalizer)
     with showing_progress() as progress:
         passed_on = {name: getattr(options, name) for name in PASSED_ON}
-        comparison = compare(options.folders, progress=progress, **passed_on)
+        comparison = compare(options.folders, normalizer=normalizer, progress=progress, **passed_on)
     if options.json:
         print(json.dumps(comparison.to_json(), indent=2))
     elif options.table:

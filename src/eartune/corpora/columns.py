@@ -27,6 +27,7 @@ USUAL_COLUMNS = {
     "channel": ("channel", "channel_id", "channel_index", "channel_selector", "audio_channel"),
     "split": ("split", "data_split", "split_name", "partition", "subset", "set", "subsets"),
     "model_labelled": ("model_labelled",),
+    "place_in_shard": ("place_in_shard",),
 }
 TRANSLATION_COLUMNS = (
     *("translation_en", "en_translation", "english_translation", "translation", "translated_text"),

@@ -6,10 +6,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import NamedTuple
 
 from eartune.console import printable
 from eartune.corpora.records import Corpus, Problem, Utterance
+from eartune.corpora.split_figures import figures_by_split, figures_of
 
 HISTOGRAM_EDGES_SECONDS = (1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 HISTOGRAM_WIDTH = 40
@@ -17,20 +17,14 @@ PROBLEMS_SHOWN_PER_KIND = 5
 MAX_PROBLEMS_SHOWN = 30
 STATEMENTS_SHOWN = 8
 LABEL_CHARACTERS_SHOWN = 200
+SHARE_COLUMNS = {
+    "top speaker": ("top_speaker_share", "the share of the audio that one speaker has"),
+    "unseen words": ("unseen_word_share", "the share of the words that training lacks"),
+    "seen texts": ("shared_sentence_share", "the share of the clips whose sentence training has"),
+}
 
 # What differs between two problems of one kind: paths, ids, numbers, and all from a quotation on.
 _PARTICULARS = re.compile(r"\S*[\d/]\S*| '.*")
-
-
-class Totals(NamedTuple):
-    utterances: int
-    seconds: float
-    speakers: int
-
-
-def totals(clips: Sequence[Utterance]) -> Totals:
-    seconds = round(sum(clip.duration for clip in clips), 3)
-    return Totals(len(clips), seconds, len({clip.speaker for clip in clips} - {None}))
 
 
 def describe_problem(problem: Problem) -> str:
@@ -76,7 +70,7 @@ def describe_corpus(
     problems = [problem for split in corpus.splits for problem in split.problems]
     paragraphs = [
         [printable(root)],
-        _split_table(corpus, clips),
+        tabulate_splits(corpus),
         describe_reading(corpus, examples),
         _histogram(clips),
         _problem_list(problems, every_problem),
@@ -86,15 +80,29 @@ def describe_corpus(
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def _split_table(corpus: Corpus, clips: Sequence[Utterance]) -> list[str]:
-    rows = [(split.name, split.layout, totals(split.utterances)) for split in corpus.splits]
-    if len(rows) > 1:
-        rows.append(("all", "", totals(clips)))
-    return [f"{'split':<6} {'usable clips':>12} {'audio':>10} {'speakers':>9}  layout"] + [
-        f"{name:<6} {total.utterances:>12,} {_span(total.seconds):>10} "
-        f"{total.speakers or 'unknown':>9}  {layout}".rstrip()
-        for name, layout, total in rows
-    ]
+def tabulate_splits(corpus: Corpus) -> list[str]:
+    """The lines of a table of the splits. A column that none of them has is left out."""
+    figures = figures_by_split(corpus)
+    if len(figures) > 1:
+        figures["all"] = figures_of([clip for split in corpus.splits for clip in split.utterances])
+    columns = {
+        "usable clips": [f"{each.utterances:,}" for each in figures.values()],
+        "audio": [_span(each.seconds) for each in figures.values()],
+        "speakers": [
+            f"{each.speakers:,}" if each.speakers else "unknown" for each in figures.values()
+        ],
+    }
+    notes = []
+    for heading, (field, meaning) in SHARE_COLUMNS.items():
+        shares = [getattr(each, field) for each in figures.values()]
+        if any(share is not None for share in shares):
+            columns[heading] = ["" if share is None else f"{share:.1%}" for share in shares]
+            notes.append(f"  {heading}: {meaning}")
+    lines = [f"{name:<5}" for name in ("split", *figures)]
+    for heading, cells in columns.items():
+        width = max(map(len, (heading, *cells)))
+        lines = [f"{a}  {b:>{width}}" for a, b in zip(lines, (heading, *cells), strict=True)]
+    return [*map(str.rstrip, lines), *notes]
 
 
 def _span(seconds: float) -> str:

@@ -1,12 +1,12 @@
 """Choosing among clips: a few that stand for a whole set, or a validation set."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from eartune.corpora.pooling import lot_of
 from eartune.corpora.records import Utterance
 from eartune.errors import EartuneError
 
@@ -48,9 +48,7 @@ def choose_held_out(
     wanted = min(max(round(HELD_OUT_SHARE * len(clips)), 1), MAX_HELD_OUT_CLIPS)
 
     def in_drawn_order(groups: dict[str, Group]) -> list[Group]:
-        # Unlike a shuffle, this keeps the choice when the manifest is reordered or grows.
-        lots = {hashlib.sha256(f"{seed}:{n}".encode(errors="replace")).digest(): n for n in groups}
-        drawn = (groups[lots[lot]] for lot in sorted(lots))
+        drawn = (groups[name] for name in sorted(groups, key=lambda name: lot_of(name, seed)))
         return [group for group in drawn if seen.isdisjoint(clip.id for clip in group)]
 
     speakers = {str(g[0].speaker): g for g in _grouped(clips, lambda clip: clip.speaker)}

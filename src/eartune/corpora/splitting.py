@@ -56,7 +56,7 @@ def settle_splits(
         if holds_out and not all(clip.model_labelled for clip in clips):
             corpus = _with_held_out(corpus, each, past)
             excluded["val"] = excluded.get("train", ())
-        corpus = _without_excluded(corpus, excluded)  # after that, so that it moves no other clip
+        corpus = without_excluded(corpus, excluded)  # after that, so that it moves no other clip
         for role in () if trust_splits else ("val",) if settled else ("val", "test"):
             # What is held out was listed for training, which skips its unusable clips unasked.
             skips = each.skip_unusable or (holds_out and role == "val")
@@ -185,7 +185,7 @@ def _with_held_out(corpus: Corpus, listed: ListedCorpus, past: Past) -> Corpus:
     )
 
 
-def _without_excluded(corpus: Corpus, ids: Mapping[str, Collection[str]]) -> Corpus:
+def without_excluded(corpus: Corpus, ids: Mapping[str, Collection[str]]) -> Corpus:
     for role in ("train", "val", "test"):
         if (split := getattr(corpus, role)) and ids.get(role):
             kept = [clip for clip in split.utterances if clip.id not in ids[role]]

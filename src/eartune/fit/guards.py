@@ -93,6 +93,8 @@ class Guards:
         self._ranks.start_others()
         with self.signals.installed(), runs.speaking(), suppress(RunHalted):
             loops.fit(trainer, scorer.module, scorer.data, checkpoint_path, on_the_device)
+        if self.signals.received:  # too late to stop this training, but not the next
+            raise RunInterrupted(self.signals.received)
         return [recorder.summary for recorder in runs.recorders]
 
     def _lock_folders(self) -> None:

@@ -42,6 +42,7 @@ def record_start(run: Run, run_id: str, scorer: Scorer) -> None:
             },
             "corpora": data.fingerprints(),
             "data": data.sizes(),
+            **({"folds": data.fold_count} if data.folds else {}),
             "languages": _languages(data),
             "detected_languages": data.detector.detected,
             "audio": data.fingerprints(audio_fingerprint),

@@ -99,6 +99,8 @@ class RunRecorder(LoopCallback):
                 scored = self._scorer.validate_base_model()
             self.stopwatch.add(total=scored.seconds)
             self._standings.enter_base(scored.evaluation.predictions)
+        if self._writes and (base := self._standings.base):
+            self.folder.write_predictions("baseline_validation", base.lines)
         self._standings.start(trainer, self._scorer.untrained_weights)
         self._publish_best()
         self._write_progress()

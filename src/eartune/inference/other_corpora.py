@@ -39,6 +39,8 @@ def score_on_test_sets(
     runs = [run for row in rows for run in row.ranked_runs]
     if not runs:
         raise EartuneError("No run has finished, so there is no model to score on --test-sets.")
+    if any(run.is_pooled for run in runs):
+        raise EartuneError("--test-sets needs a model for each setting, and folds have several.")
     sources = {run.folder.path: ModelSource.find(run.folder.path) for run in runs}
     every = list(sources.values())
     test_sets = {n: read_for_evaluation(path, None, options, every) for n, path in corpora.items()}

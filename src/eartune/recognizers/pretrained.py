@@ -8,6 +8,7 @@ import torch
 from safetensors import SafetensorError
 
 from eartune.errors import EartuneError
+from eartune.recognizers import loaded_models
 from eartune.recognizers.model_files import SAFETENSORS_FILES, ModelFiles
 
 
@@ -20,6 +21,9 @@ def load_pretrained(
     `may_lack` are allowed to be missing, since transformers makes them up at random.
     """
     folder = files.folder
+    key = model_class, folder, repr(options)
+    if (model := loaded_models.copy_of(key)) is not None:
+        return model, []
     try:
         model, report = model_class.from_pretrained(
             folder,
@@ -46,7 +50,7 @@ def load_pretrained(
             f"The checkpoint in {folder} lacks {len(lacking)} of the model's weights, such as "
             f"{lacking[0]}. Give a whole model, as save_pretrained writes it."
         )
-    return model, missing
+    return model if missing else loaded_models.offer(key, model), missing
 
 
 def weights_fingerprint(module: Any) -> str:

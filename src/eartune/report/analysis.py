@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from eartune.corpora.columns import column_key
 from eartune.errors import EartuneError
-from eartune.report.predictions import Predictions, duration_bins, load_predictions
+from eartune.report.confusions import Confusions, find_confusions
+from eartune.report.predictions import Predictions, duration_bins
 from eartune.scoring import (
     Difference,
     Normalizer,
     Score,
     ScoredClip,
     lacks_spaces,
-    paired_difference,
     total_score,
 )
+from eartune.scoring.estimates import Estimate, estimate, paired_change
 from eartune.scoring.normalizers import choose_normalizer
 from eartune.scoring.spellings import language_by_letters
 from eartune.scoring.terms import TermCounts, count_terms, total_of
@@ -32,11 +32,13 @@ class Group:
     """Some clips, with each system's score on them and its difference from the first system."""
 
     scores: Sequence[Score]
+    estimates: Sequence[Estimate]  # of the analysis's metric
     differences: Sequence[Difference]  # one for each system after the first
 
     def to_json(self) -> dict[str, Any]:
         return {
             "scores": [score.to_json() for score in self.scores],
+            "estimates": [asdict(e) if self.scores[0].words else None for e in self.estimates],
             "differences": [
                 d.to_json() if self.scores[0].words else None for d in self.differences
             ],
@@ -48,10 +50,11 @@ class Analysis:
     """Each list in it has an entry for each of `systems`, in that order. Rates are fractions."""
 
     systems: Sequence[str]
-    rate: Literal["wer", "cer"]  # what the differences are in
+    rate: str  # the metric that the estimates and the differences are in
     overall: Group
     by: Mapping[str, Mapping[str, Group]]  # by a column, and then by its value
     terms: Sequence[Mapping[str, TermCounts]]
+    confusions: Confusions
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -62,6 +65,7 @@ class Analysis:
                 column: {value: group.to_json() for value, group in groups.items()}
                 for column, groups in self.by.items()
             },
+            "confusions": self.confusions.to_json(),
             "terms": [
                 total_of(list(counts.values())).to_json()
                 | {"each": {term: count.to_json() for term, count in counts.items()}}
@@ -71,13 +75,13 @@ class Analysis:
 
 
 def analyze_predictions(
-    paths: Sequence[Path],
+    systems: Sequence[Predictions],
     by: Sequence[str] = (),
     terms: Sequence[str] = (),
     normalizer: str | Callable[[str], str] | None = None,
+    metric: str | None = None,
 ) -> Analysis:
     """What `eartune.analyze` does, which explains the arguments."""
-    systems = load_predictions(paths)
     _check_same_clips(systems)
     names = {system.normalizer for system in systems}
     known = names - {None}
@@ -88,13 +92,16 @@ def analyze_predictions(
         systems = [_rescored(system, normalize) for system in systems]
     name = systems[0].normalizer or "as saved"
     first = systems[0].clips
-    rate: Literal["wer", "cer"] = "cer" if lacks_spaces(clip.reference for clip in first) else "wer"
+    rate = metric or ("cer" if lacks_spaces(clip.reference for clip in first) else "wer")
     by_id = [{clip.id: clip for clip in system.clips} for system in systems]
 
     def group_of(ids: Sequence[str]) -> Group:
         clips = [[own[key] for key in ids] for own in by_id]
-        differences = [paired_difference(clips[0], other, rate) for other in clips[1:]]
-        return Group([total_score(own, name) for own in clips], differences)
+        return Group(
+            [total_score(own, name) for own in clips],
+            [estimate([own], rate) for own in clips],
+            [paired_change([clips[0]], [other], rate) for other in clips[1:]],
+        )
 
     return Analysis(
         systems=[system.name for system in systems],
@@ -105,6 +112,7 @@ def analyze_predictions(
             for column, groups in _groups(systems, by).items()
         },
         terms=[count_terms(system.clips, terms, normalize) for system in systems if terms],
+        confusions=find_confusions([system.clips for system in systems], normalize),
     )
 
 
@@ -149,7 +157,7 @@ def _groups(
         few = [
             name for name, values in groups.items() if 1 < len(values) <= most and name != "speaker"
         ]
-        return {name: groups[name] for name in groups if name in few or name == "duration"}
+        return {name: groups[name] for name in groups if name in (*few, "duration", "fold")}
     named = {column_key(name): name for name in groups}
     for column in asked:
         if column_key(column) not in named:

@@ -1,7 +1,10 @@
 """An analysis as cells of text, for the terminal and the page."""
 
+import unicodedata
+
 from eartune.report.analysis import Analysis, Group
 from eartune.report.table_formats import TextTable
+from eartune.scoring.metrics import format_metric, in_points, metric_title
 from eartune.scoring.terms import TermCounts, total_of
 from eartune.scoring.totals import describe_loops
 
@@ -15,8 +18,6 @@ def tabulate_overall(analysis: Analysis) -> TextTable:
     for name, change in zip(_names(analysis)[1:], analysis.overall.differences, strict=True):
         if loops := describe_loops(change.to_json(), analysis.rate):
             notes.append(loops if len(analysis.systems) == 2 else f"{name}: {loops}")
-    if analysis.rate == "cer":
-        notes.append("This script has no spaces between words, so the rates are CER.")
     notes += [
         f"{short} is {name}"
         for short, name in zip(_names(analysis), analysis.systems, strict=True)
@@ -32,6 +33,43 @@ def tabulate_breakdowns(analysis: Analysis) -> dict[str, TextTable]:
         )
         for column, groups in analysis.by.items()
     }
+
+
+def tabulate_edits(analysis: Analysis) -> TextTable:
+    """What each system's word errors are made of."""
+    kinds = ("substitutions", "deletions", "insertions")
+    rows = [
+        [name, f"{score.words:,}", *(f"{getattr(score, kind):,}" for kind in kinds)]
+        for name, score in zip(_names(analysis), analysis.overall.scores, strict=True)
+    ]
+    return TextTable(["", "words", *kinds], rows)
+
+
+def tabulate_confusions(analysis: Analysis) -> dict[str, TextTable]:
+    """The last system's commonest, by `word` and by `character`."""
+
+    def shown(text: str) -> str:
+        is_mark = text and unicodedata.category(text[0]).startswith("M")  # it needs a letter
+        return {"": "(nothing)", " ": "(space)"}.get(text, f"◌{text}" if is_mark else text)
+
+    found = {"word": analysis.confusions.words, "character": analysis.confusions.characters}
+    return {
+        unit: TextTable(
+            [f"{unit} said", "heard", *_names(analysis)],
+            [[shown(e.said), shown(e.heard), *(f"{n:,}" for n in counts)] for e, counts in edits],
+        )
+        for unit, edits in found.items()
+        if edits
+    }
+
+
+def describe_examples(analysis: Analysis) -> list[str]:
+    """The last system's worst clips, in lines with each wrong word as `[said>heard]`."""
+    lines = []
+    for clip, edits in analysis.confusions.examples:
+        words = (e.said if e.kind == "equal" else f"[{e.said}>{e.heard}]" for e in edits)
+        lines += [f"{clip.id}: {clip.word_errors} wrong in {clip.words}", f"  {' '.join(words)}"]
+    return lines and ["The worst clips, with each error as [said>heard]:", *lines]
 
 
 def tabulate_terms(analysis: Analysis) -> TextTable:
@@ -71,7 +109,7 @@ def _names(analysis: Analysis) -> list[str]:
 def _headings(analysis: Analysis, first: str) -> list[str]:
     names = _names(analysis)
     changes = ["change" if len(names) == 2 else f"change in {name}" for name in names[1:]]
-    return [first, "clips", *(f"{name} {analysis.rate.upper()}" for name in names), *changes]
+    return [first, "clips", *(f"{name} {metric_title(analysis.rate)}" for name in names), *changes]
 
 
 def _row(analysis: Analysis, name: str, group: Group) -> list[str]:
@@ -80,14 +118,14 @@ def _row(analysis: Analysis, name: str, group: Group) -> list[str]:
     if not group.scores[0].words:
         heard = [f"{s.insertions:,} words in {s.clips_with_errors:,} clips" for s in group.scores]
         return [*cells, *heard, *["-"] * len(group.differences)]
-    for score in group.scores:
-        low, high = (100 * bound for bound in score.wer_interval)
-        wer = f"{score.wer:.1%}" + (f" ({low:.0f}–{high:.0f})" if has_interval else "")
-        cells.append(wer if analysis.rate == "wer" else f"{score.cer:.1%}")
+    for each in group.estimates:
+        low, high = (in_points(analysis.rate, bound) for bound in each.interval)
+        interval = f" ({low:.0f}–{high:.0f})" if has_interval else ""
+        cells.append(format_metric(analysis.rate, each.value) + interval)
     for change in group.differences:
-        low, high = (100 * bound for bound in change.interval)
+        delta, low, high = (in_points(analysis.rate, v) for v in (change.delta, *change.interval))
         interval = f" ({low:+.0f} to {high:+.0f})" if has_interval else ""
-        cell = f"{100 * change.delta:+.1f}{interval}{'*' if change.significant else ' '}"
+        cell = f"{delta:+.1f}{interval}{'*' if change.significant else ' '}"
         if others := change.without_loops:
             cell += f" {100 * others.delta:+.1f} without loops"
         cells.append(cell)

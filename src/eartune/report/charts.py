@@ -7,7 +7,9 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from eartune.report.learning_curve import learning_curves
 from eartune.report.ranking import Ranking, Row
+from eartune.report.stored_runs import StoredRun
 from eartune.report.tree import branches_of
 from eartune.scoring.metrics import ERROR_RATES, format_metric, metric_title
 
@@ -15,15 +17,17 @@ GREY, PALE, BLUE, GREEN = "#9aa3ad", "#d3d8de", "#2b6cb0", "#1a8a5a"
 COLOURS = (GREEN, BLUE, "#d9822b", "#8e5bb5", "#c23b4e", "#2aa5b8", "#8a6d3b", "#d66fae")
 MAX_RANK_WRITTEN = 12
 MAX_SPEAKERS_SHOWN = 40
+MAX_TICK_CHARACTERS = 12
 FLAT_AXIS_MARGIN = 0.01
 
 
 def curves(ranking: Ranking) -> Any:
     """Each training once, as a tree whose trunk is the winner's, with each run's best and stop."""
-    monitor, winner = ranking.monitor, ranking.winner
+    runs, winner = ranking.trainings, ranking.winner and ranking.winner.trainings[0]
+    monitor = runs[0].summary.monitor  # as it was logged, whatever the ranking is by
     figure = _figure("optimiser step", f"validation {metric_title(monitor)}", monitor)
-    row_of = {run.folder.path: row for row in ranking.rows for run in row.runs}
-    branches = branches_of(sorted(ranking.runs, key=lambda run: run is not winner))
+    row_of = {t.folder.path: row for row in ranking.rows for r in row.runs for t in r.trainings}
+    branches = branches_of(sorted(runs, key=lambda run: run is not winner))
     for index, branch in reversed(list(enumerate(branches))):  # the trunk is drawn on top
         rows = [row_of[run.folder.path] for run in branch.runs]
         is_named = index < len(COLOURS)
@@ -32,7 +36,7 @@ def curves(ranking: Ranking) -> Any:
         figure.add_scatter(
             x=steps,
             y=rates,
-            name=_text(f"{rows[0].rank or '-'}  {rows[0].label}{others}"),
+            name=_legend(rows[0], branch.runs[0], others),
             showlegend=is_named,
             legendrank=index,
             mode="lines+markers",
@@ -41,7 +45,7 @@ def curves(ranking: Ranking) -> Any:
             hoverlabel={"namelength": -1},
         )
     bests, stops = defaultdict(list), defaultdict(list)
-    for run in ranking.runs:
+    for run in runs:
         row, summary = row_of[run.folder.path], run.summary
         if summary.best:
             bests[summary.best["step"], summary.best_rate].append(row)
@@ -49,7 +53,7 @@ def curves(ranking: Ranking) -> Any:
             stops[run.curve[-1]].append(row)
     _mark_points(figure, bests, "best", {"symbol": "circle-open", "size": 12})
     _mark_points(figure, stops, "stop, with its rank", {"symbol": "x-thin-open", "size": 9}, True)
-    base = ranking.base_figure("baseline_validation")
+    base = None if runs[0] is not ranking.runs[0] else ranking.base_figure("baseline_validation")
     limits = _range_of_interest(ranking, base)
     if base is not None:
         # If it is off the scale, its line stands at the edge and says so.
@@ -58,6 +62,18 @@ def curves(ranking: Ranking) -> Any:
         figure.add_hline(level, line_dash="dot", line_color=GREY, annotation_text=label)
     figure.update_xaxes(rangemode="tozero")
     return figure.update_layout(height=420, yaxis_range=limits)
+
+
+def _legend(row: Row, run: StoredRun, more: str = "") -> str:
+    """The row's rank and settings, and what tells this run from the row's others."""
+    own = [f"seed {run.settings.get('seed')}"] if len(row.runs) > 1 else []
+    own += [] if run.fold is None else [f"fold {run.fold}"]
+    return _text(f"{row.rank or '-'}  {', '.join([_shortened(row.label, 60), *own])}{more}")
+
+
+def _shortened(text: str, characters: int) -> str:
+    half = characters // 2
+    return text if len(text) <= characters else f"{text[:half]}…{text[-half:]}"
 
 
 def _mark_points(
@@ -89,7 +105,7 @@ def _range_of_interest(ranking: Ranking, base: float | None) -> list[float] | No
 
     The first validations can be many times worse, and would flatten the rest.
     """
-    runs = [run for run in ranking.runs if run.is_ranked and run.curve]
+    runs = [run for run in ranking.trainings if run.is_ranked and run.curve]
     if not runs:
         return None
     core = [
@@ -113,11 +129,12 @@ def _axis_around(values: list[float]) -> list[float]:
 def forgetting(ranking: Ranking) -> Any | None:
     figure = _figure("optimiser step", "rise over the base model")
     for index, row in enumerate(ranking.rows):
-        for history in filter(None, (run.history("val/guard/forgetting") for run in row.runs)):
-            steps, rises = zip((0, 0.0), *history, strict=True)
-            name = _text(f"{row.rank or '-'}  {row.label}")
-            figure.add_scatter(x=steps, y=rises, name=name, line_color=_colour(index))
-    summaries = [run.summary for run in ranking.runs]
+        for run in (each for seed in row.runs for each in seed.trainings):
+            if history := run.history("val/guard/forgetting"):
+                steps, rises = zip((0, 0.0), *history, strict=True)
+                name = _legend(row, run)
+                figure.add_scatter(x=steps, y=rises, name=name, line_color=_colour(index))
+    summaries = [run.summary for run in ranking.trainings]
     for limit in {s.forgetting["max_loss"] for s in summaries if s.forgetting}:
         figure.add_hline(limit, line_dash="dot", line_color=GREY, annotation_text="limit")
     return figure if figure.data else None
@@ -164,11 +181,13 @@ def rate_against_cost(ranking: Ranking) -> Any:
     kinds = defaultdict(list)
     for row in ranking.rows:
         if row.rank:
-            kinds[row.cheapest_of_tied, row.tied_with_best].append(row)
+            tie = "cheapest" if row.cheapest_of_tied else "tied" if row.tied_with_best else "worse"
+            kinds[tie if row.finished else "unfinished"].append(row)
     for kind, name, colour, symbol in (
-        ((False, False), "worse than the best", GREY, "circle"),
-        ((False, True), "tied with the best", BLUE, "circle"),
-        ((True, True), "cheapest of those", GREEN, "star"),
+        ("unfinished", "not trained to the end", GREY, "circle-open"),
+        ("worse", "worse than the winner", GREY, "circle"),
+        ("tied", "tied with the winner", BLUE, "circle"),
+        ("cheapest", "cheapest of those", GREEN, "star"),
     ):
         figure.add_scatter(
             x=[row.steps for row in kinds[kind]],
@@ -176,7 +195,7 @@ def rate_against_cost(ranking: Ranking) -> Any:
             hovertext=[_text(f"{row.rank}  {row.label}") for row in kinds[kind]],
             name=name,
             mode="markers",
-            marker={"color": colour, "symbol": symbol, "size": 16 if kind[0] else 10},
+            marker={"color": colour, "symbol": symbol, "size": 16 if kind == "cheapest" else 10},
         )
     if rates := [row.validation_rate or 0 for rows in kinds.values() for row in rows]:
         figure.update_yaxes(range=_axis_around(rates))
@@ -192,7 +211,37 @@ def speakers(rates: Mapping[str, tuple[float, float]], rate_name: str) -> Any:
     for index, (name, colour) in enumerate([("before", GREY), ("after", BLUE)]):
         heights = [rates[speaker][index] for speaker in shown]
         figure.add_bar(x=list(map(_text, shown)), y=heights, name=name, marker_color=colour)
-    return figure.update_xaxes(type="category")
+    ticks = [_text(_shortened(speaker, MAX_TICK_CHARACTERS)) for speaker in shown]
+    return figure.update_xaxes(type="category", tickvals=list(range(len(shown))), ticktext=ticks)
+
+
+def learning_curve(ranking: Ranking) -> Any | None:
+    """The final figure against the hours trained on, with its interval."""
+    curves, monitor = learning_curves(ranking), ranking.monitor
+    if not curves:
+        return None
+    split = (next(iter(curves.values()))[0].row.ranked_runs[0].summary.final or {})["split"]
+    figure = _figure("hours of training audio", f"{split} {metric_title(monitor)}", monitor)
+    for index, (name, points) in enumerate(curves.items()):
+        rates = [point.row.final_rate or 0 for point in points]
+        bounds = [
+            p.row.bounds["final_bounds"] or [r, r] for p, r in zip(points, rates, strict=True)
+        ]
+        figure.add_scatter(
+            x=[point.hours for point in points],
+            y=rates,
+            error_y={
+                "array": [high - rate for rate, (_, high) in zip(rates, bounds, strict=True)],
+                "arrayminus": [rate - low for rate, (low, _) in zip(rates, bounds, strict=True)],
+            },
+            name=_text(name),
+            mode="lines+markers",
+            line_color=_colour(index),
+        )
+    if (base := ranking.base_figure("baseline")) is not None:
+        figure.add_hline(base, line_dash="dot", line_color=GREY, annotation_text="base model")
+    hours = sorted({point.hours for points in curves.values() for point in points})
+    return figure.update_xaxes(type="log", tickvals=hours).update_yaxes(rangemode="tozero")
 
 
 def _figure(x_title: str, y_title: str, metric: str = "wer") -> Any:
@@ -226,7 +275,9 @@ def _ordered(ranking: Ranking, key: str) -> list[str]:
 
 
 def _shade(ranking: Ranking, row: Row) -> float:
-    """0 for a row that is tied with the best, and from a half up to 1 for the rest, by rank."""
+    """0 for a row that is tied with the winner, and from a half up to 1 for the rest, by rank."""
+    if row.is_pruned:
+        return 0.5
     return 0 if row.tied_with_best else (1 + (row.rank or 0) / len(ranking.rows)) / 2
 
 
@@ -234,4 +285,4 @@ def _square_text(rows: list[Row]) -> str:
     if not rows:
         return ""
     rate = format_metric(rows[0].runs[0].summary.monitor, rows[0].validation_rate or 0)
-    return f"<b>{rate}</b><br>{rows[0].steps:.0f} steps"
+    return f"<b>{rate}</b><br>{rows[0].steps:.0f} steps{', pruned' * rows[0].is_pruned}"

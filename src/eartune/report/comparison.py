@@ -1,5 +1,6 @@
 """What a ranking comes to: its verdict in a few sentences, and how it is shown."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,15 @@ from typing import Any
 from rich.text import Text
 
 from eartune.console import make_console, printable, short_path
+from eartune.report.learning_curve import describe_last_gain
 from eartune.report.less_patience import stops_by_patience
 from eartune.report.ranking import Ranking, Row
-from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
+from eartune.report.table import (
+    tabulate,
+    tabulate_folds,
+    tabulate_less_patience,
+    tabulate_test_sets,
+)
 from eartune.report.table_formats import format_table, print_table
 from eartune.scoring.metrics import format_metric, loss_sign, metric_title
 from eartune.scoring.totals import describe_loops
@@ -19,7 +26,7 @@ from eartune.scoring.totals import describe_loops
 class Verdict:
     sentence: str
     remarks: list[str]  # what should make the reader look twice
-    winner: Path  # the run folder
+    winner: Path  # the run folder, or the one that holds its folds
 
     def to_json(self) -> dict[str, Any]:
         return {"sentence": self.sentence, "remarks": self.remarks, "winner": str(self.winner)}
@@ -34,7 +41,7 @@ class Comparison(Ranking):
         return reach_verdict(self)
 
     def to_json(self) -> dict[str, Any]:
-        verdict, (only, *others) = self.verdict, self.runs
+        verdict, (only, *others) = self.verdict, self.trainings
         return {
             "monitor": self.monitor,
             "rows": [row.to_json() for row in self.rows],
@@ -50,9 +57,9 @@ class Comparison(Ranking):
 
     def table(self, format: str) -> str:
         """As `csv`, `markdown` or `latex`: models by test sets, if any, else the ranking."""
-
-        table = tabulate_test_sets(self) if self.test_set_scores else tabulate(self)
-        return format_table(table, format)
+        if self.test_set_scores:
+            return format_table(tabulate_test_sets(self), format)
+        return format_table(tabulate(self, for_a_paper=format != "csv"), format)
 
 
 def reach_verdict(comparison: Comparison) -> Verdict | None:
@@ -70,23 +77,28 @@ def reach_verdict(comparison: Comparison) -> Verdict | None:
         )
     base, sign = comparison.base_figure("baseline_validation"), loss_sign(summary.direction)
     is_trained = summary.best and summary.best["step"]  # else the verdict itself says so
+    gain = row.against_base("baseline_validation", "best_validation")
     if is_trained and base is not None and sign * (row.validation_rate or 0) >= sign * base:
         remarks.append("The winner is no better than the base model on validation.")
+    elif is_trained and gain and not gain.significant:
+        remarks.append("Validation can't tell the winner from the base model.")
+    remarks += filter(None, [describe_last_gain(comparison)])
     if len(comparison.columns) > 1 and not _all_alike(comparison):
         remarks += [
             f"{name} made no difference to the best validation."
             for key, name in comparison.columns.items()
             if _made_no_difference(comparison, key)
         ]
-    under_way = [
-        r for r in comparison.runs if r.summary.status in ("running", "interrupted", "waiting")
-    ]
-    if under_way:
+    statuses = Counter(run.summary.status for run in comparison.trainings)
+    of_all = f"of the {statuses.total()} runs"
+    if under_way := statuses["running"] + statuses["interrupted"] + statuses["waiting"]:
+        remarks.append(f"This may change, since {under_way} {of_all} have yet to finish.")
+    if statuses["pruned"]:
         remarks.append(
-            f"This may change, since {len(under_way)} of the {len(comparison.runs)} runs have yet "
-            "to finish."
+            f"Pruned: {statuses['pruned']} {of_all}. How those would have ended is not known."
         )
-    return Verdict(_sentence(comparison, row), remarks, run.folder.path)
+    folder = run.folder.path.parent if run.is_pooled else run.folder.path
+    return Verdict(_sentence(comparison, row), remarks, folder)
 
 
 def _sentence(comparison: Comparison, winner: Row) -> str:
@@ -96,7 +108,7 @@ def _sentence(comparison: Comparison, winner: Row) -> str:
     )
     if all(run.summary.stands_for_base for run in comparison.runs if run.is_ranked):
         return f"No training beat the base model, which has {rate}."
-    others = [row for row in comparison.rows if row.rank and row is not winner]
+    others = [row for row in comparison.rows if row.rank and row.finished and row is not winner]
     if not others:
         return f"{winner.label} reached {rate}."
     if _all_alike(comparison):
@@ -104,11 +116,13 @@ def _sentence(comparison: Comparison, winner: Row) -> str:
         if winner.cheapest_of_tied:
             return f"{same}, and {winner.label} did so at the least cost, {_cost(winner)}."
         return f"{same}, at the same cost."
+    that_finished = " that finished" * (len(others) + 1 < len(comparison.rows))
     tied = [row for row in others if row.tied_with_best]
     if not tied:
-        return f"{winner.label} wins with {rate}, clearly ahead of the rest."
+        return f"{winner.label} wins with {rate}, clearly ahead of the rest{that_finished}."
     which = "any other" if tied == others else f"{len(tied)} of the other {len(others)}"
     sentence = f"{winner.label} wins with {rate}, but validation can't tell it from {which}"
+    sentence += that_finished
     if cheaper := next((row for row in tied if row.cheapest_of_tied), None):
         return f"{sentence}; the cheapest of those is {cheaper.label}, with {_cost(cheaper)}."
     return f"{sentence}."
@@ -139,7 +153,10 @@ def print_comparison(comparison: Comparison) -> None:
     print_table(tabulate(comparison))
     if comparison.test_set_scores:
         print_table(tabulate_test_sets(comparison))
-    if len(comparison.runs) == 1 and (patience := tabulate_less_patience(comparison.runs[0])):
+    if folds := tabulate_folds(comparison):
+        print_table(folds)
+    only, *others = comparison.trainings
+    if not others and (patience := tabulate_less_patience(only)):
         print_table(patience)
     lines = [("warning", warning) for warning in comparison.warnings]
     if verdict := comparison.verdict:

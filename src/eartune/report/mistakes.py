@@ -1,29 +1,21 @@
-"""What one run gets wrong: by speaker, by word, and in its worst clips."""
+"""What one run gets wrong: by speaker, and in its worst clips."""
 
 import base64
 import io
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jiwer
 import soundfile
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioError, AudioSource, load_audio
+from eartune.report.confusions import Edit, align, worst_first
 from eartune.report.stored_runs import StoredRun
-from eartune.scoring import Normalizer, ScoredClip
+from eartune.scoring import ScoredClip
 from eartune.scoring.edits import error_rate
 
-CONFUSIONS_SHOWN = 15
 WORST_CLIPS_SHOWN = 10
 MAX_AUDIO_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Edit:
-    kind: str  # equal, substitute, delete or insert
-    said: str
-    heard: str
 
 
 @dataclass(frozen=True)
@@ -34,52 +26,30 @@ class WorstClip:
     audio_url: str | None
 
 
-@dataclass(frozen=True)
-class ErrorAnalysis:
-    confusions: list[tuple[Edit, int, int]]  # with how often after, and how often before
-    worst: list[WorstClip]
-
-
-def analyse_errors(run: StoredRun) -> ErrorAnalysis:
-    before, after = (run.folder.read_predictions(name) for name in ("baseline", "final"))
-    normalizer = run.normalizer
-    old_edits, new_edits = (
-        {c.id: align(c, normalizer) for c in clips} for clips in (before, after)
-    )
-    old_counts, new_counts = (
-        Counter(edit for clip in edits.values() for edit in clip if edit.kind != "equal")
-        for edits in (old_edits, new_edits)
-    )
-    places = run.folder.read_audio_places("final")
-    worst = sorted((c for c in after if c.word_errors), key=lambda c: (-c.word_errors, c.words))
-    return ErrorAnalysis(
-        confusions=[(e, n, old_counts[e]) for e, n in new_counts.most_common(CONFUSIONS_SHOWN)],
-        worst=[
-            WorstClip(clip, old_edits[clip.id], new_edits[clip.id], audio_url(*places[clip.id]))
-            for clip in worst[:WORST_CLIPS_SHOWN]
-        ],
-    )
+def worst_clips(run: StoredRun) -> list[WorstClip]:
+    before, normalizer = {clip.id: clip for clip in run.predictions("baseline")}, run.normalizer
+    places: dict[str, tuple[str, float, float]] = {}
+    for each in run.trainings:
+        places |= each.folder.read_audio_places("final")
+    return [
+        WorstClip(
+            clip,
+            align(before[clip.id], normalizer),
+            align(clip, normalizer),
+            audio_url(*places[clip.id]),
+        )
+        for clip in worst_first(run.predictions("final"))[:WORST_CLIPS_SHOWN]
+    ]
 
 
 def speakers_rates(run: StoredRun, with_names: bool) -> dict[str, tuple[float, float]]:
     """Each speaker's error rate before and after, under a number unless `with_names`."""
     old, new = (
-        _rates_by_speaker(run.folder.read_predictions(name), run.summary.error_rate)
+        _rates_by_speaker(run.predictions(name), run.summary.error_rate)
         for name in ("baseline", "final")
     )
     worst_first = enumerate(sorted(new, key=lambda speaker: -new[speaker]), start=1)
     return {(name if with_names else str(n)): (old[name], new[name]) for n, name in worst_first}
-
-
-def align(clip: ScoredClip, normalizer: Normalizer) -> list[Edit]:
-    output = jiwer.process_words(*clip.normalized(normalizer))
-    edits = []
-    for chunk in output.alignments[0]:
-        said = output.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
-        heard = output.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx]
-        pairs = zip(said or [""] * len(heard), heard or [""] * len(said), strict=True)
-        edits += [Edit(chunk.type, *pair) for pair in pairs]
-    return edits
 
 
 def _rates_by_speaker(clips: Sequence[ScoredClip], rate: str) -> dict[str, float]:

@@ -7,13 +7,20 @@ from plotly.offline import get_plotlyjs
 
 from eartune.report import charts
 from eartune.report.analysis import analyze_predictions
-from eartune.report.analysis_tables import tabulate_breakdowns
+from eartune.report.analysis_tables import tabulate_breakdowns, tabulate_confusions
 from eartune.report.comparison import Comparison
-from eartune.report.mistakes import analyse_errors, speakers_rates
+from eartune.report.mistakes import speakers_rates, worst_clips
+from eartune.report.predictions import predictions_of
 from eartune.report.stored_runs import StoredRun
-from eartune.report.table import tabulate, tabulate_less_patience, tabulate_test_sets
+from eartune.report.table import (
+    tabulate,
+    tabulate_folds,
+    tabulate_less_patience,
+    tabulate_test_sets,
+)
 from eartune.report.templates import render
 from eartune.runs.privacy import without_local_paths
+from eartune.scoring.estimates import METRICS
 from eartune.scoring.metrics import metric_title
 from eartune.scoring.totals import describe_loops
 
@@ -24,6 +31,7 @@ def render_page(comparison: Comparison, with_clips: bool = False) -> str:
         comparison = _without_local_paths(comparison)
     figures = {
         "curves": charts.curves(comparison),
+        "learning_curve": charts.learning_curve(comparison),
         "heat_map": charts.heat_map(comparison),
         "forgetting": charts.forgetting(comparison),
         "cost": charts.rate_against_cost(comparison) if len(comparison.rows) > 1 else None,
@@ -31,13 +39,16 @@ def render_page(comparison: Comparison, with_clips: bool = False) -> str:
     # Errors are shown for the best-ranked run that has been scored.
     scored = (run for run in comparison.runs if run.summary.finished and run.summary.final)
     featured = comparison.winner or next(scored, None)
-    only = comparison.runs[0] if len(comparison.runs) == 1 else None
-    breakdowns = {}
+    only = comparison.runs[0] if len(comparison.trainings) == 1 else None
+    breakdowns, confusions = {}, {}
     if featured:
         rates = speakers_rates(featured, with_names=with_clips)
         figures["speakers"] = charts.speakers(rates, featured.summary.error_rate.upper())
         by = () if with_clips else ["duration"]  # another column may hold names or sentences
-        breakdowns = tabulate_breakdowns(analyze_predictions([featured.folder.path], by))
+        metric = comparison.monitor if comparison.monitor in METRICS else None
+        analysis = analyze_predictions(predictions_of(featured), by, metric=metric)
+        breakdowns = tabulate_breakdowns(analysis)
+        confusions = tabulate_confusions(analysis) if with_clips else {}
     parents = {run.folder.path.parent.name for run in comparison.runs}
     return render(
         "page.html.jinja",
@@ -48,10 +59,12 @@ def render_page(comparison: Comparison, with_clips: bool = False) -> str:
         facts=_facts(only) if only else [],
         table=tabulate(comparison),
         test_sets=comparison.test_set_scores and tabulate_test_sets(comparison),
-        less_patience=only and tabulate_less_patience(only),
+        folds=tabulate_folds(comparison),
+        less_patience=only and tabulate_less_patience(only.trainings[0]),
         figures={name: json.loads(f.to_json()) for name, f in figures.items() if f is not None},
         featured=featured,
-        analysis=analyse_errors(featured) if featured and with_clips else None,
+        confusions=confusions,
+        worst_clips=worst_clips(featured) if featured and with_clips else None,
         plotly_script=get_plotlyjs(),
     )
 
@@ -64,7 +77,8 @@ def _without_local_paths(comparison: Comparison) -> Comparison:
             reason="See its train.log." if has_failed else run.summary.reason,
             warnings=without_local_paths(run.summary.warnings),
         )
-        return replace(run, summary=summary, settings=without_local_paths(run.settings))
+        settings, made_from = without_local_paths(run.settings), list(map(public, run.made_from))
+        return replace(run, summary=summary, settings=settings, made_from=made_from)
 
     rows = [
         replace(

@@ -1,6 +1,7 @@
 """Saved predictions, from a run, a sweep's winner or a file, with each clip's columns."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
@@ -9,10 +10,13 @@ from typing import Any
 
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
-from eartune.report.ranking import winner_of
+from eartune.report.ranking import rank_runs
+from eartune.report.stored_runs import StoredRun, load_runs
 from eartune.runs import RunFolder
 from eartune.runs.folder import SWEEP_FILE
 from eartune.scoring import ScoredClip
+
+log = logging.getLogger(__name__)
 
 DURATION_EDGES_SECONDS = (2, 4, 6, 10, 20)
 _FIELD_TYPES = {field.name: field.type for field in fields(ScoredClip) if not field.kw_only}
@@ -33,21 +37,34 @@ def load_predictions(paths: Sequence[Path]) -> list[Predictions]:
         if not path.is_dir():
             loaded.append(_read(path))
             continue
-        run = RunFolder(winner_of(path) if (path / SWEEP_FILE).exists() else path)
-        summary = run.read_summary()
-        if not (summary and summary.final):
+        is_sweep = (path / SWEEP_FILE).exists()
+        run = rank_runs([path]).winner if is_sweep else None
+        if not is_sweep and RunFolder(path).summary_path.exists():
+            (run,) = load_runs([path])
+        if not (run and run.summary.final):
             raise EartuneError(
-                f"{path} is no finished run. Give one, or a file from "
+                f"{path} is no finished run, nor a sweep that has one. Give one, or a file from "
                 "`eartune evaluate --predictions`."
             )
-        names = (
-            {"baseline": "before", "final": "after"} if len(paths) == 1 else {"final": str(path)}
-        )
-        for kind, name in names.items():
-            clips, columns = zip(*map(_parse, run.read_prediction_lines(kind)), strict=True)
-            by_id = {clip.id: own for clip, own in zip(clips, columns, strict=True)}
-            loaded.append(Predictions(name, clips, by_id, summary.final["normalizer"]))
+        if is_sweep:
+            log.info(f"Using the sweep's winner, {run.name}.")
+        loaded += predictions_of(run) if len(paths) == 1 else [_saved(run, "final", str(path))]
     return loaded
+
+
+def predictions_of(run: StoredRun) -> list[Predictions]:
+    return [_saved(run, "baseline", "before"), _saved(run, "final", "after")]
+
+
+def _saved(run: StoredRun, kind: str, name: str) -> Predictions:
+    columns: dict[str, dict[str, str]] = {}
+    for each in run.trainings:
+        fold = {"fold": str(each.fold)} if run.is_pooled else {}
+        lines = map(_parse, each.folder.read_prediction_lines(kind))
+        columns |= {clip.id: own | fold for clip, own in lines}
+    return Predictions(
+        name, run.predictions(kind), columns, (run.summary.final or {})["normalizer"]
+    )
 
 
 def duration_bins() -> list[str]:

@@ -12,14 +12,22 @@ from statistics import fmean, stdev
 from typing import Any
 
 from eartune.errors import EartuneError
+from eartune.report.restated import recounted, with_folds_pooled
 from eartune.report.stored_runs import StoredRun, load_runs
-from eartune.report.ties import Validation, is_tied, pooled_clips
+from eartune.report.ties import is_tied
 from eartune.runs import Summary
 from eartune.runs.settings import differing_keys, short_names
-from eartune.scoring.metrics import ERROR_RATES
-from eartune.scoring.totals import rate_interval
+from eartune.scoring import Difference, ScoredClip
+from eartune.scoring.estimates import METRICS, estimate, paired_change, seed_margin, value_of
+from eartune.scoring.normalizers import make_normalizer
 
 log = logging.getLogger(__name__)
+
+ON_ITS_OWN = "Compare each kind of run on its own."
+ADVICE = {
+    "normalisers": "Count them alike with --normalizer.",
+    "monitored rates": "Choose one with --metric.",
+}
 
 
 @dataclass
@@ -35,11 +43,17 @@ class Row:
 
     @property
     def ranked_runs(self) -> list[StoredRun]:
-        return [run for run in self.runs if run.is_ranked]
+        """The seeds that its figures are of: the finished ones, once there are any."""
+        ranked = [run for run in self.runs if run.is_ranked]
+        return [run for run in ranked if run.summary.finished] or ranked
 
     @property
     def finished(self) -> bool:
         return all(run.summary.finished for run in self.ranked_runs)
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(run.summary.status == "pruned" for run in self.ranked_runs)
 
     @property
     def status(self) -> str:
@@ -59,7 +73,8 @@ class Row:
 
     @property
     def validations(self) -> float | None:
-        return fmean(len(run.curve) for run in self.ranked_runs) if self.ranked_runs else None
+        counts = [sum(len(each.curve) for each in run.trainings) for run in self.ranked_runs]
+        return fmean(counts) if counts else None
 
     @property
     def cost(self) -> tuple[float, float]:
@@ -68,18 +83,44 @@ class Row:
 
     @cached_property
     def bounds(self) -> dict[str, list[float] | None]:
-        """The 95% intervals of its mean error rate, on the validation clips and the final ones."""
+        """The 95% intervals of its mean figure, on the validation clips and the final ones."""
 
         def on(name: str, rate: float | None) -> list[float] | None:
-            if rate is None or (summary := self.ranked_runs[0].summary).monitor not in ERROR_RATES:
+            if rate is None or (monitor := self.ranked_runs[0].summary.monitor) not in METRICS:
                 return None
-            seeds = [Validation(rate, run.predictions(name)) for run in self.ranked_runs]
-            return list(rate_interval(pooled_clips(seeds), summary.error_rate))
+            return list(estimate(self.predictions(name), monitor).interval)
 
         return {
             "validation_bounds": on("best_validation", self.validation_rate),
             "final_bounds": on("final", self.final_rate),
         }
+
+    @cached_property
+    def change(self) -> Difference | None:
+        """Against its base model on the final split, paired, over all its seeds."""
+        return self.against_base("baseline", "final")
+
+    def against_base(self, before: str, after: str) -> Difference | None:
+        """None unless every seed has both those predictions, and they can be resampled."""
+        runs = self.ranked_runs
+        has_both = runs and all(run.has(before) and run.has(after) for run in runs)
+        if not has_both or (monitor := runs[0].summary.monitor) not in METRICS:
+            return None
+        old, new = self.predictions(before), self.predictions(after)
+        changes = [
+            value_of(b, monitor) - value_of(a, monitor) for a, b in zip(old, new, strict=True)
+        ]
+        return paired_change(old, new, monitor, seed_margin(changes))
+
+    def predictions(self, name: str) -> list[list[ScoredClip]]:
+        return [run.predictions(name) for run in self.ranked_runs]
+
+    @property
+    def fold_rates(self) -> list[float]:
+        """If its runs are pooled, each fold's figure on its own test clips, over the seeds."""
+        runs = [run for run in self.ranked_runs if run.is_pooled and run.summary.final]
+        by_seed = [run.fold_rates for run in runs]
+        return [fmean(seeds) for seeds in zip(*by_seed, strict=True)]
 
     @property
     def seconds(self) -> float | None:
@@ -120,9 +161,11 @@ class Row:
             "seconds": self.seconds,
             "tied_with_best": self.tied_with_best,
             "cheapest_of_tied": self.cheapest_of_tied,
+            "change": self.change and self.change.to_json(),
+            "folds": self.fold_rates,
             "changes": [run.summary.change for run in self.runs],
             "warnings": list(dict.fromkeys(w for run in self.runs for w in run.summary.warnings)),
-            "runs": [str(run.folder.path) for run in self.runs],
+            "runs": [str(each.folder.path) for run in self.runs for each in run.trainings],
         }
 
 
@@ -133,6 +176,7 @@ class Ranking:
     monitor: str
     # If test sets were asked for: each model's label, and its scores by the set's name.
     test_set_scores: Sequence[tuple[str, dict[str, dict[str, Any]]]] = ()
+    shown_columns: Sequence[str] = ()  # of its table, if the user chose them
 
     @property
     def warnings(self) -> list[str]:
@@ -174,6 +218,11 @@ class Ranking:
         }
         return getattr(runs[0].summary, field) if runs and len(starts) == 1 else None
 
+    @property
+    def trainings(self) -> list[StoredRun]:
+        """Its runs as they are stored, with each fold on its own."""
+        return [each for run in self.runs for each in run.trainings]
+
     def base_figure(self, field: str) -> float | None:
         return (self.base_score(field) or {}).get(self.monitor)
 
@@ -182,8 +231,16 @@ class Ranking:
         return [run for row in self.rows for run in row.runs]
 
 
-def rank_runs(paths: Iterable[Path]) -> Ranking:
-    runs = load_runs(paths)
+def rank_runs(
+    paths: Iterable[Path],
+    metric: str | None = None,
+    normalizer: str | Callable[[str], str] | None = None,
+) -> Ranking:
+    """By what the runs monitored, as they counted it, unless `metric` or `normalizer` is set."""
+    runs = with_folds_pooled(load_runs(paths))
+    if metric or normalizer:
+        rules = (normalizer and make_normalizer(normalizer, r.normalizer.drop_tags) for r in runs)
+        runs = [recounted(run, metric, rule or None) for run, rule in zip(runs, rules, strict=True)]
     ranked = [run for run in runs if run.is_ranked]
     _check_comparable(ranked)
     keys = [key for key in differing_keys([run.settings for run in runs]) if key != "seed"]
@@ -200,11 +257,13 @@ def _check_comparable(runs: Sequence[StoredRun]) -> None:
         return {
             "validation clips": [(clip.id, clip.reference) for clip in clips],
             "test clips": run.provenance.get("corpora", {}).get("test"),
+            "test audio": run.provenance.get("audio", {}).get("test", any_audio),
             "normalisers": ((run.summary.best or {})["normalizer"], [clip.words for clip in clips]),
             "monitored rates": (run.summary.monitor, run.summary.direction),
         }
 
-    audio = {str(run.provenance["audio"]["test"]): run for run in runs if "audio" in run.provenance}
+    # The earliest runs have no record of their audio.
+    any_audio = next((r.provenance["audio"]["test"] for r in runs if "audio" in r.provenance), None)
     for run in runs[1:]:
         for what, expected in grounds(runs[0]).items():
             if grounds(run)[what] != expected:
@@ -213,12 +272,9 @@ def _check_comparable(runs: Sequence[StoredRun]) -> None:
                 )
                 raise EartuneError(
                     f"{runs[0].folder.path} and {run.folder.path} were scored with different "
-                    f"{what}, so they can't be ranked. Compare each kind of run on its own."
+                    f"{what}, so they can't be ranked. {ADVICE.get(what, ON_ITS_OWN)}"
                     + "".join(causes)
                 )
-    if len(audio) > 1:
-        one, other, *_ = (run.folder.path for run in audio.values())
-        log.warning(f"{one} and {other} have the same test transcripts, but other audio files.")
 
 
 def _rows(runs: Sequence[StoredRun], columns: dict[str, str]) -> list[Row]:
@@ -229,7 +285,8 @@ def _rows(runs: Sequence[StoredRun], columns: dict[str, str]) -> list[Row]:
     for members in by_settings.values():
         settings = {key: members[0].settings.get(key) for key in columns}
         label = ", ".join(f"{columns[key]}={value}" for key, value in settings.items())
-        rows.append(Row(label or members[0].name, settings, members))
+        name = members[0].name if len(members) == 1 else members[0].folder.path.parent.name
+        rows.append(Row(label or name, settings, members))
     return rows
 
 
@@ -243,7 +300,9 @@ def _mark(ranking: Ranking) -> None:
     ranked = [row for row in ranking.rows if row.ranked_runs]
     for rank, row in enumerate(ranked, start=1):
         row.rank = rank
-        best, ours = ([run.best_validation for run in r.ranked_runs] for r in (ranked[0], row))
+    for row in (each for each in ranked if not each.is_pruned):  # which might have ended anywhere
+        pair = ranking.winning_row or ranked[0], row
+        best, ours = ([run.best_validation for run in each.ranked_runs] for each in pair)
         row.tied_with_best = is_tied(best, ours, ranking.monitor)
     # An unfinished run's cost is not known yet.
     tied = [row for row in ranked if row.tied_with_best and row.finished]
@@ -261,6 +320,11 @@ def winner_of(sweep: Path) -> Path:
         raise EartuneError(
             f"The sweep {sweep} has no winner, since none of its settings has finished. Run its "
             "command again, or name one of its runs."
+        )
+    if winner.is_pooled:
+        raise EartuneError(
+            f"The sweep {sweep} has a model for each fold, and none for the whole corpus. Name one "
+            "of its runs, or train one with the `again` command of `eartune compare`."
         )
     log.info(f"Using the sweep's winner, {winner.name}.")
     return winner.folder.path

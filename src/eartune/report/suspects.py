@@ -7,7 +7,8 @@ from typing import Any
 from eartune.console import printable
 from eartune.corpora import Utterance
 from eartune.corpora.clips import audio_source
-from eartune.report.mistakes import align, audio_url
+from eartune.report.confusions import align
+from eartune.report.mistakes import audio_url
 from eartune.report.templates import render
 from eartune.scoring import make_normalizer, score_clip
 

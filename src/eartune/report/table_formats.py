@@ -14,6 +14,7 @@ from eartune.errors import EartuneError
 
 FORMATS = ("csv", "markdown", "latex")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]?\d+)?%?)?")
+_MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
 _LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # or the `\\` before takes them
@@ -24,6 +25,7 @@ _LATEX_ESCAPES = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "†": r"$^\dagger$",
     "–": "--",
 }
 
@@ -73,11 +75,14 @@ def print_table(text: TextTable) -> None:
 
 
 def format_table(table: TextTable, format: str) -> str:
-    """The headings and the rows, with every cell escaped so that it stays text."""
+    """With every cell escaped so that it stays text. CSV has no place for the notes."""
     if format not in FORMATS:
         raise EartuneError(f"--table {format} is not one of {', '.join(FORMATS)}.")
     lines = [[printable(cell) for cell in line] for line in (table.headings, *table.rows)]
-    return {"csv": _csv, "markdown": _markdown, "latex": _latex}[format](lines)
+    if format == "csv":
+        return _csv(lines)
+    note = printable(" ".join(each.rstrip(".") + "." for each in table.notes))
+    return (_markdown if format == "markdown" else _latex)(lines, note.replace("  ", "; "))
 
 
 def _csv(lines: Sequence[Sequence[str]]) -> str:
@@ -90,16 +95,22 @@ def _csv(lines: Sequence[Sequence[str]]) -> str:
     return text.getvalue()
 
 
-def _markdown(lines: Sequence[Sequence[str]]) -> str:
-    headings, *rows = (
-        [re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in line] for line in lines
-    )
+def _markdown(lines: Sequence[Sequence[str]], note: str) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text)
+
+    headings, *rows = ([escaped(cell) for cell in line] for line in lines)
     rule = ["---", *["---:"] * (len(headings) - 1)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in (headings, rule, *rows))
+    table = "".join(f"| {' | '.join(line)} |\n" for line in (headings, rule, *rows))
+    return f"{table}\n{escaped(note)}\n" if note else table
 
 
-def _latex(lines: Sequence[Sequence[str]]) -> str:
-    escapes = str.maketrans(_LATEX_ESCAPES)
-    headings, *rows = (" & ".join(c.translate(escapes) for c in line) + r" \\" for line in lines)
+def _latex(lines: Sequence[Sequence[str]], note: str) -> str:
+    def escaped(text: str) -> str:
+        return _MINUS.sub("$-$", text.translate(str.maketrans(_LATEX_ESCAPES)))
+
+    headings, *rows = (" & ".join(map(escaped, line)) + r" \\" for line in lines)
     begin = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
-    return "\n".join([begin, r"\hline", headings, r"\hline", *rows, r"\hline", "\\end{tabular}\n"])
+    table = [begin, r"\hline", headings, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+    below = [rf"\par\smallskip{{\footnotesize {escaped(note)}\par}}"] if note else []
+    return "".join(f"{line}\n" for line in (*table, *below))

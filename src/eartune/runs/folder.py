@@ -137,6 +137,11 @@ class RunFolder:
         }
         return any(path.is_file() and mark in path.read_bytes() for path, mark in marks.items())
 
+    def has_results(self) -> bool:
+        """Whether a run has left more here than it does before its first summary."""
+        results = self.checkpoint_path, self.adapters_path, self.path / "predictions"
+        return any(path.exists() for path in results) and self.was_written_by_eartune()
+
     def has_begun(self) -> bool:
         """Whether training got as far as its loop here, unlike a start that was refused."""
         summary = self.read_summary()
@@ -198,13 +203,19 @@ class RunFolder:
             file.truncate(min(size_bytes, file.tell()))
 
     def predictions_path(self, name: str) -> Path:
-        """`name` is `baseline`, `final`, `best_validation` or `best_trained`."""
+        """`name` is one such as `baseline`, `final` or `best_validation`."""
         return self.path / "predictions" / f"{name}.jsonl"
 
     def read_prediction_lines(self, name: str) -> list[dict[str, Any]]:
         if not (path := self.predictions_path(name)).exists():
             raise self.missing(path)
         return self.migrated(_read_lines(path))
+
+    def check_count(self, name: str, clips: int, score: Mapping[str, Any] | None) -> None:
+        """Refuse predictions that have fewer clips or more than the summary's score of them."""
+        if score and clips != score["utterances"]:
+            cause = ValueError(f"it has {clips:,} of its {score['utterances']:,} clips")
+            raise damaged(self.predictions_path(name), cause)
 
     def migrated(self, predictions: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Any of this run's stored predictions, as today's release would have written them."""

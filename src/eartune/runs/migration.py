@@ -38,6 +38,7 @@ _SECTIONS: dict[str, Stored] = {
         **{"drop_tags": False, "blank_is_silence": False, "skip_unusable": False},
         **{"trust_splits": True, "silence_share": 0.0, "silence_noise": 0.0, "restyle": False},
         **{"speeds": [1.0], "literal_text": True, "first_channel": None},
+        **{"folds": None, "fold": None, "max_hours": None},
     },
 }
 _CTC: Stored = {"add_letters": False}

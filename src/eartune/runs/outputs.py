@@ -19,7 +19,7 @@ HEAD_BYTES = 4096
 _RUN_ENTRIES = {
     *("summary.json", "metrics.jsonl", "provenance.json", "problems.jsonl", "resume.ckpt"),
     *("training_clips.txt", "train.log", "adapters", "predictions", "rungs", "wandb"),
-    *(SWEEP_FILE, "optuna.journal", "optimization_results.yaml"),
+    *(SWEEP_FILE, "optuna.journal", "optuna.json", "optimization_results.yaml"),
 }
 _MODEL_MARKS = ("eartune.json", "adapter_config.json", "model.safetensors")
 # What an earlier output of each kind may hold that a new one would otherwise be mixed up with.
@@ -28,7 +28,8 @@ MODEL_FILES = (
     *("*config.json", "tokenizer.json", "vocab*.json", "*_tokens*.json"),
     *("eartune.json", "training_clips.txt"),
 )
-CORPUS_FILES = ("train.jsonl", "val.jsonl", "test.jsonl", LEFT_OUT_FILE)
+UNUSED_FILE = "unused.jsonl"  # the clips that `eartune split` put in no split
+CORPUS_FILES = ("train.jsonl", "val.jsonl", "test.jsonl", LEFT_OUT_FILE, UNUSED_FILE)
 
 Written = TypeVar("Written")
 
@@ -91,6 +92,15 @@ def check_output_folder(
         raise EartuneError(f"{folder} exists and is not empty. Give a new folder, or --overwrite.")
 
 
+def check_corpus_output(
+    folder: Path, overwrite: bool, corpus: os.PathLike[str] | str, *inputs: os.PathLike[str] | str
+) -> None:
+    """Apply the rule to a corpus that is made from another, of which it must not become a part."""
+    check_output_folder(folder, overwrite, [corpus, *inputs])
+    if folder.resolve().is_relative_to(Path(corpus).expanduser().resolve()):
+        raise EartuneError(f"{folder} would become a part of {corpus}. Give a folder outside it.")
+
+
 def write_output(
     option: str, path: str | os.PathLike[str], write: Callable[[Path], Written]
 ) -> Written:
@@ -136,7 +146,7 @@ def _is_a_report(path: Path) -> bool:
 
 def _marks_an_output(path: Path) -> bool:
     is_labelled = path.name == "train.jsonl" and b'"model_labelled": true' in _head_of(path)
-    return path.name in ("eartune.json", LEFT_OUT_FILE) or is_labelled
+    return path.name in ("eartune.json", LEFT_OUT_FILE, UNUSED_FILE) or is_labelled
 
 
 def _head_of(path: Path) -> bytes:

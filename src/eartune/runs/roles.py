@@ -38,7 +38,7 @@ _ENTRIES = {
         *("data.max_bad_share", "data.hold_out_seed", "data.weight", "data.validate"),
         *("data.extra", "data.monitor", "data.tier", "data.exclude"),
         *("data.blank_is_silence", "data.skip_unusable", "data.trust_splits"),
-        *("data.first_channel", "data.literal_text"),
+        *("data.first_channel", "data.literal_text", "data.folds", "data.fold", "data.max_hours"),
     ],
     Role.ADJUSTABLE: [
         *("trainer", "callbacks", "data.eval_batch_size", "model.gradient_checkpointing"),

@@ -1,9 +1,10 @@
 """The user's own metrics, and which way any metric is better."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from eartune.errors import EartuneError
 from eartune.scoring.edits import ScoredClip
@@ -57,6 +58,16 @@ def format_metric(name: str, value: float, decimals: int = 1) -> str:
     return f"{value:.{decimals}%}" if is_rate else f"{value:.4g}"
 
 
+def in_points(name: str, value: float) -> float:
+    """A change or a bound as it is written: an error rate's in percentage points."""
+    return 100 * value if name in ERROR_RATES else value
+
+
+def format_change(name: str, delta: float, interval: Sequence[float]) -> str:
+    change, low, high = (in_points(name, value) for value in (delta, *interval))
+    return f"{change:+.1f} ({low:+.1f} to {high:+.1f})"
+
+
 def metric_title(name: str) -> str:
     return name.upper() if name in ERROR_RATES else {"chrf": "chrF"}.get(name, name)
 
@@ -66,7 +77,22 @@ def chrf(references: list[str], hypotheses: list[str]) -> float:
 
     Case is ignored if the references are all in capitals, which no model is taught to write.
     """
+    counts = chrf_counts(references, hypotheses)
+    return chrf_of_counts([sum(column) for column in zip(*counts, strict=True)])
+
+
+def chrf_counts(references: list[str], hypotheses: list[str]) -> list[list[int]]:
+    """Each pair's n-gram counts, whose sums over any of the pairs give those pairs' chrF."""
+    metric = _sacrebleus_chrf(lowercase=are_all_capitals(references))
+    return list(metric._extract_corpus_statistics(hypotheses, [references]))
+
+
+def chrf_of_counts(sums: Sequence[float]) -> float:
+    return float(_sacrebleus_chrf(lowercase=False)._compute_f_score(list(sums))) if len(sums) else 0
+
+
+@functools.cache
+def _sacrebleus_chrf(lowercase: bool) -> Any:
     from sacrebleu.metrics.chrf import CHRF  # slow to import, and few runs translate
 
-    metric = CHRF(lowercase=are_all_capitals(references))
-    return float(metric.corpus_score(hypotheses, [references]).score)
+    return CHRF(lowercase=lowercase)

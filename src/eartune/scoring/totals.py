@@ -60,8 +60,8 @@ class Difference:
 
 
 def total_score(clips: Sequence[ScoredClip], normalizer_name: str) -> Score:
-    errors, words = _counts(clips, "wer")
-    character_errors, characters = _counts(clips, "cer")
+    errors, words = rate_counts(clips, "wer")
+    character_errors, characters = rate_counts(clips, "cer")
     return Score(
         wer=error_rate(sum(errors), sum(words)),
         cer=error_rate(sum(character_errors), sum(characters)),
@@ -132,8 +132,8 @@ def describe_words_heard(score: Mapping[str, Any]) -> str:
 
 
 def _difference(pairs: Sequence[tuple[ScoredClip, ScoredClip]], rate: str) -> Difference:
-    old_errors, lengths = _counts([old for old, _ in pairs], rate)
-    new_errors, _ = _counts([new for _, new in pairs], rate)
+    old_errors, lengths = rate_counts([old for old, _ in pairs], rate)
+    new_errors, _ = rate_counts([new for _, new in pairs], rate)
     changes = [new - old for old, new in zip(old_errors, new_errors, strict=True)]
     low, high = _interval(changes, lengths, [old.speaker for old, _ in pairs])
     return Difference(
@@ -144,10 +144,10 @@ def _difference(pairs: Sequence[tuple[ScoredClip, ScoredClip]], rate: str) -> Di
 
 
 def rate_interval(clips: Sequence[ScoredClip], rate: Literal["wer", "cer"]) -> tuple[float, float]:
-    return _interval(*_counts(clips, rate), [clip.speaker for clip in clips])
+    return _interval(*rate_counts(clips, rate), [clip.speaker for clip in clips])
 
 
-def _counts(clips: Sequence[ScoredClip], rate: str) -> tuple[list[int], list[int]]:
+def rate_counts(clips: Sequence[ScoredClip], rate: str) -> tuple[list[int], list[int]]:
     """Return each clip's errors, and each clip's length."""
     if rate == "wer":
         return [clip.word_errors for clip in clips], [clip.words for clip in clips]
@@ -161,8 +161,10 @@ def _interval(
         return 0.0, 0.0
     # Drawing how often each distinct (errors, length) occurs is the same as drawing units, but
     # its cost does not grow with the set, and it cannot depend on the clips' order.
-    units = _resampling_units(errors, lengths, speakers)
-    kinds, counts = np.unique(np.array(units), axis=0, return_counts=True)
+    unit_of_clip = resampling_units(speakers)
+    units = np.zeros((max(unit_of_clip) + 1, 2), dtype=int)
+    np.add.at(units, unit_of_clip, np.array([errors, lengths]).T)
+    kinds, counts = np.unique(units, axis=0, return_counts=True)
     shares = counts / len(units)
     generator = np.random.default_rng(BOOTSTRAP_SEED)
     rates = [
@@ -173,18 +175,13 @@ def _interval(
     return float(low), float(high)
 
 
-def _resampling_units(
-    errors: Sequence[int], lengths: Sequence[int], speakers: Sequence[str | None]
-) -> list[tuple[int, int]]:
-    """One speaker's clips are alike, so they are drawn together where speakers are many."""
+def resampling_units(speakers: Sequence[str | None]) -> list[int]:
+    """Number what each clip is drawn with: its speaker's other clips, where speakers are many."""
     if len(set(speakers) - {None}) < MIN_SPEAKERS_TO_RESAMPLE:
-        return list(zip(errors, lengths, strict=True))
-    sums: dict[str | int, tuple[int, int]] = {}
-    for index, speaker in enumerate(speakers):
-        unit = index if speaker is None else speaker
-        unit_errors, unit_length = sums.get(unit, (0, 0))
-        sums[unit] = unit_errors + errors[index], unit_length + lengths[index]
-    return list(sums.values())
+        return list(range(len(speakers)))
+    numbers: dict[str | int, int] = {}
+    units = (index if speaker is None else speaker for index, speaker in enumerate(speakers))
+    return [numbers.setdefault(unit, len(numbers)) for unit in units]
 
 
 def spelling_advice(clips: Sequence[ScoredClip], normalizer: Normalizer) -> str | None:

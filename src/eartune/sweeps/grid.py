@@ -26,14 +26,22 @@ log = logging.getLogger(__name__)
 
 
 DECAY = "callbacks.adaptive_schedule.decay"
+FOLD, MAX_HOURS = "data.fold", "data.max_hours"
 
 
 @dataclass(frozen=True)
 class Preset:
-    """`hydra.sweeper.params`, and the validation intervals, in epochs, to sweep the decay for."""
+    """`hydra.sweeper.params`, and the values to sweep that depend on the corpus.
+
+    Args:
+        params: Each key's values.
+        intervals: Epochs between validations, to sweep the decay for.
+        shares: Of the training audio, to sweep `data.max_hours` for.
+    """
 
     params: Mapping[str, object]
     intervals: Sequence[int] = ()
+    shares: Sequence[float] = ()
 
     def overrides(self, sweep: Sweep, planner: Planner, arguments: Sequence[str]) -> list[str]:
         """What goes before the user's own `arguments`, which replace any that they repeat."""
@@ -44,7 +52,17 @@ class Preset:
             # One value for a callback only keeps it out of the sweep's way.
             if "," in str(values) or not missing_callback(sweep.config, key)
         ]
-        if preset.intervals and DECAY not in map(override_key, arguments):
+        given = set(map(override_key, arguments))
+        if FOLD not in given:
+            first = sweep.cell_maker.first_config([*overrides, *arguments])
+            if first["data"].get("folds") and first["data"].get("fold") is None:
+                overrides.append(f"{FOLD}={','.join(map(str, range(planner.fold_count(first))))}")
+        if preset.shares and MAX_HOURS not in given:
+            first = sweep.cell_maker.first_config([*overrides, *arguments])
+            hours = planner.corpus_facts(first).hours
+            parts = (f"{share * hours:.3g}" if share < 1 else "null" for share in preset.shares)
+            overrides.append(f"{MAX_HOURS}={','.join(parts)}")
+        if preset.intervals and DECAY not in given:
             first = sweep.cell_maker.first_config([*overrides, f"{DECAY}=0", *arguments])
             batches = planner.batches_per_epoch(first)
             longest = first["callbacks"]["adaptive_schedule"]["max_interval"]
@@ -61,13 +79,14 @@ class Preset:
             return self
         typed = [*hydra.overrides.hydra, *hydra.overrides.task]
         users_keys = [*map(override_key, typed), *sweep.composer.keys_of_users_files(typed)]
-        if any(re.match(r"hydra\.sweeper\.(params|intervals)", key) for key in users_keys):
+        if any(re.match(r"hydra\.sweeper\.(params|intervals|shares)", key) for key in users_keys):
             return self
         try:
             stored = yaml.safe_load(file.read_bytes())["hydra"]
             begun = Preset(
                 dict(stored["sweeper"].get("params") or {}),
                 list(map(int, stored["sweeper"].get("intervals") or ())),
+                list(map(float, stored["sweeper"].get("shares") or ())),
             )
             is_same_preset = stored["runtime"]["choices"]["sweep"] == hydra.runtime.choices["sweep"]
         except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
@@ -82,6 +101,7 @@ class Preset:
         )
         hydra.sweeper.params = None  # or the two would be merged
         hydra.sweeper.params, hydra.sweeper.intervals = begun.params, begun.intervals  # to store
+        hydra.sweeper.shares = begun.shares
         return begun
 
 
@@ -111,10 +131,14 @@ def run_grid(
         return True
 
     steps_before = sum(sweep.summary_of(cell).steps for cell in cells)
-    sweep.train(halving.survivors(sweep, cells, first_rung) if halving else cells)
-    steps_alone = sum(sweep.summary_of(cell).steps for cell in cells) - steps_before
-    if sweep.steps_trained:
-        unshared = f", where the same cells alone would take {steps_alone:,}"
-        is_saving = steps_alone > sweep.steps_trained and not steps_before
-        log.info(f"The sweep took {sweep.steps_trained:,} steps{unshared if is_saving else ''}.")
-    return sweep.report(cells)
+    with sweep.under_way():
+        if halving:
+            halving.train(sweep, cells, first_rung)
+        else:
+            sweep.train(cells)
+        steps_alone = sum(sweep.summary_of(cell).steps for cell in cells) - steps_before
+        if sweep.steps_trained:
+            is_saving = steps_alone > sweep.steps_trained and not steps_before
+            alone = f", where the same cells alone would take {steps_alone:,}" if is_saving else ""
+            log.info(f"The sweep took {sweep.steps_trained:,} steps{alone}.")
+        return sweep.report(cells)

@@ -41,6 +41,7 @@ class InEffect:
 @dataclass(frozen=True)
 class CorpusFacts:
     batches: int  # in an epoch, before any limit
+    hours: float  # of the main corpus's training audio
     fingerprints: dict[str, list[str]]  # as a run's provenance has them
 
 
@@ -103,8 +104,16 @@ class Planner:
             }
             if test := corpora[0].test:
                 fingerprints["test"] = [fingerprint(test.utterances)]
-            self._facts[key] = CorpusFacts(batches, fingerprints)
+            self._facts[key] = CorpusFacts(
+                batches, float(sets[0].durations_seconds.sum()) / 3600, fingerprints
+            )
         return self._facts[key]
+
+    def fold_count(self, config: Config) -> int:
+        check_settings(config)
+        data, model = build("data", config["data"]), config["model"]
+        limits = read_model_limits(model["name"], model.get("revision"))
+        return len(data.folds.divide(data.listed(limits, model.get("task") == "translate")[0]))
 
     def _callback(self, node: Config) -> Any:
         if (key := json.dumps(node)) not in self._callbacks:

@@ -13,23 +13,22 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
 from optuna import Trial
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from eartune.config.building import build, build_partial
+from eartune.config.overrides import override_key
 from eartune.console import at_level
 from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.atomic import write_text
 from eartune.runs.request import Run
-from eartune.sweeps.halving import RUNG_GROWTH
 from eartune.sweeps.plan import Planner, refuse_changed_corpus, refuse_ddp_in_one_process
+from eartune.sweeps.rungs import RUNG_GROWTH, Standing
+from eartune.sweeps.study import open_study
 from eartune.sweeps.sweep import Sweep
 
 log = logging.getLogger(__name__)
 
-
-STUDY_FILE = "optuna.journal"  # unlike SQLite, a journal is safe on a network file system
 RESULTS_FILE = "optimization_results.yaml"
 
 Distribution = CategoricalDistribution | FloatDistribution | IntDistribution
@@ -82,17 +81,9 @@ class Search:
 
     def _open_study(self) -> optuna.Study:
         settings = self._settings
-        self._sweep.path.mkdir(parents=True, exist_ok=True)
-        journal = str(self._sweep.path / STUDY_FILE)
-        return optuna.create_study(
-            storage=settings.storage or JournalStorage(JournalFileBackend(journal)),
-            # In a database that many sweeps share, each needs a name of its own.
-            study_name=settings.study_name
-            or (self._sweep.path.name if settings.storage else "eartune"),
-            sampler=self._sampler(0),
-            pruner=build("hydra.sweeper.pruner", settings.pruner) if settings.pruner else None,
-            load_if_exists=True,
-        )
+        pruner = build("hydra.sweeper.pruner", settings.pruner) if settings.pruner else None
+        place = self._sweep.path, settings.storage, settings.study_name
+        return open_study(*place, sampler=self._sampler(0), pruner=pruner)
 
     def _sampler(self, trial_number: int) -> Any:
         """Seeded by the trial's number, or a resumed search would draw its first values again."""
@@ -142,6 +133,10 @@ class Search:
         refuse_changed_corpus(sweep.path, list(live.values()), self._planner)
         for trial, cell in live.items():
             refuse_ddp_in_one_process(sweep.config.hydra, cell.config)
+            if cell.config["data"].get("folds") and "data.fold" not in map(
+                override_key, self._fixed
+            ):
+                raise EartuneError("A search can't pool data.folds. Give sweep=folds a grid.")
             log.info(f"{cell.name}: {', '.join(f'{k}={v}' for k, v in trial.params.items())}")
         rung = self._settings.pruner and self._planner.first_validated_epoch(list(live.values()))
         while live:
@@ -160,12 +155,19 @@ class Search:
                     assert rung
                     if trial in unreported:
                         trial.report(summary.progress, rung)
-                    if summary.epochs > rung or not trial.should_prune():
+                    has_chance = summary.epochs > rung or self._may_catch_up(study, cell, rung)
+                    if has_chance or not trial.should_prune():
                         continue
                     sweep.prune(cell, f"Optuna's pruner ended it after epoch {rung}.")
                     _tell(study, trial, TrialState.PRUNED)
                 del live[trial]
             rung = rung and rung * RUNG_GROWTH
+
+    def _may_catch_up(self, study: optuna.Study, cell: Run, rung: int) -> bool:
+        """By halving's rule, against the trial that has reported the best at this rung."""
+        leader = min(study.trials, key=lambda trial: trial.intermediate_values.get(rung, math.inf))
+        ahead = Standing.of([self._folder(leader.number)], rung)
+        return Standing.of([cell.folder], rung).may_catch(ahead)
 
 
 def _tell(

@@ -3,8 +3,8 @@
 import logging
 import math
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -19,15 +19,17 @@ from eartune.config.composing import Composer
 from eartune.config.overrides import path_override
 from eartune.console import short_path
 from eartune.errors import EartuneError
+from eartune.recognizers import loaded_models
 from eartune.report.comparison import Comparison, print_comparison
 from eartune.report.table import tabulate
-from eartune.runs import Summary
+from eartune.runs import RunFolder, Summary
 from eartune.runs.atomic import write_text
-from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.folder import SWEEP_FILE, FolderInUseError
 from eartune.runs.privacy import without_api_key, without_local_paths
 from eartune.runs.request import JOB_KEY, Run
 from eartune.runs.settings import Config
 from eartune.sweeps.cells import CellMaker, digest
+from eartune.sweeps.duplicates import link_duplicates
 from eartune.sweeps.slurm import queued_job, wait_for_jobs
 from eartune.sweeps.trainings import PlannedTraining, plan_trainings, release_cells
 
@@ -55,6 +57,20 @@ class Sweep:
         self._launcher = launcher
         self._jobs_launched = 0
         self._given_up: set[str] = set()  # cells that have had their try under this command
+
+    @contextmanager
+    def under_way(self) -> Iterator[None]:
+        """Hold the folder against a second command, and keep the base model between cells."""
+        with ExitStack() as held:
+            try:
+                held.enter_context(RunFolder(self.path).locked())
+            except FolderInUseError:
+                raise EartuneError(
+                    f"Another command is running a sweep in {self.path}. Wait for it, or set "
+                    "hydra.sweep.dir to another folder."
+                ) from None
+            held.enter_context(loaded_models.kept())
+            yield
 
     def summary_of(self, cell: Run) -> Summary:
         return cell.folder.read_summary() or Summary()
@@ -94,9 +110,14 @@ class Sweep:
             release_cells([], self.path)
 
     def prune(self, cell: Run, reason: str) -> None:
-        """End a cell that waits at a halt. Its checkpoint stays, so it can be continued."""
+        """End a cell that waits at a halt. Its checkpoint stays, so it can be continued.
+
+        One that has gone past the rung of its pruning, and was cut off there, is taken to its end.
+        """
         folder, summary = cell.folder, self.summary_of(cell)
-        if summary.status == "waiting":
+        if not summary.is_at_rest:
+            self.train([cell])
+        elif summary.status == "waiting":
             with folder.locked():
                 folder.write_summary(summary := replace(summary, status="pruned", reason=reason))
             log.info(f"{cell.name} is pruned. {reason}")
@@ -104,6 +125,7 @@ class Sweep:
 
     def report(self, cells: Sequence[Run]) -> bool:
         """Print the ranking and the verdict. Returns whether every cell finished or was pruned."""
+        link_duplicates([cell.folder for cell in cells if self.summary_of(cell).is_at_rest])
         try:
             comparison = conclude([cell.folder.path for cell in cells])
         except EartuneError as error:  # cells scored on different clips have no ranking

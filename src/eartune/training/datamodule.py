@@ -21,12 +21,13 @@ from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batc
 from eartune.batching.mix import TrainingMix
 from eartune.batching.timing import TimingShares
 from eartune.corpora import Corpus, ModelLimits, Problem, Utterance, fingerprint, spread_evenly
+from eartune.corpora.designs import Folds, check_max_hours, take_fold, within_hours
 from eartune.corpora.labels import CLIPS_SHOWN
 from eartune.corpora.layouts.jsonl import is_aligned
 from eartune.corpora.lists import exclusion_warning
 from eartune.corpora.overview import describe_reading
 from eartune.corpora.shared_audio import AudioIndex
-from eartune.corpora.splitting import Past, describe_overlap, settle_splits
+from eartune.corpora.splitting import ListedCorpus, Past, describe_overlap, settle_splits
 from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer
 from eartune.runs.past import RecordedPast
@@ -64,6 +65,9 @@ class SpeechDataModule(LightningDataModule):
         cache_megabytes: float = 256,
         trust_splits: bool = False,
         silence_noise: float = 0.9,
+        folds: int | str | None = None,
+        fold: int | None = None,
+        max_hours: float | None = None,
         **main_corpus: Any,
     ) -> None:
         super().__init__()
@@ -87,6 +91,11 @@ class SpeechDataModule(LightningDataModule):
             raise EartuneError(f"data.cache_megabytes={cache_megabytes} must be 0 or more.")
         if num_workers != "auto" and (not isinstance(num_workers, int) or num_workers < 0):
             raise EartuneError(f"data.num_workers={num_workers} must be auto, or 0 or more.")
+        if fold is not None and folds is None:
+            raise EartuneError(f"data.fold={fold} needs data.folds, which says how many there are.")
+        check_max_hours(max_hours)
+        self.folds = None if folds is None else Folds(folds, hold_out_seed)
+        self.fold, self.fold_count, self.max_hours = fold, 0, max_hours
         self.cache_megabytes = cache_megabytes
         self.batch_size = BatchSize(batch_size, batch_seconds)
         self.eval_batch_size = BatchSize(eval_batch_size)
@@ -109,9 +118,19 @@ class SpeechDataModule(LightningDataModule):
         self, limits: ModelLimits, past: Past | None = None, translate: bool = False
     ) -> list[Corpus]:
         """Each source's splits, as the run will use them."""
+        listed = self.listed(limits, translate)
+        if self.folds:
+            tested = self.folds.divide(listed[0])
+            listed[0], self.fold_count = take_fold(listed[0], tested, self.fold), len(tested)
+        corpora = settle_splits(listed, past, self.trust_splits)
+        if self.max_hours:
+            corpora[0] = within_hours(corpora[0], self.max_hours, self.hold_out_seed)
+        return corpora
+
+    def listed(self, limits: ModelLimits, translate: bool = False) -> list[ListedCorpus]:
+        """Each source as its files list it, before any fold is taken or any clip held out."""
         settings = limits, self.max_bad_share, self.hold_out_seed, self.trust_splits
-        listed = [source.listed(*settings, translate) for source in self.sources]
-        return settle_splits(listed, past, self.trust_splits)
+        return [source.listed(*settings, translate) for source in self.sources]
 
     def load(
         self,

@@ -47,9 +47,10 @@ class GridSweeper(_EartuneSweeper):
         dry_run: bool = False,
         params: Mapping[str, str] | None = None,
         intervals: Sequence[int] | None = None,
+        shares: Sequence[float] | None = None,
     ) -> None:
         self._share, self._dry_run = share, dry_run
-        self._preset = dict(params or {}), list(intervals or ())
+        self._preset = dict(params or {}), list(intervals or ()), list(shares or ())
 
     def _run(self, sweep: "Sweep", arguments: list[str]) -> bool:
         from eartune.sweeps.grid import Preset, run_grid
@@ -81,4 +82,6 @@ class OptunaSweeper(_EartuneSweeper):
             raise EartuneError("This sweep needs Optuna: pip install 'eartune[optuna]'.")
         from eartune.sweeps.search import Search, SearchSettings
 
-        return Search(sweep, SearchSettings(**self._settings), arguments).run()
+        search = Search(sweep, SearchSettings(**self._settings), arguments)
+        with sweep.under_way():
+            return search.run()

@@ -3,16 +3,19 @@
 eartune writes its own manifests in this layout. They refer to recordings, and copy no audio.
 """
 
+import functools
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from eartune.corpora.audio_paths import AudioLocator
+from eartune.corpora.columns import match_columns
 from eartune.corpora.layouts.nesting import ObjectReader, Row, json_object
 from eartune.corpora.layouts.rows import with_channels
-from eartune.corpora.records import Entry, Problem, ReadOptions, Utterance
+from eartune.corpora.records import Embedded, Entry, Problem, ReadOptions, Utterance
 from eartune.corpora.text_files import peek_lines, read_lines, read_text
 from eartune.errors import EartuneError
 
@@ -113,9 +116,17 @@ def manifest_row(clip: Utterance, **more: Any) -> Row:
         "language": clip.language,
         "channel": CHANNEL_LETTERS.get(clip.channel, clip.channel),
         "model_labelled": clip.model_labelled or None,
+        "place_in_shard": astuple(clip.source) if isinstance(clip.source, Embedded) else None,
     }
     written = {key: value for key, value in row.items() if value is not None} | more
-    return written | {name: value for name, value in clip.columns if name not in written}
+    others = {name: value for name, value in clip.columns if name not in written}
+    return written | {name: others[name] for name in _no_fields(tuple(others))}
+
+
+@functools.lru_cache(maxsize=256)
+def _no_fields(names: tuple[str, ...]) -> list[str]:
+    """Leave out a column that was ignored, such as `start`, or it would be read next time."""
+    return [name for name in names if not match_columns([name], ReadOptions(translate=True))]
 
 
 def is_aligned(clip: Utterance) -> bool:

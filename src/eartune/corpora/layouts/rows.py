@@ -24,7 +24,17 @@ from eartune.corpora.fields import (
     parse_seconds,
     shorten,
 )
-from eartune.corpora.records import BadRow, Entry, Facts, Problem, ReadOptions, Utterance
+from eartune.corpora.records import (
+    BadRow,
+    Embedded,
+    Entry,
+    Facts,
+    Problem,
+    ReadOptions,
+    ShardCell,
+    TarMember,
+    Utterance,
+)
 from eartune.corpora.split_names import split_of
 from eartune.errors import EartuneError
 
@@ -133,6 +143,7 @@ class RowReader:
             language=clean_label(values.get("language")),
             where=where,
             is_segment=is_segment,
+            source=_embedded_at(values["place_in_shard"]) if "place_in_shard" in values else None,
             split=clean_label(values["split"]) or "" if "split" in values else None,
             model_labelled="model_labelled" in values and _is_true(values["model_labelled"]),
             columns=self._other_values(row),
@@ -176,6 +187,18 @@ def _missing_column(names: Iterable[str], found: Collection[str], options: ReadO
                 f"name it with data.columns.{field}=NAME (--column {field}=NAME)"
             )
     return ""
+
+
+def _embedded_at(place: object) -> Embedded | None:
+    """Read what `eartune split` writes for a clip whose audio lies inside a shard."""
+    match place:
+        case None:
+            return None
+        case [int(offset_bytes), int(size_bytes)] if min(offset_bytes, size_bytes) >= 0:
+            return TarMember(offset_bytes, size_bytes)
+        case [str(column), int(row_group), int(row)] if min(row_group, row) >= 0:
+            return ShardCell(column, row_group, row)
+    raise BadValueError(f"the place_in_shard {shorten(place)} is none that eartune wrote")
 
 
 def _is_true(value: object) -> bool:
