@@ -28,6 +28,7 @@ def curves(ranking: Ranking) -> Any:
     figure = _figure("optimiser step", f"validation {metric_title(monitor)}", monitor)
     row_of = {t.folder.path: row for row in ranking.rows for r in row.runs for t in r.trainings}
     branches = branches_of(sorted(runs, key=lambda run: run is not winner))
+    trunk_width = 3 if runs[0].fold is None else 1.5  # no fold is a winner
     for index, branch in reversed(list(enumerate(branches))):  # the trunk is drawn on top
         rows = [row_of[run.folder.path] for run in branch.runs]
         is_named = index < len(COLOURS)
@@ -40,7 +41,8 @@ def curves(ranking: Ranking) -> Any:
             showlegend=is_named,
             legendrank=index,
             mode="lines+markers",
-            line={"color": COLOURS[index] if is_named else PALE, "width": 1.5 if index else 3},
+            line_color=COLOURS[index] if is_named else PALE,
+            line_width=1.5 if index else trunk_width,
             marker={"size": 4},
             hoverlabel={"namelength": -1},
         )
