@@ -100,7 +100,7 @@ def test_audio_inside_a_shard_is_referred_to_in_place(make, out, kind):
 @pytest.mark.parametrize(
     ("speakers", "options", "message"),
     [
-        (2, [], "only 2 groups"),
+        (2, [], "this corpus has 2"),
         (4, ["--by", "accent"], "Give one of recording, speaker"),
         (4, ["--val", "0.6", "--test", "0.4"], "leave some to train on"),
     ],

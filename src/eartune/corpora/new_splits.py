@@ -43,9 +43,10 @@ def divide(corpus: Corpus, by: str | None, shares: Mapping[str, float]) -> Corpu
         parts = _balanced(groups := linked_groups(clips, links, SEED), shares)
         if not parts:
             other = "--by a column" if by == "recording" else "--by recording"
+            folds = ", or train with sweep=folds" if len(groups) > 1 else ""
             raise EartuneError(
-                f"By {by}, the clips fall into only {len(groups)} groups that share no recording, "
-                f"and three splits need three. Give {other}; or train with sweep=folds."
+                f"Three splits need three groups of clips that share no recording, and by {by} "
+                f"this corpus has {len(groups)}. Give {other}{folds}."
             )
     order = {clip.id: place for place, clip in enumerate(clips)}
     parts = {name: sorted(own, key=lambda clip: order[clip.id]) for name, own in parts.items()}

@@ -241,7 +241,9 @@ def _number(value: float | None) -> str:
 
 
 def _figure(name: str, value: float | None) -> str:
-    return "-" if value is None else format_metric(name, value)
+    if value is None:
+        return "-"
+    return f"{value:.1f}" if name == "chrf" else format_metric(name, value)
 
 
 def _interval(metric: str, bounds: Any) -> str:
