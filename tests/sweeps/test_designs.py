@@ -1,6 +1,7 @@
 """Seeds, folds and learning curves, from their presets to their tables."""
 
 import json
+import re
 import shlex
 import signal
 from statistics import fmean
@@ -110,7 +111,9 @@ def test_a_learning_curve_trains_on_nested_parts_and_loads_its_model_once(
     )
     cells = sweep_into(tmp_path / "curve", *settings, "sweep=learning_curve")
     assert (len(cells), len(loads)) == (4, 1)
-    assert "More labelling" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "More labelling" in printed
+    assert re.search(r"^\d\W* all ", printed, re.MULTILINE)
     clips = package.check(unsplit, model="none").corpus.train.utterances
     records = [TrainingClips.read(run.path) for run in cells.values()]
     parts = sorted(({clip for clip in clips if clip in record} for record in records), key=len)

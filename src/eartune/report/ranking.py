@@ -284,7 +284,7 @@ def _rows(runs: Sequence[StoredRun], columns: dict[str, str]) -> list[Row]:
     rows = []
     for members in by_settings.values():
         settings = {key: members[0].settings.get(key) for key in columns}
-        label = ", ".join(f"{columns[key]}={value}" for key, value in settings.items())
+        label = ", ".join(f"{columns[k]}={'null' if v is None else v}" for k, v in settings.items())
         name = members[0].name if len(members) == 1 else members[0].folder.path.parent.name
         rows.append(Row(label or name, settings, members))
     return rows

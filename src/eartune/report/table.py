@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from eartune.errors import EartuneError
 from eartune.report.less_patience import stops_by_patience
+from eartune.report.learning_curve import HOURS
 from eartune.report.ranking import Ranking, Row
 from eartune.report.stored_runs import StoredRun
 from eartune.report.table_formats import TextTable
@@ -155,7 +156,9 @@ def _cells(ranking: Ranking, row: Row) -> list[Cell]:
     figures, monitor = row.to_json(), ranking.monitor
     mark = "*" if row.cheapest_of_tied else "=" if row.tied_with_best else ""
     cells = [("rank", "#", f"{row.rank or '-'}{mark if len(ranking.rows) > 1 else ''}")]
-    cells += [("settings", name, _setting(row.settings[k])) for k, name in ranking.columns.items()]
+    cells += [
+        ("settings", name, _setting(k, row.settings[k])) for k, name in ranking.columns.items()
+    ]
     if not ranking.columns:
         cells.append(("settings", "run", row.label))
     if _has_seeds(ranking):
@@ -230,10 +233,12 @@ def _has_seeds(ranking: Ranking) -> bool:
     return any(len(row.runs) > 1 for row in ranking.rows)
 
 
-def _setting(value: Any) -> str:
+def _setting(key: str, value: Any) -> str:
+    if value is None:
+        return "all" if key == HOURS else "-"
     if isinstance(value, float) and value != float(f"{value:.10g}"):  # drawn by a search, not typed
         return f"{value:.4g}"
-    return "-" if value is None else str(value)
+    return str(value)
 
 
 def _number(value: float | None) -> str:
