@@ -73,6 +73,13 @@ def test_a_setting_with_every_word_still_wrong_is_judged_by_its_loss():
     assert HalvingRule(3).choose(standings, "wer") == {"leader", "learning"}
 
 
+@pytest.mark.parametrize(("base", "goes_on"), [(1.2, True), (0.4, False)])
+def test_a_first_validation_with_every_word_wrong_stops_only_a_collapse(base, goes_on):
+    unknown = validation(40, trend=Trend.of([{0: base, 1: 1.0}], 1), loss=Trend.of([{1: 5.0}], 1))
+    kept = HalvingRule(3).choose({"leader": validation(10), "unknown": unknown}, "wer")
+    assert ("unknown" in kept) == goes_on
+
+
 def test_settings_that_have_not_parted_yet_all_go_on():
     assert len(HalvingRule(3).choose({name: validation(40) for name in "abcdef"}, "wer")) == 6
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from eartune.errors import EartuneError
-from eartune.report.less_patience import stops_by_patience
 from eartune.report.learning_curve import HOURS
+from eartune.report.less_patience import stops_by_patience
 from eartune.report.ranking import Ranking, Row
 from eartune.report.stored_runs import StoredRun
 from eartune.report.table_formats import TextTable

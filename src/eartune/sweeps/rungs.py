@@ -21,6 +21,7 @@ class Trend:
 
     best: float = math.inf
     gain_ahead: float | None = None  # unknown until it has been measured twice
+    base: float = math.inf  # the base model's, if it was scored
 
     @classmethod
     def of(cls, curves: Sequence[Mapping[float, float]], epochs: int) -> "Trend":
@@ -28,7 +29,7 @@ class Trend:
         trained = [[c[epoch] for epoch in c if 0 < epoch <= epochs] for c in curves]
         gains = [gain for curve in curves if (gain := _gain_ahead(curve, epochs)) is not None]
         best = fmean(min(figures, default=math.inf) for figures in trained)
-        return cls(best, fmean(gains) if gains else None)
+        return cls(best, fmean(gains) if gains else None, curves[0].get(0, math.inf))
 
     def may_reach(self, target: float) -> bool:
         gain = self.gain_ahead or 0
@@ -69,8 +70,10 @@ class Standing:
 
     def may_catch(self, leader: "Standing") -> bool:
         """Whether it is improving fast enough to be level with the leader by the next rung."""
+        if self.is_all_wrong and self.loss.gain_ahead is None:
+            return self.trend.base >= 1  # or else training has made it so: it has collapsed
         if self.is_all_wrong:
-            return self.loss.gain_ahead is None or self.loss.may_reach(leader.loss.best)
+            return self.loss.may_reach(leader.loss.best)
         return math.isfinite(self.objective) and self.trend.may_reach(leader.objective)
 
 
