@@ -77,6 +77,7 @@ def sweeps(tiny_overrides, tmp_path_factory):
     try:
         job_id = job_waiting_at(5)
         # As on a file system without locks.
+        (root / "requeue" / ".lock").unlink()
         (root / "requeue" / "run" / ".lock").unlink()
         started["again"] = again = command(*arguments("requeue"), SQUEUE_PARTITION="debug")
         plan = next(line for line in again.stdout if "will run" in line)

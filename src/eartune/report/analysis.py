@@ -85,7 +85,8 @@ def analyze_predictions(
     _check_same_clips(systems)
     names = {system.normalizer for system in systems}
     known = names - {None}
-    normalize = choose_normalizer(known.pop() if len(known) == 1 else None, given=normalizer)
+    drop_tags = any(system.drop_tags for system in systems)
+    normalize = choose_normalizer(known.pop() if len(known) == 1 else None, drop_tags, normalizer)
     # Saved counts are used only where they are known to have been made alike.
     lengths = {sum(clip.words for clip in system.clips) for system in systems}
     if normalizer or (len(systems) > 1 and (None in names or len(names) > 1 or len(lengths) > 1)):

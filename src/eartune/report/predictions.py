@@ -28,6 +28,7 @@ class Predictions:
     clips: Sequence[ScoredClip]
     columns: Mapping[str, Mapping[str, str]]  # by each clip's id
     normalizer: str | None  # the name of the one that counted the errors, if that is known
+    drop_tags: bool = True  # whether tags such as [noise] were left out of the count
 
 
 def load_predictions(paths: Sequence[Path]) -> list[Predictions]:
@@ -62,9 +63,9 @@ def _saved(run: StoredRun, kind: str, name: str) -> Predictions:
         fold = {"fold": str(each.fold)} if run.is_pooled else {}
         lines = map(_parse, each.folder.read_prediction_lines(kind))
         columns |= {clip.id: own | fold for clip, own in lines}
-    return Predictions(
-        name, run.predictions(kind), columns, (run.summary.final or {})["normalizer"]
-    )
+    normalizer = (run.summary.final or {})["normalizer"]
+    drop_tags = run.settings.get("data.drop_tags", True)
+    return Predictions(name, run.predictions(kind), columns, normalizer, drop_tags)
 
 
 def duration_bins() -> list[str]:
