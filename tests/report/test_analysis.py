@@ -90,4 +90,4 @@ def test_a_manifests_columns_reach_a_runs_analysis_and_its_page(train, tmp_path)
     ]
     assert list(result.by["hall"]) == ["<0>", "<1>"]
     library.compare(run.path, html=tmp_path / "page.html", with_clips=True)
-    assert ">&lt;1&gt;<" in (tmp_path / "page.html").read_text()
+    assert "<td><bdi>&lt;1&gt;</bdi></td>" in (tmp_path / "page.html").read_text()

@@ -135,7 +135,9 @@ def test_a_pruned_run_can_show_that_a_setting_mattered(write_run, tmp_path):
     write_run("b", 30, config={"lr": 1, "rank": 8}, status="pruned")
     for rank in (4, 8):
         write_run(f"c{rank}", 10, config={"lr": 2, "rank": rank})
-    assert "no difference" not in " ".join(verdict_of(tmp_path).remarks)
+    assert verdict_of(tmp_path).remarks == [
+        "Pruned: 1 of the 4 runs. How those would have ended is not known."
+    ]
 
 
 def test_the_table_shortens_drawn_values_but_not_typed_ones(write_run, eartune, tmp_path):

@@ -48,16 +48,10 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
         assert page.locator("#speakers .bars .point").count() == 2 * 4
         assert page.locator("audio").count() == 10
         assert page.locator(".clip del").first.inner_text() == "c"
-        for place in (
-            "#ranking",
-            "#verdict",
-            "#curves .legend",
-            "#heat_map",
-            "#speakers",
-            ".clip >> nth=0",
-        ):
-            assert "</scri" in page.locator(place).text_content()  # charts shorten it
-        assert "</script><img" in page.locator("#word_confusions").text_content()
+        for place in ("#ranking", "#verdict", "#heat_map", "#word_confusions", ".clip >> nth=0"):
+            assert "</script><img" in page.locator(place).text_content()
+        assert "decay=</script><im…t.title=1><a" in page.locator("#curves .legend").text_content()
+        assert "</scri…k</a>0" in page.locator("#speakers").text_content()
         assert page.locator("img, a[href='x'], svg a").count() == 0
         with page.expect_download() as saving:
             page.locator("button[data-figure=curves]").click()
