@@ -12,7 +12,8 @@ from eartune.errors import EartuneError
 
 if TYPE_CHECKING:
     from eartune.api.corpora import align, check, label
-    from eartune.api.models import analyze, compare, evaluate, export, rescale, train
+    from eartune.api.models import evaluate, export, rescale, train
+    from eartune.api.results import analyze, compare
     from eartune.api.splits import split
     from eartune.inference.transcriber import Transcriber
 
@@ -35,6 +36,7 @@ _MODULES = {
     "Transcriber": "eartune.inference.transcriber",
     "split": "eartune.api.splits",
     **dict.fromkeys(("align", "check", "label"), "eartune.api.corpora"),
+    **dict.fromkeys(("analyze", "compare"), "eartune.api.results"),
 }
 
 

@@ -14,7 +14,7 @@ from eartune.report.comparison import Comparison
 from eartune.report.ranking import rank_runs
 from eartune.runs import RunFolder
 from eartune.runs.roles import Role, role_of
-from eartune.runs.settings import Config
+from eartune.runs.settings import FOLD, Config
 
 
 def conclude(
@@ -26,7 +26,7 @@ def conclude(
     if winner := ranking.winner:
         overrides = repeating_overrides(winner.folder)
         if winner.is_pooled:  # the folds have chosen a setting, and the model needs all the clips
-            overrides = [o for o in overrides if override_key(o) not in ("data.fold", "data.folds")]
+            overrides = [o for o in overrides if override_key(o) not in (FOLD, "data.folds")]
         command = train_command(overrides)
     return Comparison(ranking.rows, ranking.columns, ranking.monitor, command=command)
 

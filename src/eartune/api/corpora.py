@@ -12,7 +12,7 @@ from eartune.corpora.audio_paths import find_recordings
 from eartune.corpora.labels import example_labels, wants_restyling
 from eartune.corpora.lists import Terms, read_terms
 from eartune.corpora.preparation import PathLike, read_unchecked
-from eartune.corpora.split_figures import figures_by_split, figures_of
+from eartune.corpora.split_figures import figures_by_split, figures_of_clips
 from eartune.errors import EartuneError
 from eartune.recognizers.families import (
     CTC_LIMITS,
@@ -51,7 +51,7 @@ class CheckedCorpus:
     def to_json(self) -> dict[str, Any]:
         splits, suspects = self.corpus.splits, self.suspects
         return {
-            **figures_of([clip for split in splits for clip in split.utterances])._asdict(),
+            **figures_of_clips([clip for split in splits for clip in split.utterances])._asdict(),
             "problems": [asdict(problem) for problem in self.problems],
             "splits": {name: f._asdict() for name, f in figures_by_split(self.corpus).items()},
             "notes": list(self.corpus.notes),

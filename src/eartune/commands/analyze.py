@@ -4,7 +4,7 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from eartune.api.models import analyze
+from eartune.api.results import analyze
 from eartune.commands.arguments import add_recounting_arguments, normalizer_spec
 from eartune.console import printable
 from eartune.report import analysis_tables as tables

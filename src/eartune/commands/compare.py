@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from eartune.api.models import compare
+from eartune.api.results import compare
 from eartune.commands.arguments import (
     add_overwrite_argument,
     add_recounting_arguments,

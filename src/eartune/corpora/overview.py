@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from eartune.console import printable
 from eartune.corpora.records import Corpus, Problem, Utterance
-from eartune.corpora.split_figures import figures_by_split, figures_of
+from eartune.corpora.split_figures import figures_by_split, figures_of_clips
 
 HISTOGRAM_EDGES_SECONDS = (1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 HISTOGRAM_WIDTH = 40
@@ -84,7 +84,9 @@ def tabulate_splits(corpus: Corpus) -> list[str]:
     """The lines of a table of the splits. A column that none of them has is left out."""
     figures = figures_by_split(corpus)
     if len(figures) > 1:
-        figures["all"] = figures_of([clip for split in corpus.splits for clip in split.utterances])
+        figures["all"] = figures_of_clips(
+            [clip for split in corpus.splits for clip in split.utterances]
+        )
     columns = {
         "usable clips": [f"{each.utterances:,}" for each in figures.values()],
         "audio": [_span(each.seconds) for each in figures.values()],

@@ -24,7 +24,7 @@ class Figures(NamedTuple):
 
 
 def figures_by_split(corpus: Corpus) -> dict[str, Figures]:
-    figures = {split.name: figures_of(split.utterances) for split in corpus.splits}
+    figures = {split.name: figures_of_clips(split.utterances) for split in corpus.splits}
     if corpus.train is None or len(figures) == 1:
         return figures
     sentences = set(filter(None, map(sentence_of, corpus.train.utterances)))
@@ -39,7 +39,7 @@ def figures_by_split(corpus: Corpus) -> dict[str, Figures]:
     return figures
 
 
-def figures_of(clips: Sequence[Utterance]) -> Figures:
+def figures_of_clips(clips: Sequence[Utterance]) -> Figures:
     seconds: Counter[str | None] = Counter()
     for clip in clips:
         seconds[clip.speaker] += clip.duration  # type: ignore[assignment]

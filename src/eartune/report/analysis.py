@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from eartune.corpora.columns import column_key
@@ -54,7 +55,12 @@ class Analysis:
     overall: Group
     by: Mapping[str, Mapping[str, Group]]  # by a column, and then by its value
     terms: Sequence[Mapping[str, TermCounts]]
-    confusions: Confusions
+    clips: Sequence[Sequence[ScoredClip]] = field(repr=False)
+    normalizer: Normalizer = field(repr=False, compare=False)
+
+    @cached_property
+    def confusions(self) -> Confusions:
+        return find_confusions(self.clips, self.normalizer)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -113,7 +119,8 @@ def analyze_predictions(
             for column, groups in _groups(systems, by).items()
         },
         terms=[count_terms(system.clips, terms, normalize) for system in systems if terms],
-        confusions=find_confusions([system.clips for system in systems], normalize),
+        clips=[system.clips for system in systems],
+        normalizer=normalize,
     )
 
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from eartune.report.ranking import Ranking, Row
+from eartune.runs.settings import MAX_HOURS
 from eartune.scoring.estimates import METRICS, paired_change, seed_margin, value_of
 from eartune.scoring.metrics import format_change, metric_title
-
-HOURS = "data.max_hours"
 
 
 class Point(NamedTuple):
@@ -18,9 +17,11 @@ class Point(NamedTuple):
 def learning_curves(ranking: Ranking) -> dict[str, list[Point]]:
     """For each combination of the other settings, its finished rows from the fewest hours up."""
     curves = defaultdict(list)
-    for row in ranking.rows if HOURS in ranking.columns else ():
+    for row in ranking.rows if MAX_HOURS in ranking.columns else ():
         if row.final_rate is not None:
-            others = (f"{ranking.columns[k]}={v}" for k, v in row.settings.items() if k != HOURS)
+            others = (
+                f"{ranking.columns[k]}={v}" for k, v in row.settings.items() if k != MAX_HOURS
+            )
             main_corpus, *_ = row.ranked_runs[0].provenance["data"]["train"].values()
             curves[", ".join(others)].append(Point(main_corpus["hours"], row))
     return {name: sorted(own, key=lambda p: p.hours) for name, own in curves.items() if own[1:]}

@@ -48,8 +48,8 @@ def speakers_rates(run: StoredRun, with_names: bool) -> dict[str, tuple[float, f
         _rates_by_speaker(run.predictions(name), run.summary.error_rate)
         for name in ("baseline", "final")
     )
-    worst_first = enumerate(sorted(new, key=lambda speaker: -new[speaker]), start=1)
-    return {(name if with_names else str(n)): (old[name], new[name]) for n, name in worst_first}
+    ranked = enumerate(sorted(new, key=lambda speaker: -new[speaker]), start=1)
+    return {(name if with_names else str(n)): (old[name], new[name]) for n, name in ranked}
 
 
 def _rates_by_speaker(clips: Sequence[ScoredClip], rate: str) -> dict[str, float]:

@@ -6,19 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from eartune.report.stored_runs import StoredRun
+from eartune.report.stored_runs import PREDICTIONS_OF, StoredRun
 from eartune.runs import Summary
+from eartune.runs.settings import FOLD
 from eartune.scoring import Normalizer, ScoredClip, figures_of, paired_difference
 from eartune.scoring.estimates import METRICS, value_of
-
-FOLD = "data.fold"
-# From each of a summary's scores to the predictions that it is of.
-PREDICTIONS_OF = {
-    "best": "best_validation",
-    "baseline_validation": "baseline_validation",
-    "baseline": "baseline",
-    "final": "final",
-}
 
 
 def with_folds_pooled(runs: Sequence[StoredRun]) -> list[StoredRun]:

@@ -13,13 +13,20 @@ from eartune.errors import EartuneError
 from eartune.report.ties import Validation
 from eartune.runs import RunFolder, Summary
 from eartune.runs.roles import effective_settings
-from eartune.runs.settings import own_metrics
+from eartune.runs.settings import FOLD, own_metrics
 from eartune.scoring import Normalizer, ScoredClip
 from eartune.scoring.estimates import value_of
 from eartune.scoring.normalizers import choose_normalizer
 
 TRAINING_DATA = "training clips"  # stands among a run's settings, where no key explains a change
 SOURCE_KEYS = ("root", "train", "folds", "fold", "max_hours")  # of data: those that do explain one
+# From each of a summary's scores to the predictions that it is of.
+PREDICTIONS_OF = {
+    "best": "best_validation",
+    "baseline_validation": "baseline_validation",
+    "baseline": "baseline",
+    "final": "final",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class StoredRun:
 
     @property
     def fold(self) -> int | None:
-        return self.settings.get("data.fold")
+        return self.settings.get(FOLD)
 
     @property
     def is_pooled(self) -> bool:
@@ -101,11 +108,12 @@ class StoredRun:
             return sorted(self.clips[name], key=lambda clip: clip.id)
         clips = self.folder.read_predictions(name)
         if self.summary.is_at_rest:  # or its summary may be a moment behind
-            self.folder.check_count(name, len(clips), self._score_of(name))
+            self.folder.check_clip_count(name, len(clips), self._score_of(name))
         return sorted(clips, key=lambda clip: clip.id)
 
     def _score_of(self, name: str) -> dict[str, Any] | None:
-        return getattr(self.summary, "best" if name == "best_validation" else name, None)
+        scores = {own: getattr(self.summary, score) for score, own in PREDICTIONS_OF.items()}
+        return scores.get(name)
 
     @cached_property
     def curve(self) -> list[tuple[int, float]]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from eartune.errors import EartuneError
-from eartune.report.learning_curve import HOURS
 from eartune.report.less_patience import stops_by_patience
 from eartune.report.ranking import Ranking, Row
 from eartune.report.stored_runs import StoredRun
 from eartune.report.table_formats import TextTable
+from eartune.runs.settings import MAX_HOURS
 from eartune.scoring import Difference
 from eartune.scoring.estimates import METRICS, estimate
 from eartune.scoring.metrics import (
@@ -235,7 +235,7 @@ def _has_seeds(ranking: Ranking) -> bool:
 
 def _setting(key: str, value: Any) -> str:
     if value is None:
-        return "all" if key == HOURS else "-"
+        return "all" if key == MAX_HOURS else "-"
     if isinstance(value, float) and value != float(f"{value:.10g}"):  # drawn by a search, not typed
         return f"{value:.4g}"
     return str(value)

@@ -211,7 +211,7 @@ class RunFolder:
             raise self.missing(path)
         return self.migrated(_read_lines(path))
 
-    def check_count(self, name: str, clips: int, score: Mapping[str, Any] | None) -> None:
+    def check_clip_count(self, name: str, clips: int, score: Mapping[str, Any] | None) -> None:
         """Refuse predictions that have fewer clips or more than the summary's score of them."""
         if score and clips != score["utterances"]:
             cause = ValueError(f"it has {clips:,} of its {score['utterances']:,} clips")

@@ -5,6 +5,7 @@ from typing import Any
 
 Config = Mapping[str, Any]
 
+FOLD, MAX_HOURS = "data.fold", "data.max_hours"
 CHRF_METRIC = {"_target_": "eartune.scoring.metrics.chrf", "direction": "max", "normalized": False}
 
 

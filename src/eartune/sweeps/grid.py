@@ -12,6 +12,7 @@ from eartune.config.overrides import override_key
 from eartune.errors import damaged
 from eartune.runs.continuation import refuse_shorter_run
 from eartune.runs.folder import SWEEP_FILE
+from eartune.runs.settings import FOLD, MAX_HOURS
 from eartune.sweeps.cells import missing_callback
 from eartune.sweeps.halving import Halving
 from eartune.sweeps.plan import (
@@ -26,7 +27,6 @@ log = logging.getLogger(__name__)
 
 
 DECAY = "callbacks.adaptive_schedule.decay"
-FOLD, MAX_HOURS = "data.fold", "data.max_hours"
 
 
 @dataclass(frozen=True)

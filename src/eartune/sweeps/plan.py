@@ -17,14 +17,14 @@ from eartune.config.building import build, device_count
 from eartune.config.checks import check_settings
 from eartune.config.overrides import train_command, typed_arguments
 from eartune.console import make_console, printable
-from eartune.corpora import fingerprint
+from eartune.corpora import ModelLimits, fingerprint
 from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 from eartune.recognizers.families import read_model_limits
 from eartune.runs import RunFolder
 from eartune.runs.past import RecordedPast
 from eartune.runs.request import Run, Training
 from eartune.runs.roles import ADAPTIVE_SCHEDULE, EARLY_STOPPING, PLATEAU, Role, settings_of
-from eartune.runs.settings import Config, callback_nodes
+from eartune.runs.settings import Config, callback_nodes, translates
 from eartune.sweeps.trainings import training_key, why_not_shared
 from eartune.training.stopping import planned_epochs
 
@@ -90,11 +90,9 @@ class Planner:
         model, ranks = config["model"], device_count(config)
         key = json.dumps([config["data"], model, config["adapter"].get("start_from"), ranks])
         if key not in self._facts:
-            check_settings(config)
-            data = build("data", config["data"])
-            limits = read_model_limits(model["name"], model.get("revision"))
+            data, limits = _data_and_limits(config)
             past = RecordedPast.of_cell(self._sweep_path, config)
-            corpora = data.read(limits, past, model.get("task") == "translate")
+            corpora = data.read(limits, past, translates(config))
             named = zip(data.sources, corpora, strict=True)
             sets = [ClipSet(source.name, c.train.utterances, {}) for source, c in named if c.train]
             batches = len(data.training_mix(sets, model.get("bucket_seconds", 1), 0, ranks))
@@ -110,15 +108,19 @@ class Planner:
         return self._facts[key]
 
     def fold_count(self, config: Config) -> int:
-        check_settings(config)
-        data, model = build("data", config["data"]), config["model"]
-        limits = read_model_limits(model["name"], model.get("revision"))
-        return len(data.folds.divide(data.listed(limits, model.get("task") == "translate")[0]))
+        data, limits = _data_and_limits(config)
+        return len(data.folds.divide(data.listed(limits, translates(config))[0]))
 
     def _callback(self, node: Config) -> Any:
         if (key := json.dumps(node)) not in self._callbacks:
             self._callbacks[key] = build("callbacks", node)
         return self._callbacks[key]
+
+
+def _data_and_limits(config: Config) -> tuple[Any, ModelLimits]:
+    check_settings(config)
+    data, model = build("data", config["data"]), config["model"]
+    return data, read_model_limits(model["name"], model.get("revision"))
 
 
 def print_plan(

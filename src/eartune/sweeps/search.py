@@ -22,6 +22,7 @@ from eartune.errors import EartuneError
 from eartune.runs import RunFolder
 from eartune.runs.atomic import write_text
 from eartune.runs.request import Run
+from eartune.runs.settings import FOLD
 from eartune.sweeps.plan import Planner, refuse_changed_corpus, refuse_ddp_in_one_process
 from eartune.sweeps.rungs import RUNG_GROWTH, Standing
 from eartune.sweeps.study import open_study
@@ -133,9 +134,7 @@ class Search:
         refuse_changed_corpus(sweep.path, list(live.values()), self._planner)
         for trial, cell in live.items():
             refuse_ddp_in_one_process(sweep.config.hydra, cell.config)
-            if cell.config["data"].get("folds") and "data.fold" not in map(
-                override_key, self._fixed
-            ):
+            if cell.config["data"].get("folds") and FOLD not in map(override_key, self._fixed):
                 raise EartuneError("A search can't pool data.folds. Give sweep=folds a grid.")
             log.info(f"{cell.name}: {', '.join(f'{k}={v}' for k, v in trial.params.items())}")
         rung = self._settings.pruner and self._planner.first_validated_epoch(list(live.values()))

@@ -30,6 +30,7 @@ def open_study(
     has_begun = any(begun_cells(folder))
     if not (folder / OWNER_FILE).exists():
         token = secrets.token_hex(4)
+        # A search begun by an earlier release has a study that is named after its folder.
         own_name = folder.name if has_begun else f"{folder.name}-{token}"
         write_json(folder / OWNER_FILE, {"format": FORMAT, "id": token, "study_name": own_name})
     owner = read_stored_json(folder / OWNER_FILE)
