@@ -23,7 +23,8 @@ from eartune.audio.decoding import SAMPLE_RATE_HZ, Samples
 from eartune.console import quiet_models
 from eartune.corpora import load_clip, prepare_evaluation
 from eartune.inference.export import export_model
-from eartune.inference.transcriber import Transcriber, to_srt
+from eartune.inference.subtitles import to_srt
+from eartune.inference.transcriber import Transcriber
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 SILENCE_SECONDS = 10

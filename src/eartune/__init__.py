@@ -12,7 +12,8 @@ from eartune.errors import EartuneError
 
 if TYPE_CHECKING:
     from eartune.api.corpora import align, check, label
-    from eartune.api.models import evaluate, export, rescale, train
+    from eartune.api.evaluation import evaluate
+    from eartune.api.models import export, rescale, train
     from eartune.api.results import analyze, compare
     from eartune.api.splits import split
     from eartune.inference.transcriber import Transcriber
@@ -34,6 +35,7 @@ __all__ = [
 ]
 _MODULES = {
     "Transcriber": "eartune.inference.transcriber",
+    "evaluate": "eartune.api.evaluation",
     "split": "eartune.api.splits",
     **dict.fromkeys(("align", "check", "label"), "eartune.api.corpora"),
     **dict.fromkeys(("analyze", "compare"), "eartune.api.results"),

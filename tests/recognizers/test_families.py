@@ -69,7 +69,7 @@ def test_a_fork_adds_a_row_and_its_runs_open(train, tiny_corpus, tmp_path, monke
     assert eartune.evaluate(run.path, tiny_corpus).cer == run.read_summary().final["cer"]
 
 
-@pytest.mark.parametrize("family", ["parakeet_ctc", "moonshine"])
+@pytest.mark.parametrize("family", ["parakeet_ctc", "parakeet_tdt", "moonshine"])
 def test_a_shared_cell_of_another_family_is_its_plain_run(family, train, tiny_overrides, tmp_path):
     model = tiny_families.WRITERS[family](tmp_path / "model")
     options = [f"model={family}", f"model.name={model}", "callbacks=wer_early_stop"]

@@ -167,7 +167,7 @@ class Conformance:
     def test_it_transcribes_a_long_recording(self, run, tmp_path):
         silence = 0 * tiny.tones("a a a a")
         tiny.write_audio(tmp_path / "long.wav", *[CLIPS[0], silence] * 3)
-        segments = list(eartune.Transcriber(run.path).segments(tmp_path / "long.wav"))
+        segments = list(eartune.Transcriber(run.path, vad=False).segments(tmp_path / "long.wav"))
         times = [time for segment in segments for time in (segment.start, segment.end)]
         assert times
         assert times == sorted(times)

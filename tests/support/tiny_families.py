@@ -10,6 +10,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from tests.support import tiny
 
 MMS_LETTERS = {"eng": "fedcba", "deu": "abcdefäöü"}
+PARAKEET_ENCODER = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+PARAKEET_ENCODER |= {"intermediate_size": 64, "subsampling_conv_channels": 4, "scale_input": False}
 
 
 def write_parakeet(folder):
@@ -17,10 +19,8 @@ def write_parakeet(folder):
     tokens = ["<unk>", "▁", *tiny.WORDS, *map("".join, merges), "<pad>"]
     pieces = Tokenizer(models.BPE({t: i for i, t in enumerate(tokens)}, merges, unk_token="<unk>"))
     pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    encoder = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    encoder |= {"intermediate_size": 64, "subsampling_conv_channels": 4, "scale_input": False}
     config = transformers.ParakeetCTCConfig(
-        vocab_size=len(tokens), pad_token_id=len(tokens) - 1, encoder_config=encoder
+        vocab_size=len(tokens), pad_token_id=len(tokens) - 1, encoder_config=PARAKEET_ENCODER
     )
     model = transformers.ParakeetForCTC(config)
     tiny.fill(model, seed=0)
@@ -29,6 +29,39 @@ def write_parakeet(folder):
         tokenizer_object=pieces, pad_token="<pad>", unk_token="<unk>"
     ).save_pretrained(folder)
     transformers.ParakeetFeatureExtractor().save_pretrained(folder)
+    return folder
+
+
+def write_parakeet_tdt(folder, durations=(0, 1, 2, 3, 4)):
+    merges = [("▁", word) for word in tiny.WORDS]
+    tokens = ["<unk>", "<pad>", "▁", *tiny.WORDS, *map("".join, merges)]
+    pieces = Tokenizer(models.BPE({t: i for i, t in enumerate(tokens)}, merges, unk_token="<unk>"))
+    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    pieces.add_special_tokens(["<blank>"])
+    blank = len(tokens)
+    config = transformers.ParakeetTDTConfig(
+        vocab_size=blank + 1,
+        blank_token_id=blank,
+        pad_token_id=1,
+        decoder_hidden_size=32,
+        num_decoder_layers=1,
+        durations=list(durations),
+        encoder_config=PARAKEET_ENCODER,
+    )
+    model = transformers.ParakeetForTDT(config)
+    tiny.fill(model, seed=0)
+    model.joint.head.bias.data[:2] = -9  # or it would write control tokens
+    model.generation_config = transformers.GenerationConfig(
+        decoder_start_token_id=blank,
+        pad_token_id=1,
+        suppress_tokens=list(range(blank + 1, blank + 1 + len(durations))),
+    )
+    model.save_pretrained(folder)
+    tokenizer = transformers.ParakeetTokenizer(
+        tokenizer_object=pieces, pad_token="<pad>", unk_token="<unk>"
+    )
+    extractor = transformers.ParakeetFeatureExtractor()
+    transformers.ParakeetProcessor(extractor, tokenizer).save_pretrained(folder)
     return folder
 
 
@@ -103,6 +136,7 @@ def write_moonshine(folder):
 # By the name of the family's config.
 WRITERS = {
     "parakeet_ctc": write_parakeet,
+    "parakeet_tdt": write_parakeet_tdt,
     "w2v_bert": write_w2v_bert,
     "mms": write_mms,
     "moonshine": write_moonshine,

@@ -131,6 +131,7 @@ def align(
     *,
     language: str | None = None,
     min_score: float = MIN_SCORE,
+    vad: bool = True,
     overwrite: bool = False,
     base: str | None = None,
     device: str = "auto",
@@ -145,6 +146,7 @@ def align(
         out: A new folder for the corpus, which refers to the recordings and copies no audio.
         language: By default each recording's own, else the model's, else detected.
         min_score: How alike a clip's letters and those heard must be, from 0 to 1.
+        vad: Whether to find speech with a voice activity detector, or else by its loudness.
         overwrite: Whether `out` may be a folder with files in it, such as an earlier result.
         base: Where an adapter's base model is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
@@ -168,7 +170,7 @@ def align(
         listener = source.listen_quickly(base, device, language=spoken)
         listener.check_can_make_corpus()
         codes = {each: language_code(listener, language, each) for each in stated}
-        aligner = Aligner(listener, codes, min_score, options.encoding, progress)
+        aligner = Aligner(listener, codes, min_score, options.encoding, vad, progress)
         return write_output("The corpus", out, lambda path: aligner.write_corpus(splits, path))
 
 
@@ -181,6 +183,10 @@ def label(
     overwrite: bool = False,
     language: str | None = None,
     terms: Terms = None,
+    lm: PathLike | None = None,
+    lm_weight: float | None = None,
+    vad: bool = True,
+    channels: bool = False,
     beams: int = 1,
     base: str | None = None,
     device: str = "auto",
@@ -196,6 +202,10 @@ def label(
         overwrite: Whether `out` may be a folder with files in it, such as an earlier result.
         language: By default the one that the model was trained on; else it is detected per file.
         terms: Words and phrases to favour: a list, or a file with one on each line.
+        lm: Plain text of the domain, or an ARPA file, to guide the decoding.
+        lm_weight: How much that counts. By default, it is chosen on the run's validation clips.
+        vad: Whether to find speech with a voice activity detector, or else by its loudness.
+        channels: Whether to hear each channel of a recording apart.
         beams: 1 decodes greedily.
         base: Where an adapter's base model is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
@@ -206,18 +216,21 @@ def label(
     check_output_folder(Path(out), overwrite, [model, *given])
     recordings, favoured = list(find_recordings(list(map(Path, given)))), read_terms(terms)
     with quiet_models():
+        from eartune.inference.fusion import LanguageModelRequest, fuse_language_model
         from eartune.inference.opening import ModelSource
         from eartune.labelling.model_labels import label_recordings
 
-        source = ModelSource.find(model)
+        source, request = ModelSource.find(model), LanguageModelRequest.of(lm, lm_weight)
         listener = source.listen_quickly(base, device, beams, favoured, language)
         listener.check_can_make_corpus()
         code = listener.resolve_language(language) if language else listener.language
+        if request:
+            fuse_language_model(listener, source, request, language, progress)
         return write_output(
             "The corpus",
             out,
             lambda path: label_recordings(
-                listener, recordings, path, code, min_confidence, progress
+                listener, recordings, path, code, min_confidence, vad, channels, progress
             ),
         )
 

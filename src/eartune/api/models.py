@@ -1,28 +1,25 @@
-"""Training, scoring, rescaling and exporting models."""
+"""Training, rescaling and exporting models."""
 
 import logging
 import os
 import signal
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eartune.console import ShowProgress, quiet_models, showing_messages_unless_logging_is_set_up
 from eartune.corpora import ReadOptions
 from eartune.corpora.discovery import find_splits
-from eartune.corpora.lists import Terms, read_terms
 from eartune.errors import EartuneError
 from eartune.runs import Summary
-from eartune.runs.atomic import write_lines
-from eartune.runs.outputs import check_output_file, check_output_folder, write_output
+from eartune.runs.outputs import check_output_folder
 from eartune.scoring.totals import describe_loops
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
 
-    from eartune.inference.corpus_scoring import CorpusScore
     from eartune.inference.export import ExportCheck
     from eartune.inference.rescaling import Rescaling
 
@@ -92,77 +89,6 @@ def _say_result(summary: Summary, folder: Path) -> None:
         log.info(loops)
     for warning in summary.warnings:
         log.warning(warning)
-
-
-def evaluate(
-    model: PathLike,
-    corpus: PathLike,
-    *,
-    split: str | None = None,
-    base: str | None = None,
-    language: str | None = None,
-    beams: int = 1,
-    device: str = "auto",
-    precision: str | None = None,
-    window: str = "full",
-    normalizer: str | Callable[[str], str] | None = None,
-    drop_tags: bool | None = None,
-    batch_size: int = 16,
-    predictions: PathLike | None = None,
-    overwrite: bool = False,
-    terms: Terms = None,
-    progress: ShowProgress = lambda *_: None,
-    **reading: Any,
-) -> "CorpusScore":
-    """Score a model on one split of a corpus.
-
-    Args:
-        model: A run folder, a sweep's folder, an adapter folder, an exported folder or a hub name.
-        corpus: A folder, or one manifest.
-        split: `train`, `val` or `test`. By default, the last of these that the corpus has.
-            The clips that a run held out of a corpus are its `val`. Those that the model trained on
-            are scored only if this is `train`.
-        base: Where an adapter's base model is, if it has moved.
-        language: By default each clip's own, else the one that the model was trained on, unless
-            the corpus is clearly in another.
-        beams: 1 decodes greedily.
-        device: Such as `cpu` or `cuda:1`.
-        precision: `32-true`, `bf16-mixed` or `16-mixed`. By default, the run's.
-        window: Whisper's 30 s, `full`; or `cached`, which is close to it and much faster.
-        normalizer: A built-in one's name, or a function from text to text. By default, the run's.
-        drop_tags: Whether to ignore `[noise]`, `<unk>` and the like. By default, as the run did.
-        batch_size: Clips decoded at a time.
-        predictions: A file to write a JSON line for each clip to.
-        overwrite: Whether that may replace a file. It never replaces a run's or a corpus's.
-        terms: Words and phrases to favour: a list, or a file with one on each line.
-        progress: Is told what is being done, how much of it, and of how much.
-        reading: How to read the corpus: the fields of `eartune.corpora.ReadOptions`.
-    """
-    if batch_size < 1:
-        raise EartuneError(f"--batch-size {batch_size} must be 1 or more.")
-    if predictions:
-        check_output_file("--predictions", Path(predictions), overwrite, [corpus])
-    options = ReadOptions(language=language, **reading)
-    favoured = read_terms(terms, options.encoding)
-    with quiet_models():
-        from eartune.inference import corpus_scoring as scoring
-        from eartune.inference.opening import ModelSource
-        from eartune.inference.run_corpus import read_for_evaluation
-
-        source = ModelSource.find(model)
-        normalize = source.normalizer(normalizer, drop_tags)
-        chosen = read_for_evaluation(os.fspath(corpus), split, options, [source])
-        precision = source.choose_precision(precision)
-        spoken = chosen.forced_language or scoring.only_language([chosen.split])
-        listener = source.listen(base, beams, device, precision, window, favoured, spoken)
-        unstated = listener.language if chosen.is_own else None
-        clips = scoring.label_split(chosen.split, listener, chosen.forced_language, unstated)
-        score = scoring.score_split(listener, clips, normalize, batch_size, precision, progress)
-        score = replace(score, figures={**score.figures, **chosen.counts})
-    if predictions:
-        lines = map(asdict, score.predictions)
-        write_output("--predictions", predictions, lambda path: write_lines(path, lines))
-    return score
 
 
 def export(

@@ -27,6 +27,10 @@ def compare(
     with_clips: bool = False,
     overwrite: bool = False,
     test_sets: Sequence[PathLike] = (),
+    noise: PathLike | None = None,
+    snr: float | Sequence[float] = (),
+    rooms: PathLike | None = None,
+    telephone: bool = False,
     skip_unusable: bool = False,
     progress: ShowProgress = lambda *_: None,
 ) -> Comparison:
@@ -41,6 +45,7 @@ def compare(
         with_clips: Whether the page holds audio, transcripts, speakers' names and local paths.
         overwrite: Whether the page may replace a file. It never replaces a run's or a corpus's.
         test_sets: Corpora to score the base model and each finished run on, as `evaluate` does.
+        noise, snr, rooms, telephone: Conditions to score those under too, as in `evaluate`.
         skip_unusable: Whether to leave out their clips that can't be scored, instead of refusing.
         progress: Is told what is being done, how much of it, and of how much.
     """
@@ -55,6 +60,8 @@ def compare(
         raise EartuneError(
             "--test-sets gives WER or CER, as each run counts it. For more, use `eartune evaluate`."
         )
+    if not test_sets and (noise or snr not in ((), []) or rooms or telephone):
+        raise EartuneError("--noise, --snr, --rooms and --telephone need --test-sets CORPUS.")
     chosen = columns.split(",") if isinstance(columns, str) else columns
     comparison = replace(conclude(paths, metric, normalizer), shown_columns=tuple(chosen or ()))
     if test_sets:
@@ -64,9 +71,11 @@ def compare(
         corpora = {name: os.fspath(corpus) for name, corpus in zip(names, test_sets, strict=True)}
         options = ReadOptions(skip_unusable=skip_unusable)
         with quiet_models():
+            from eartune.batching.conditions import conditions_to_score
             from eartune.inference.other_corpora import score_on_test_sets
 
-            scores = score_on_test_sets(comparison, corpora, options, progress)
+            conditions = conditions_to_score(noise, snr, rooms, telephone)
+            scores = score_on_test_sets(comparison, corpora, conditions, options, progress)
         comparison = replace(comparison, test_set_scores=scores)
     if html:
         from eartune.report.page import render_page

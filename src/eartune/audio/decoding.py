@@ -72,7 +72,7 @@ def load_audio(
 
     Where the channels would cancel each other, the loudest one stands for them.
     """
-    name = _name_of(path)
+    name = name_of(path)
     if start_seconds < 0 or (duration_seconds is not None and duration_seconds <= 0):
         raise AudioError(name, f"cannot read {duration_seconds} s from {start_seconds} s")
     pieces, mean_energy = [], 0.0
@@ -118,7 +118,7 @@ def probe_audio(path: AudioSource) -> AudioHeader:
                 seconds, truncated = sound.frames / sound.samplerate, _is_truncated(sound, file)
                 header = AudioHeader(seconds, truncated, sound.samplerate, sound.channels)
     if header.seconds <= 0:
-        raise AudioError(_name_of(path), "the file holds no audio")
+        raise AudioError(name_of(path), "the file holds no audio")
     return header
 
 
@@ -134,14 +134,14 @@ def _is_shortened_mu_law(file: BinaryIO) -> bool:
     return head.startswith(b"NIST_1A") and b"law,embedded-shorten" in head
 
 
-def _name_of(source: AudioSource) -> str:
+def name_of(source: AudioSource) -> str:
     return source.name if isinstance(source, AudioBytes) else os.fspath(source)
 
 
 @contextmanager
 def _opened(source: AudioSource) -> Iterator[BinaryIO]:
     """Open the source as a file. Whatever goes wrong while it is read becomes an AudioError."""
-    name = _name_of(source)
+    name = name_of(source)
     try:
         if isinstance(source, AudioBytes):
             file: BinaryIO = io.BytesIO(source.content)

@@ -1,4 +1,7 @@
-"""Finding where a speaker pauses, by loudness, and cutting a long recording into pieces there."""
+"""Finding where a speaker pauses, and cutting a long recording into pieces there.
+
+A pause is where the voice activity detector hears no speech or, without it, where it is quiet.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,15 +56,19 @@ def find_pauses(audio: Samples) -> list[Pause]:
 
 
 def cut_into_pieces(
-    audio: AudioSource, span: Pause, max_seconds: float, channel: int | None = None
+    audio: AudioSource,
+    span: Pause,
+    max_seconds: float,
+    channel: int | None = None,
+    vad: bool = False,
 ) -> Iterator[Piece]:
-    """All of `span` that is not silence, in order. One passage is in memory at a time."""
+    """All of `span` that is not a pause, in order. One passage is in memory at a time."""
     offset, span_end = span
     sound_ended, piece_ended = offset - ALWAYS_CUT_SECONDS, offset
     while span_end - offset > MIN_GAP_SECONDS:
         passage = load_audio(audio, offset, min(PASSAGE_SECONDS, span_end - offset), channel)
         seconds, decibels = len(passage) / SAMPLE_RATE_HZ, _decibels(passage)
-        gaps = _gaps(decibels)
+        gaps = _gaps_in_speech(passage) if vad else _gaps(decibels)
         sounds = _sounds(gaps, decibels, max_seconds)
         spans = _with_margins(sounds, max(piece_ended - offset, 0), seconds)
         is_last = seconds < PASSAGE_SECONDS - 1 or span_end - offset < PASSAGE_SECONDS + 1e-3
@@ -88,6 +95,13 @@ def pieces_of(passage: Samples, max_seconds: float) -> list[Pause]:
     decibels = _decibels(passage)
     sounds = _sounds(_gaps(decibels), decibels, max_seconds)
     return _with_margins(sounds, 0.0, len(passage) / SAMPLE_RATE_HZ)
+
+
+def middle_pause_seconds(clip: Samples) -> float:
+    """Where to cut a clip in two."""
+    decibels = _decibels(clip)
+    seconds = len(decibels) * FRAME_SECONDS
+    return sum(_best_cut((0.0, seconds), _gaps(decibels), decibels, seconds / 8)) / 2
 
 
 def _with_margins(sounds: list[Pause], first: float, last: float) -> list[Pause]:
@@ -135,6 +149,15 @@ def _gaps(decibels: NDArray[np.float32]) -> list[Pause]:
     return _stretches(decibels < max(threshold, SILENT_DECIBELS), MIN_GAP_SECONDS)
 
 
+def _gaps_in_speech(passage: Samples) -> list[Pause]:
+    from eartune.audio.vad import find_speech  # which needs torch
+
+    seconds = len(passage) / SAMPLE_RATE_HZ
+    edges = [0.0, *(edge for speech in find_speech(passage) for edge in speech), seconds]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return [(start, end) for start, end in gaps if end - start >= MIN_GAP_SECONDS]
+
+
 def _between(gaps: list[Pause], decibels: NDArray[np.float32]) -> list[Pause]:
     """Return the stretches of sound between the long pauses."""
     total = len(decibels) * FRAME_SECONDS
@@ -148,16 +171,21 @@ def _between(gaps: list[Pause], decibels: NDArray[np.float32]) -> list[Pause]:
 def _split(
     span: Pause, gaps: list[Pause], decibels: NDArray[np.float32], longest: float
 ) -> list[Pause]:
-    """Cut at the longest pause, or failing that at the quietest moment, until each part fits."""
+    """Cut it until each part fits."""
     start, end = span
     if end - start <= longest:
         return [span]
-    margin = longest / 8
-    inside = [gap for gap in gaps if start + margin < gap[0] and gap[1] < end - margin]
-    if inside:
-        cut = max(inside, key=lambda gap: gap[1] - gap[0])
-    else:
-        first, last = (round(t / FRAME_SECONDS) for t in (start + 2 * margin, end - 2 * margin))
-        cut = ((first + int(decibels[first:last].argmin())) * FRAME_SECONDS,) * 2
+    cut = _best_cut(span, gaps, decibels, longest / 8)
     before, after = (start, cut[0]), (cut[1], end)
     return [*_split(before, gaps, decibels, longest), *_split(after, gaps, decibels, longest)]
+
+
+def _best_cut(
+    span: Pause, gaps: list[Pause], decibels: NDArray[np.float32], margin: float
+) -> Pause:
+    """The longest pause, or failing that the quietest moment, away from the span's ends."""
+    start, end = span
+    if inside := [gap for gap in gaps if start + margin < gap[0] and gap[1] < end - margin]:
+        return max(inside, key=lambda gap: gap[1] - gap[0])
+    first, last = (round(t / FRAME_SECONDS) for t in (start + 2 * margin, end - 2 * margin))
+    return ((first + int(decibels[first:last].argmin())) * FRAME_SECONDS,) * 2

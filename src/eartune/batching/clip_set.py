@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ
+from eartune.batching.conditions import Condition
 from eartune.corpora import Utterance
 from eartune.recognizers.protocol import Label, Waveform
 from eartune.scoring import remove_tags
@@ -31,6 +32,7 @@ class ClipSet:
     written_in: str | None = None  # the language of the texts, if they are translations
     is_scored: bool = False  # if so, audio that can't be read is an error, not a clip to skip
     restyled: Mapping[str, str] = field(default_factory=dict)  # labels, by their clips' ids
+    condition: Condition | None = None  # that every clip is scored under
 
     def __len__(self) -> int:
         return len(self.utterances)

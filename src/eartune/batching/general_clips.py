@@ -100,7 +100,7 @@ def _may_know(
             return bool(recognizer.resolve_language(language))
         except EartuneError:
             return False
-    return language == "en" or language in map(main_language, run_languages)
+    return language in (*recognizer.known_languages, *map(main_language, run_languages))
 
 
 def _clips_of(

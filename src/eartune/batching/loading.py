@@ -4,8 +4,9 @@ import mmap
 import os
 import signal
 import threading
+import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from eartune.batching import timing
 from eartune.batching.augmentation import change_speed
 from eartune.batching.buckets import Indices
 from eartune.batching.clip_set import Clip, ClipSet
+from eartune.batching.conditions import ConditionShares
 from eartune.batching.timing import Style
 from eartune.corpora import ModelLimits, Problem, Utterance, load_clip
 from eartune.corpora.records import NO_LIMITS
@@ -28,7 +30,7 @@ BYTES_PER_MEGABYTE = 1_000_000
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """Everything random about a batch is settled here, so that loader workers draw nothing."""
+    """Everything random about a batch follows from this, so any loader worker makes the same."""
 
     corpus: int
     clips: Indices
@@ -39,6 +41,7 @@ class BatchPlan:
     style: Style = Style.PLAIN
     with_silence: bool = False
     noise_seed: int | None = None  # with one, that clip is a noise instead
+    conditions_seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ class PlannedBatches(Dataset[AudioBatch]):
         clip_sets: Sequence[ClipSet],
         limits: ModelLimits = NO_LIMITS,
         cache_megabytes: float = 0,
+        conditions: ConditionShares | None = None,
     ) -> None:
+        self._conditions = conditions
         self._audio = AudioCache(cache_megabytes)
         self._clip_sets = clip_sets
         self._limits = limits
@@ -79,6 +84,11 @@ class PlannedBatches(Dataset[AudioBatch]):
             clips = [new if timing.fits(new, self._limits) else old for new, old in timed]
         if plan.style is Style.JOINED_UNTIMED:
             clips = [timing.without_timestamps(clip) for clip in clips]
+        if self._conditions:
+            random = np.random.default_rng([plan.conditions_seed, 1])
+            for row, clip in enumerate(clips):
+                heard = self._conditions.draw(random).apply(clip.waveform, random)
+                clips[row] = replace(clip, waveform=heard)
         if plan.with_silence:
             clips.append(timing.silence_like(clips[-1], plan.noise_seed))
         clip_set = self._clip_sets[plan.corpus]
@@ -118,6 +128,9 @@ class PlannedBatches(Dataset[AudioBatch]):
                 ) from None
             problems.append(Problem(utterance.where, str(error), usable=False))
             waveform = np.zeros(0, np.float32)
+        if clip_set.condition:  # drawn by the clip's id, so that every model hears the same
+            seed = zlib.crc32(utterance.id.encode(errors="replace"))
+            waveform = clip_set.condition.apply(waveform, np.random.default_rng(seed))
         if 0 < len(waveform) / plan.speed < max_samples:
             waveform = change_speed(waveform, plan.speed)
         return Clip(utterance, waveform, clip_set.label(utterance), clip_set.language(utterance))

@@ -58,7 +58,7 @@ class TrainingMix:
         random = np.random.default_rng([self._seed, 0, self._epoch])
         speeds = random.choice(self._speeds, len(slots))
         styles = self._timing.draw(random, len(slots))
-        noise_seeds = (random.integers(2**62, size=len(slots)) + self._rank).tolist()
+        seeds = (random.integers(2**62, size=len(slots)) + self._rank).tolist()
         passes: dict[int, tuple[int, list[Indices]]] = {}
         for index in range(self._batches_to_skip, len(slots)):
             _, corpus, turn = slots[index]
@@ -78,5 +78,6 @@ class TrainingMix:
                 len(buckets),
                 style,
                 with_silence,
-                noise_seed=noise_seeds[index] if is_noise else None,
+                noise_seed=seeds[index] if is_noise else None,
+                conditions_seed=seeds[index],
             )

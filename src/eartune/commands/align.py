@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 FAILED_RECORDINGS_EXIT_CODE = 1
 STRETCHES_SHOWN = 5
-PASSED_ON = ("language", "min_score", "base", "device", "overwrite")
+PASSED_ON = ("language", "min_score", "vad", "base", "device", "overwrite")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="S",
         help="how alike a clip's letters and those heard must be; default: %(default)s",
     )
+    shared.add_vad_argument(parser)
     shared.add_device_argument(parser)
     shared.add_overwrite_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")

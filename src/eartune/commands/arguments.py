@@ -12,11 +12,15 @@ from eartune.errors import EartuneError
 from eartune.scoring import NORMALIZER_NAMES
 from eartune.scoring.estimates import METRICS
 
+CONDITION_OPTIONS = ("noise", "snr", "rooms", "telephone")
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a run, a sweep, an adapter, an export or a hub name"
-    )
+
+def add_model_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    kinds = "a run, a sweep, an adapter, an export or a hub name"
+    if several:
+        parser.add_argument("model", nargs="+", metavar="MODEL", help=f"{kinds}; or several")
+    else:
+        parser.add_argument("model", metavar="MODEL", help=kinds)
     parser.add_argument("--base", help="where an adapter's base model is, if it has moved")
 
 
@@ -26,7 +30,37 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--terms", metavar="FILE", help="words and phrases to favour, one on each line"
     )
+    parser.add_argument(
+        "--lm", metavar="FILE", help="plain text of the domain, or an ARPA file, to guide decoding"
+    )
+    parser.add_argument(
+        "--lm-weight", type=float, metavar="W", help="default: chosen on validation clips"
+    )
     add_device_argument(parser)
+
+
+def add_vad_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-vad",
+        dest="vad",
+        action="store_false",
+        help="find speech by loudness, not with a voice activity detector",
+    )
+
+
+def add_condition_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("conditions to score under, each beside the clean clips")
+    group.add_argument("--noise", metavar="FOLDER", help="sounds to mix in")
+    group.add_argument(
+        "--snr",
+        nargs="+",
+        type=float,
+        default=[],
+        metavar="DB",
+        help="the ratios of speech to noise; default: 5",
+    )
+    group.add_argument("--rooms", metavar="FOLDER", help="impulse responses")
+    group.add_argument("--telephone", action="store_true", help="a simulated landline")
 
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:

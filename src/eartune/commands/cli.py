@@ -13,7 +13,7 @@ from eartune.errors import USER_ERROR_EXIT_CODE, EartuneError
 COMMANDS = {
     "train": "fine-tune a model; takes Hydra overrides such as callbacks=wer_early_stop",
     "compare": "rank runs or a sweep's cells, in the terminal and as a web page",
-    "evaluate": "score a run, an adapter or any model on a corpus",
+    "evaluate": "score a run or any model on a corpus, or rank several",
     "analyze": "break down a run's errors by any column, by duration, or on a list of terms",
     "transcribe": "turn recordings of any length into text or subtitles",
     "export": "write merged weights for transformers or faster-whisper",

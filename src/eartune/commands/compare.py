@@ -8,6 +8,8 @@ from pathlib import Path
 
 from eartune.api.results import compare
 from eartune.commands.arguments import (
+    CONDITION_OPTIONS,
+    add_condition_arguments,
     add_overwrite_argument,
     add_recounting_arguments,
     add_skip_argument,
@@ -41,6 +43,7 @@ def main(arguments: Sequence[str]) -> int:
         metavar="CORPUS",
         help="score the base model and each finished run on these, for a table of models by sets",
     )
+    add_condition_arguments(parser)
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
     parser.add_argument(
         "--with-clips",
@@ -53,7 +56,7 @@ def main(arguments: Sequence[str]) -> int:
 
     normalizer = options.normalizer and normalizer_spec(options.normalizer)
     with showing_progress() as progress:
-        passed_on = {name: getattr(options, name) for name in PASSED_ON}
+        passed_on = {name: getattr(options, name) for name in (*PASSED_ON, *CONDITION_OPTIONS)}
         comparison = compare(options.folders, normalizer=normalizer, progress=progress, **passed_on)
     if options.json:
         print(json.dumps(comparison.to_json(), indent=2))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import eartune
 from eartune.api.corpora import MIN_CONFIDENCE
@@ -25,7 +26,7 @@ from eartune.runs.outputs import check_output_file
 log = logging.getLogger(__name__)
 
 FAILED_FILES_EXIT_CODE = 1
-PASSED_ON = ("language", "beams", "base", "device", "terms")
+PASSED_ON = ("language", "beams", "base", "device", "terms", "lm", "lm_weight", "vad", "channels")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -64,11 +65,11 @@ def _transcribe_all(
     names: dict[Path, Path], outputs: dict[Path, Path], given: argparse.Namespace
 ) -> int:
     options = {name: getattr(given, name) for name in PASSED_ON}
-    transcriber = eartune.Transcriber(given.model, **options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     failures = 0
     with showing_progress() as show:
+        transcriber = eartune.Transcriber(given.model, progress=show, **options)
         for number, path in enumerate(names, start=1):
             progress = partial(show, f"{number}/{len(names)} {path.name}")
             progress(0, 1)
@@ -82,7 +83,9 @@ def _transcribe_all(
                 continue
             if not outputs:
                 is_named = len(names) > 1 and given.format == "txt"
-                print(f"{printable(str(path))}\t" * is_named + result, end="", flush=True)
+                lines = result.splitlines(keepends=True) if is_named else [result]
+                name = f"{printable(str(path))}\t" * is_named
+                print("".join(name + line for line in lines), end="", flush=True)
     if outputs or failures:
         place = f" into {given.output_dir}" if outputs else ""
         log.info(f"Transcribed {len(names) - failures} of {len(names)} files{place}.")
@@ -98,6 +101,10 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_model_arguments(parser)
     parser.add_argument("audio", nargs="+", type=Path, metavar="AUDIO", help="files or folders")
     shared.add_decoding_arguments(parser)
+    shared.add_vad_argument(parser)
+    parser.add_argument(
+        "--channels", action="store_true", help="hear each channel apart, as for a call's two sides"
+    )
     parser.add_argument("--format", choices=("txt", "json", "srt", "vtt"), help="default: txt")
     parser.add_argument(
         "--words", action="store_true", help="give each word's times and confidence, in JSON"
@@ -145,13 +152,20 @@ def _transcribe(
     with_words: bool,
     progress: Callable[[float, float], None],
 ) -> str:
-    from eartune.inference.transcriber import to_srt, to_vtt
+    from eartune.inference.subtitles import to_srt, to_vtt
 
     if output_format == "txt":
-        return printable(" ".join(transcriber.text(path, progress).split())) + "\n"
+        text = transcriber.text(path, progress)
+        turns = text.split("\n") if transcriber.channels else [text]
+        return "".join(printable(" ".join(turn.split())) + "\n" for turn in turns)
     segments = list((transcriber.words if with_words else transcriber.segments)(path, progress))
     if output_format == "json":
         text = " ".join(segment.text for segment in segments)
-        result = {"audio": str(path), "text": text, "segments": list(map(asdict, segments))}
+        found = [asdict(segment, dict_factory=_without_unset) for segment in segments]
+        result = {"audio": str(path), "text": text, "segments": found}
         return printable_json(json.dumps(result, ensure_ascii=False)) + "\n"
     return to_srt(segments) if output_format == "srt" else to_vtt(segments)
+
+
+def _without_unset(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if value is not None}

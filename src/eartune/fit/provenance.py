@@ -60,6 +60,7 @@ def resume_facts(scorer: Scorer) -> dict[str, Any]:
     """What the config's keys have led to, and must lead to again for a run to be resumed."""
     data = scorer.data
     clips, audio = data.fingerprints(), data.fingerprints(audio_fingerprint)
+    sounds = {"noise": data.conditions.noise, "rooms": data.conditions.rooms}
     return {
         "model.name (its weights)": scorer.module.recognizer.fingerprint,
         **{f"data.root or data.{role} (its clips)": clips[role] for role in clips},
@@ -67,6 +68,7 @@ def resume_facts(scorer: Scorer) -> dict[str, Any]:
         "data.language": _languages(data),
         "data.monitor": data.val_sets.index(data.monitored_set),
         "data.weight or data.extra (the weights)": [source.weight for source in data.sources],
+        **{f"data.{key} (its files)": own and own.fingerprint for key, own in sounds.items()},
         "replay.root (its clips)": scorer.general.clips.fingerprint(),
         "trainer.devices (over all nodes)": scorer.trainer.world_size,
     }

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from eartune.batching.clip_set import ClipSet
@@ -27,6 +27,7 @@ class CorpusScore:
 
     predictions: Sequence[Prediction]
     figures: Mapping[str, Any]  # docs/reference/using-a-model.md lists them
+    conditions: Mapping[str, "CorpusScore"] = field(default_factory=dict)  # by name, clean first
 
     @property
     def wer(self) -> float:
@@ -38,7 +39,8 @@ class CorpusScore:
         return float(self.figures["cer"]) if self.figures["words"] else math.nan
 
     def to_json(self) -> dict[str, Any]:
-        return dict(self.figures)
+        rows = [{"name": name, **score.figures} for name, score in self.conditions.items()]
+        return {**self.figures, **({"conditions": rows} if rows else {})}
 
 
 def label_split(
@@ -85,10 +87,12 @@ def score_split(
     batch_size: int,
     precision: str,
     progress: ShowProgress,
+    fallback: bool = False,
 ) -> CorpusScore:
     """Decode every clip, and score them together and by speaker."""
-    evaluation = decode_clips(listener, clips, normalizer, batch_size, progress)
-    if advice := spelling_advice(evaluation.predictions, normalizer):
+    title = f"scoring, {clips.condition.name}" if clips.condition else "scoring"
+    evaluation = decode_clips(listener, clips, normalizer, batch_size, progress, title, fallback)
+    if not clips.condition and (advice := spelling_advice(evaluation.predictions, normalizer)):
         log.warning(advice)
     metrics = [Metric("chrf", chrf, "max", normalized=False)] if listener.translates_into else []
     figures = {

@@ -148,8 +148,8 @@ class ModelSource:
             listener.language = self.language
             return _favouring(terms, listener)
         recognizer, adapted = self.load(base, window, language)
-        recognizer.choose_window(place)
         if precision in HALF_TYPES:
+            recognizer.choose_window(place)  # which otherwise waits until a short window is used
             MergedWeights(recognizer.model, HALF_TYPES[precision]).install()
         elif adapted is not None:
             merge_adapter(adapted)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from eartune.batching.conditions import Condition
 from eartune.console import ShowProgress
 from eartune.corpora import ReadOptions
 from eartune.errors import EartuneError
@@ -25,11 +26,15 @@ log = logging.getLogger(__name__)
 
 BATCH_SIZE = 16
 
-Scores = dict[str, dict[str, Any]]  # by the corpus's name
+Scores = dict[str, dict[str, Any]]  # by the corpus's name, with that of any condition
 
 
 def score_on_test_sets(
-    comparison: Comparison, corpora: Mapping[str, str], options: ReadOptions, progress: ShowProgress
+    comparison: Comparison,
+    corpora: Mapping[str, str],
+    conditions: Sequence[Condition],
+    options: ReadOptions,
+    progress: ShowProgress,
 ) -> list[tuple[str, Scores]]:
     """Each base model's scores, then those of each finished row, as means over its seeds.
 
@@ -44,7 +49,7 @@ def score_on_test_sets(
     sources = {run.folder.path: ModelSource.find(run.folder.path) for run in runs}
     every = list(sources.values())
     test_sets = {n: read_for_evaluation(path, None, options, every) for n, path in corpora.items()}
-    scorer, rate = _Scorer(test_sets, progress), runs[0].summary.error_rate
+    scorer, rate = _Scorer(test_sets, conditions, progress), runs[0].summary.error_rate
 
     table, bases = [], dict[str, dict[str, CorpusScore]]()
     for label, run in {_base_label(run, sources[run.folder.path]): run for run in runs}.items():
@@ -58,7 +63,7 @@ def score_on_test_sets(
     for row in rows:
         own = [sources[run.folder.path] for run in row.ranked_runs]
         seeds = [scorer.score(source, scorer.listen(source)) for source in own]
-        scores = {name: _means([seed[name] for seed in seeds]) for name in test_sets}
+        scores = {name: _means([seed[name] for seed in seeds]) for name in seeds[0]}
         for name, base in bases.get(_base_label(row.ranked_runs[0], own[0]), {}).items():
             if base.figures["words"]:  # that of the first seed, since a change is of two models
                 change = paired_difference(base.predictions, seeds[0][name].predictions, rate)
@@ -70,8 +75,13 @@ def score_on_test_sets(
 class _Scorer:
     """The first model that can, which is a base model, tells each unstated language for all."""
 
-    def __init__(self, test_sets: Mapping[str, EvaluationSet], progress: ShowProgress) -> None:
-        self._test_sets, self._progress = test_sets, progress
+    def __init__(
+        self,
+        test_sets: Mapping[str, EvaluationSet],
+        conditions: Sequence[Condition],
+        progress: ShowProgress,
+    ) -> None:
+        self._test_sets, self._conditions, self._progress = test_sets, conditions, progress
         self._detected: dict[str, str] = {}
 
     def listen(self, source: ModelSource) -> BaseListener[Any]:
@@ -84,8 +94,13 @@ class _Scorer:
         for name, test_set in self._test_sets.items():
             unstated = self._unstated_language(name, test_set, listener)
             clips = label_split(test_set.split, listener, test_set.forced_language, unstated)
-            score = score_split(listener, clips, normalizer, BATCH_SIZE, precision, self._progress)
-            scores[name] = replace(score, figures={**score.figures, **test_set.counts})
+            for condition in (None, *self._conditions):
+                heard = replace(clips, condition=condition)
+                score = score_split(
+                    listener, heard, normalizer, BATCH_SIZE, precision, self._progress
+                )
+                column = f"{name}, {condition.name}" if condition else name
+                scores[column] = replace(score, figures={**score.figures, **test_set.counts})
         return scores
 
     def _unstated_language(

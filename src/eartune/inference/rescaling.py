@@ -11,13 +11,11 @@ from torch import nn
 from eartune.adapters.loading import StoredAdapter, is_adapter
 from eartune.adapters.scaling import ScalableAdapter
 from eartune.console import ShowProgress
-from eartune.corpora import ReadOptions, Split, spread_evenly
-from eartune.corpora.preparation import list_corpus
+from eartune.corpora import Split, spread_evenly
 from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import CorpusScore, label_split, score_split
 from eartune.inference.opening import ModelSource, load_base, usable_device
-from eartune.inference.run_corpus import scored_among, with_runs_settings
-from eartune.runs import RunFolder
+from eartune.inference.run_corpus import validation_split
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import MODEL_FILES
 from eartune.scoring import Normalizer, lacks_spaces, make_normalizer, paired_difference
@@ -77,7 +75,10 @@ def rescale_adapter(
     nn.Module.to(recognizer.model, usable_device(device))
 
     language = ((source.run.read_config() or {}).get("data") or {}).get("language")
-    own = _validation_split(source.run, corpus)
+    try:
+        own = validation_split(source.run, corpus)
+    except EartuneError as error:
+        raise EartuneError(f"{error} --corpus says where they are.") from error
     base_language, recognizer.language = recognizer.language, source.language
     own_clips = label_split(own, recognizer, language, source.language)
     recognizer.language = base_language
@@ -129,24 +130,3 @@ def choose(trials: Sequence[Trial], base: Trial, max_loss: float) -> Trial | Non
     """The best on the validation clips, of those that beat `base` and forget little enough."""
     allowed = [t for t in trials if t.forgetting <= max_loss and t.validation < base.validation]
     return min(allowed, key=lambda trial: (trial.validation, trial.forgetting), default=None)
-
-
-def _validation_split(run: RunFolder, corpus: str | None) -> Split:
-    """The clips that steered the run, read again from where its config says or from `corpus`."""
-    config = run.read_config() or {}
-    data, task = config.get("data") or {}, config.get("model", {}).get("task")
-    node = (data.get("extra") or {}).get(data.get("monitor"), data)
-    places = [corpus] if corpus else [node.get(key) for key in ("root", "train", "val")]
-    advice = f"The validation clips of {run.path} can't be read; --corpus says where they are."
-    try:
-        listed = list_corpus(
-            *(place and str(place) for place in places),
-            options=with_runs_settings(ReadOptions(translate=task == "translate"), node),
-            max_bad_share=data["max_bad_share"],
-        )
-    except EartuneError as error:
-        raise EartuneError(f"{advice} {error}") from error
-    split = listed.val or listed.splits[0]
-    if not (clips := scored_among(split.utterances, run, "best_validation")):
-        raise EartuneError(f"{advice} That corpus lacks some of them.")
-    return replace(split, name="val", utterances=clips)

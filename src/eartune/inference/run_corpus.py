@@ -11,6 +11,7 @@ from typing import Any
 from eartune.corpora import ReadOptions, Split, Utterance, fingerprint, prepare_evaluation
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.lists import exclusion_warning
+from eartune.corpora.preparation import list_corpus
 from eartune.corpora.splitting import scorable
 from eartune.errors import EartuneError
 from eartune.inference.opening import ModelSource
@@ -61,6 +62,27 @@ def read_for_evaluation(
         left_out["unusable"] = unusable
     counts |= {"left_out": left_out} if left_out else {}
     return EvaluationSet(clips, options.language, is_own or seen > 0, counts)
+
+
+def validation_split(run: RunFolder, corpus: str | None = None) -> Split:
+    """The clips that steered the run, read again from where its config says or from `corpus`."""
+    config = run.read_config() or {}
+    data, task = config.get("data") or {}, config.get("model", {}).get("task")
+    node = (data.get("extra") or {}).get(data.get("monitor"), data)
+    places = [corpus] if corpus else [node.get(key) for key in ("root", "train", "val")]
+    advice = f"The validation clips of {run.path} can't be read."
+    try:
+        listed = list_corpus(
+            *(place and str(place) for place in places),
+            options=with_runs_settings(ReadOptions(translate=task == "translate"), node),
+            max_bad_share=data["max_bad_share"],
+        )
+    except EartuneError as error:
+        raise EartuneError(f"{advice} {error}") from error
+    split = listed.val or listed.splits[0]
+    if not (clips := scored_among(split.utterances, run, "best_validation")):
+        raise EartuneError(f"{advice} That corpus lacks some of them.")
+    return replace(split, name="val", utterances=clips)
 
 
 def scored_among(clips: Sequence[Utterance], run: RunFolder, predictions: str) -> list[Utterance]:

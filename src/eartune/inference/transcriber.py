@@ -1,25 +1,28 @@
-"""Transcribing recordings of any length, a passage at a time, and writing that as subtitles."""
+"""Transcribing recordings of any length."""
 
-import html
+import heapq
+import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from itertools import groupby
 
-import torch
-
-from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioSource, length_seconds, load_audio
-from eartune.audio.pauses import is_silent
-from eartune.console import printable, quiet_models
+from eartune.audio.decoding import AudioSource, length_seconds, load_audio, name_of
+from eartune.audio.pauses import Piece, is_silent
+from eartune.audio.vad import find_speech
+from eartune.console import ShowProgress, quiet_models
 from eartune.corpora.lists import Terms, read_terms
+from eartune.inference.fusion import LanguageModelRequest, fuse_language_model
+from eartune.inference.long_audio import channels_of, hear_pieces
 from eartune.inference.opening import ModelSource
-from eartune.recognizers.protocol import Segment, Waveform, WordedSegment
+from eartune.inference.subtitles import cut_into_cues, one_line
+from eartune.recognizers.fallback import decode_with_fallback
+from eartune.recognizers.protocol import Segment, Transcript, Waveform, WordedSegment
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
-MIN_REMAINDER_SECONDS = 0.2  # holds no word, and a header's length may be off by as much
+log = logging.getLogger(__name__)
 
 Progress = Callable[[float, float], None]  # seconds done, and in all
-Found = TypeVar("Found", bound=Segment)
 
 
 class Transcriber:
@@ -32,6 +35,11 @@ class Transcriber:
         base: Where an adapter's base model is, if it has moved.
         device: Such as `cpu` or `cuda:1`.
         terms: Words and phrases to favour: a list, or a file with one on each line.
+        lm: Plain text of the domain, or an ARPA file, to guide the decoding.
+        lm_weight: How much that counts. By default, it is chosen on the run's validation clips.
+        vad: Whether to find speech with a voice activity detector. If not, any sound is decoded.
+        channels: Whether to hear each channel of a recording apart, and merge them by time.
+        progress: Is told how far the choice of `lm_weight` is.
     """
 
     def __init__(
@@ -43,98 +51,92 @@ class Transcriber:
         base: str | None = None,
         device: str = "auto",
         terms: Terms = None,
+        lm: str | os.PathLike[str] | None = None,
+        lm_weight: float | None = None,
+        vad: bool = True,
+        channels: bool = False,
+        progress: ShowProgress = lambda *_: None,
     ) -> None:
         source, favoured = ModelSource.find(model), read_terms(terms)
+        request = LanguageModelRequest.of(lm, lm_weight)
         with quiet_models():
-            self._listener = source.listen(base, beams, device, terms=favoured, language=language)
-        own = self._listener.language
-        self.language = self._listener.resolve_language(language) if language else own
+            self._listener = source.listen_quickly(base, device, beams, favoured, language)
+            own = self._listener.language
+            self.language = self._listener.resolve_language(language) if language else own
+            if request:
+                fuse_language_model(self._listener, source, request, language, progress)
+        self._vad, self.channels = vad, channels
 
-    @torch.no_grad()
     def text(self, audio: AudioSource, progress: Progress | None = None) -> str:
-        """A clip that fits the model's window is decoded whole, without timestamps."""
+        """A clip that fits the model's window is decoded whole, as `evaluate` decodes it.
+
+        With `channels`, each turn has a line that begins with its channel.
+        """
+        if self.channels:
+            turns = groupby(self.segments(audio, progress), lambda segment: segment.channel)
+            return "\n".join(
+                one_line(Segment(0, 0, " ".join(each.text for each in turn), channel=channel))
+                for channel, turn in turns
+            )
         if length_seconds(audio) > self._listener.limits.max_seconds:
-            return " ".join(segment.text for segment in self.segments(audio, progress))
-        clip = load_audio(audio, 0.0, self._listener.limits.max_seconds)
-        if is_silent(clip):
-            return ""
-        encoded = self._listener.encode([clip], [self._language_of(clip)])
-        return self._listener.transcribe(encoded)[0].text
+            pieces = self._pieces(audio, None, progress, timed=False)
+            return " ".join(heard.text for _, heard in pieces if heard.text)
+        return self._text_of_clip(load_audio(audio, 0.0, self._listener.limits.max_seconds), audio)
 
     def segments(self, audio: AudioSource, progress: Progress | None = None) -> Iterator[Segment]:
-        """In order and without overlap. Only one passage of audio is in memory at a time."""
-        return self._segments(audio, progress, self._listener.find_segments)
+        """In order of their starts. Those of one channel don't overlap."""
+        cues = self._cues(audio, progress, self._listener.times_words)
+        return (Segment(cue.start, cue.end, cue.text, channel=cue.channel) for cue in cues)
 
     def words(
         self, audio: AudioSource, progress: Progress | None = None
     ) -> Iterator[WordedSegment]:
         """The same segments, each with its `words`, which have times and a confidence."""
-        return self._segments(audio, progress, self._listener.find_worded_segments)
+        self._listener.check_times_words()
+        return self._cues(audio, progress, timed=True)
 
-    def _segments(
-        self,
-        audio: AudioSource,
-        progress: Progress | None,
-        find: Callable[[Waveform, str], list[Found]],
-    ) -> Iterator[Found]:
-        total_seconds, passage_seconds = length_seconds(audio), self._listener.passage_seconds
-        start, previous_end, language = 0.0, 0.0, None
-        while not start or total_seconds - start > MIN_REMAINDER_SECONDS:
+    def _text_of_clip(self, clip: Waveform, audio: AudioSource) -> str:
+        if is_silent(clip):
+            return ""
+        if self._vad and not find_speech(clip):
+            _say_nobody_speaks(audio)
+            return ""
+        listener = self._listener
+        language = self.language or listener.detect_language([clip]) or UNDETERMINED_LANGUAGE
+
+        def decode(clips: list[Waveform]) -> list[Transcript]:
+            encoded = listener.encode_at_full_window(clips, [language] * len(clips))
+            return listener.transcribe(encoded)
+
+        return decode_with_fallback(decode, [clip])[0].text
+
+    def _cues(
+        self, audio: AudioSource, progress: Progress | None, timed: bool
+    ) -> Iterator[WordedSegment]:
+        def cues_in(channel: int | None) -> Iterator[WordedSegment]:
+            for piece, heard in self._pieces(audio, channel, progress, timed):
+                yield from (replace(cue, channel=channel) for cue in cut_into_cues(piece, heard))
+
+        sides = map(cues_in, channels_of(audio, self.channels))
+        merged = heapq.merge(*sides, key=lambda cue: cue.start)
+        # A mono recording that was saved as stereo says everything twice.
+        return (next(alike) for _, alike in groupby(merged, lambda cue: (cue.start, cue.text)))
+
+    def _pieces(
+        self, audio: AudioSource, channel: int | None, progress: Progress | None, timed: bool
+    ) -> Iterator[tuple[Piece, Transcript]]:
+        seconds, has_speech = length_seconds(audio), False
+        for piece, heard, _ in hear_pieces(
+            self._listener, audio, (0.0, seconds), channel, self.language, self._vad, timed=timed
+        ):
             if progress:
-                progress(start, total_seconds)
-            passage = load_audio(audio, start, passage_seconds)
-            found = []
-            if not is_silent(passage):
-                language = language or self._language_of(passage)
-                found = find(passage, language)
-            done_seconds = passage_seconds
-            is_cut = total_seconds - start > passage_seconds + MIN_REMAINDER_SECONDS
-            if is_cut and found and passage_seconds / 2 < found[-1].start < passage_seconds:
-                done_seconds = found.pop().start  # it may end mid-word, so it is heard again
-            limit = min(start + done_seconds, total_seconds)
-            for segment in found:
-                moved = _moved(segment, start, previous_end, limit)
-                previous_end = moved.end
-                yield moved
-            start += done_seconds
-
-    def _language_of(self, passage: Waveform) -> str:
-        opening = passage[: int(self._listener.limits.max_seconds * SAMPLE_RATE_HZ)]
-        return self.language or self._listener.detect_language([opening]) or UNDETERMINED_LANGUAGE
+                progress(piece.end, seconds)
+            has_speech = True
+            yield piece, heard
+        if self._vad and not has_speech:
+            _say_nobody_speaks(audio, channel)
 
 
-def _moved(segment: Found, offset: float, earliest: float, latest: float) -> Found:
-    """From a passage's times to the recording's, and kept between two of those."""
-    start = min(max(offset + segment.start, earliest), latest)
-    end = min(max(offset + segment.end, start), latest)
-    moved = replace(segment, start=round(start, 3), end=round(end, 3))
-    if isinstance(moved, WordedSegment):
-        return replace(moved, words=[_moved(word, offset, start, end) for word in moved.words])
-    return moved
-
-
-def to_srt(segments: Iterable[Segment]) -> str:
-    # SRT has no escapes: what players would read as a tag or a time gets a look-alike.
-    harmless = str.maketrans("<>{}", "‹›()")
-    return "".join(
-        f"{number}\n{_times(segment, ',')}\n{_one_line(segment).translate(harmless)}\n\n"
-        for number, segment in enumerate(segments, start=1)
-    )
-
-
-def to_vtt(segments: Iterable[Segment]) -> str:
-    cues = (f"{_times(s, '.')}\n{html.escape(_one_line(s), quote=False)}\n\n" for s in segments)
-    return "WEBVTT\n\n" + "".join(cues)
-
-
-def _one_line(segment: Segment) -> str:
-    return printable(" ".join(segment.text.split()))
-
-
-def _times(segment: Segment, decimal_mark: str) -> str:
-    def stamp(seconds: float) -> str:
-        minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
-        whole, fraction = divmod(milliseconds, 1000)
-        return f"{minutes // 60:02}:{minutes % 60:02}:{whole:02}{decimal_mark}{fraction:03}"
-
-    return f"{stamp(segment.start)} --> {stamp(segment.end)}"
+def _say_nobody_speaks(audio: AudioSource, channel: int | None = None) -> None:
+    place = name_of(audio) if channel is None else f"channel {channel} of {name_of(audio)}"
+    log.warning(f"No speech was found in {place}. If there is some, such as song, use --no-vad.")

@@ -17,8 +17,9 @@ from eartune.corpora.records import Entry
 from eartune.corpora.splitting import list_problems
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
+from eartune.inference.long_audio import hear_pieces
+from eartune.labelling.made_corpus import MadeCorpus
 from eartune.labelling.matching import Burst, Match, match_clips
-from eartune.labelling.recordings import MadeCorpus, hear_pieces
 from eartune.labelling.typed_text import TypedWord, comparable, typed_words
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.protocol import Word
@@ -64,6 +65,7 @@ class Aligner:
         languages: The model's code for each language that the corpus states; None to detect it.
         min_score: The least likeness of a clip's letters to those heard.
         encoding: Of transcripts that are not Unicode.
+        vad: Whether speech is found by the voice activity detector, or else by its loudness.
         progress: Is told which recording is being heard, and how far.
     """
 
@@ -71,6 +73,7 @@ class Aligner:
     languages: Mapping[str | None, str | None]
     min_score: float
     encoding: str | None
+    vad: bool
     progress: ShowProgress
 
     def write_corpus(self, splits: Mapping[str, Sequence[Entry]], out: Path) -> Alignment:
@@ -125,9 +128,9 @@ class Aligner:
         span = recording.start, recording.start + recording.duration
         bursts: list[Burst] = []
         language = self.languages[recording.language]
-        pieces = hear_pieces(self.listener, recording.audio, span, language, recording.channel)
-        for piece, heard, _ in pieces:
-            bursts += _bursts_of(piece, heard)
+        where = recording.audio, span, recording.channel
+        for piece, heard, _ in hear_pieces(self.listener, *where, language, self.vad, timed=True):
+            bursts += _bursts_of(piece, heard.words)
             self.progress(title, piece.end - recording.start, recording.duration)
         limits, clips = self.listener.limits, []
         for match in match_clips(words, bursts, self._max_seconds, self.min_score):

@@ -1,7 +1,6 @@
 """Recordings with no transcript, turned into a corpus of what a model is sure that it hears."""
 
 import logging
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,18 +14,17 @@ from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts.jsonl import manifest_row
 from eartune.corpora.layouts.nesting import Row
 from eartune.errors import EartuneError
-from eartune.labelling.recordings import MadeCorpus, hear_pieces
+from eartune.inference.long_audio import channels_of, hear_pieces
+from eartune.labelling.made_corpus import MadeCorpus
 from eartune.recognizers.base import BaseListener
-from eartune.recognizers.protocol import Word
+from eartune.recognizers.protocol import Transcript, Word
 from eartune.runs.atomic import replacing_folder, write_lines
 from eartune.runs.outputs import CORPUS_FILES
 from eartune.scoring import remove_tags
-from eartune.scoring.writing import close_up_unspaced
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 log = logging.getLogger(__name__)
 
-MAX_COMPRESSION_RATIO = 2.4  # Whisper's own sign of a loop
 MAX_REPEATS = 3  # of a word or a short phrase, in a row
 MIN_CHARACTERS_PER_SECOND = 2  # Whisper answers music and noise with a word or two
 
@@ -44,6 +42,8 @@ def label_recordings(
     out: Path,
     language: str | None,
     min_confidence: float,
+    vad: bool,
+    channels: bool,
     progress: ShowProgress,
 ) -> Labelling:
     """What `eartune.label` does, which explains the arguments."""
@@ -51,18 +51,21 @@ def label_recordings(
     for number, path in enumerate(recordings, 1):
         try:
             seconds = length_seconds(path)
-            for piece, words, heard_in in hear_pieces(listener, path, (0.0, seconds), language):
-                progress("labelling", number - 1 + piece.end / seconds, len(recordings))
-                result.segments += 1
-                if row := _row_if_sure(path, piece, words, heard_in, min_confidence):
-                    rows.append(row)
-                    result.kept_seconds += piece.end - piece.start
+            for channel in (sides := channels_of(path, channels)):
+                where = path, (0.0, seconds), channel
+                for piece, heard, code in hear_pieces(listener, *where, language, vad, timed=True):
+                    done = ((channel or 0) + piece.end / seconds) / len(sides)
+                    progress("labelling", number - 1 + done, len(recordings))
+                    result.segments += 1
+                    if row := _row_if_sure(path, channel, piece, heard, code, min_confidence):
+                        rows.append(row)
+                        result.kept_seconds += piece.end - piece.start
         except AudioError as error:
             result.problems.append(Problem(str(path), error.reason, usable=False))
             log.error(error)
             continue
         result.recordings += 1
-        result.seconds += seconds
+        result.seconds += seconds * len(sides)
     result.clips = len(rows)
     if not rows:
         raise EartuneError(
@@ -75,27 +78,34 @@ def label_recordings(
 
 
 def _row_if_sure(
-    path: Path, piece: Piece, words: Sequence[Word], language: str, min_confidence: float
+    path: Path,
+    channel: int | None,
+    piece: Piece,
+    heard: Transcript,
+    language: str,
+    min_confidence: float,
 ) -> Row | None:
-    confidence = fmean(word.confidence for word in words) if words else 0.0
-    text, seconds = close_up_unspaced(" ".join(w.text for w in words)), piece.end - piece.start
-    if not (confidence >= min_confidence and _is_speech(text, seconds)) or _loops(words):
+    confidence = fmean(word.confidence for word in heard.words) if heard.words else 0.0
+    text, seconds = heard.text, piece.end - piece.start
+    has_looped = heard.runaway or _repeats_itself(heard.words)
+    if confidence < min_confidence or not _is_speech(text, seconds) or has_looped:
         return None
     stated = None if language == UNDETERMINED_LANGUAGE else language
     clip = Utterance("", str(path), text, seconds, piece.start, language=stated, is_segment=True)
-    return manifest_row(replace(clip, model_labelled=True), confidence=round(confidence, 3))
+    clip = replace(clip, channel=channel, model_labelled=True)
+    return manifest_row(clip, confidence=round(confidence, 3))
 
 
 def _is_speech(text: str, seconds: float) -> bool:
     return remove_tags(text) == text and len(text.encode()) >= MIN_CHARACTERS_PER_SECOND * seconds
 
 
-def _loops(words: Sequence[Word]) -> bool:
+def _repeats_itself(words: Sequence[Word]) -> bool:
+    """Stricter than the test for a loop, since a doubtful label is better left out."""
     texts = [word.text.lower().strip(".,!?") for word in words]
     for length in range(1, 5):
         for first in range(len(texts)):
             phrase = texts[first : first + length]
             if texts[first : first + length * (MAX_REPEATS + 1)] == phrase * (MAX_REPEATS + 1):
                 return True
-    spelled = " ".join(texts).encode()
-    return len(spelled) > MAX_COMPRESSION_RATIO * len(zlib.compress(spelled))
+    return False

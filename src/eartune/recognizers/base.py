@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
@@ -11,25 +11,21 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 import torch
 from torch import nn
 
-from eartune.audio.decoding import SAMPLE_RATE_HZ
-from eartune.audio.pauses import MAX_PIECE_SECONDS, pieces_of
 from eartune.corpora import ModelLimits
 from eartune.devices import HALF_TYPES, avoid_cudnn_attention, computing_like
 from eartune.errors import EartuneError
 from eartune.recognizers.cpu_speed import speed_up_on_cpu
 from eartune.recognizers.families import Family, advice_for
 from eartune.recognizers.model_files import ModelFiles, fetch_model
+from eartune.recognizers.preference import TextPreference, written_forms
 from eartune.recognizers.pretrained import weights_fingerprint
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
-    Segment,
     Taught,
     TokenLoss,
     Transcript,
     Waveform,
-    Word,
-    WordedSegment,
 )
 
 # Decoding is capped in characters, since a second of speech is 4 of Whisper's tokens in English and
@@ -50,7 +46,9 @@ class BaseListener(ABC, Generic[Encoded]):
     takes_language = False  # whether it has to be told which language is spoken
     beams = 1  # 1 is greedy
     takes_beams = True
-    passage_seconds = 5 * MAX_PIECE_SECONDS  # how much audio `find_segments` takes at a time
+    takes_preference = False  # whether `transcribe` heeds `preference`, for --terms and --lm
+    usual_lm_weight = 0.2  # where no validation clips can choose one
+    preference: TextPreference | None = None  # what `transcribe` adds to the audio's evidence
     window = "full"  # or the name of the shorter one that `encode` uses
 
     @property
@@ -92,44 +90,41 @@ class BaseListener(ABC, Generic[Encoded]):
             totals.update(chances)
         return max(totals, key=totals.__getitem__, default=None)
 
-    @torch.no_grad()
-    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
-        """Decode each stretch between pauses on its own, which needs no timestamps."""
-        segments = []
-        for start, end in pieces_of(passage, self.limits.max_seconds):
-            clip = passage[round(start * SAMPLE_RATE_HZ) : round(end * SAMPLE_RATE_HZ)]
-            (transcript,) = self.transcribe(self.encode_at_full_window([clip], [language]))
-            if transcript.text:
-                segments.append(Segment(start, end, transcript.text))
-        return segments
+    def transcribe_words(self, clips: Sequence[Waveform], language: str) -> list[Transcript]:
+        """What `transcribe` gives for clips that each fit the window, with their timed `words`."""
+        raise NotImplementedError
 
-    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
-        """The timed words of clips that each fit the window."""
-        raise self._lacks_word_times()
-
-    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
-        """What `find_segments` finds, with the words of each segment."""
-        raise self._lacks_word_times()
+    @property
+    def times_words(self) -> bool:
+        return type(self).transcribe_words is not BaseListener.transcribe_words
 
     def favour(self, terms: Sequence[str]) -> None:
         """From now on, prefer these words and phrases where the audio allows them."""
-        raise EartuneError(f"{self.name} can't favour terms: drop --terms.")
+        if not self.takes_preference:
+            raise EartuneError(f"{self.name} can't favour terms: drop --terms.")
+        forms = (form for term in terms for form in self.spellings_of(term))
+        self.preference = TextPreference(forms)
+
+    def spellings_of(self, term: str) -> Iterable[str]:
+        """The ways in which this model might write a term."""
+        return written_forms(term)
+
+    def check_times_words(self) -> None:
+        """Refuse, before any audio is heard, a model that can't say which word was said when."""
+        if not self.times_words:
+            raise EartuneError(
+                f"{self.name} doesn't tell when each word was said, which align, --words and "
+                "--corpus need. For those, use the run of a Whisper, CTC or Parakeet model."
+            )
 
     def check_can_make_corpus(self) -> None:
-        """Refuse, before any audio is heard, a model that can't say which word was said when."""
-        if type(self).hear_words is BaseListener.hear_words:
-            raise self._lacks_word_times()
+        """Refuse one whose timed words can't be the labels of clips."""
+        self.check_times_words()
         if self.task == "translate":
             raise EartuneError(
                 "This model translates, so its words are not those that were said. To make a "
                 "corpus, use one that transcribes."
             )
-
-    def _lacks_word_times(self) -> EartuneError:
-        return EartuneError(
-            f"{self.name} doesn't tell when each word was said, which align, --words and --corpus "
-            "need. For those, use the run of a Whisper or CTC model."
-        )
 
 
 class BaseRecognizer(BaseListener[Encoded]):
@@ -156,6 +151,7 @@ class BaseRecognizer(BaseListener[Encoded]):
     _taught_before = Taught()  # what it had been taught when this run began
     prefers_sentence_case = False  # for labels that are all in capitals
     prefers_lower_case = False  # for all labels
+    known_languages: Collection[str] = ("en",)  # to replay, in a model that is told none
     learns_timestamps = False
     takes_half_weights = True  # whether mixed precision may hold its frozen weights in a half type
     trains_on_mps = True  # if not, a run on an Apple GPU uses the CPU

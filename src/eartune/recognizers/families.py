@@ -34,6 +34,10 @@ def ctc_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
     return CTC_LIMITS
 
 
+def transducer_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
+    return ModelLimits(40.0, sys.maxsize, len)
+
+
 def whisper_limits(config: Mapping[str, Any], find_file: FindFile) -> ModelLimits:
     # Start, no-timestamps and end; multilingual models add the language and the task.
     is_english_only = config["vocab_size"] == ENGLISH_ONLY_VOCABULARY_SIZE
@@ -82,6 +86,12 @@ FAMILIES = {
     ),
     "parakeet_ctc": Family(
         "Parakeet CTC", ("parakeet_ctc",), "eartune.recognizers.ctc.parakeet.ParakeetRecognizer"
+    ),
+    "parakeet_tdt": Family(
+        "Parakeet TDT",
+        ("parakeet_tdt",),
+        "eartune.recognizers.transducer.parakeet.ParakeetTdtRecognizer",
+        transducer_limits,
     ),
     "w2v_bert": Family(
         "w2v-BERT", ("wav2vec2-bert",), "eartune.recognizers.ctc.w2v_bert.W2vBertRecognizer"

@@ -17,9 +17,9 @@ from eartune.recognizers.base import BaseRecognizer, cap_characters
 from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
+from eartune.recognizers.preference import TokenBias
 from eartune.recognizers.pretrained import load_pretrained
 from eartune.recognizers.protocol import FeatureAugmentation, Label, TokenLoss, Transcript, Waveform
-from eartune.recognizers.term_bias import TermBias, written_forms
 
 MIN_SAMPLES = SAMPLE_RATE_HZ // 10  # the convolutions fail on much less
 
@@ -36,7 +36,7 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
     family = FAMILIES["moonshine"]
     projections = ("q_proj", "k_proj", "v_proj", "o_proj", "fc1", "fc2")
     prefers_sentence_case = True
-    _term_biases: Sequence[TermBias] = ()
+    takes_preference = True
 
     def load(self, files: ModelFiles) -> tuple[Any, Any]:
         model, _ = load_pretrained(MoonshineForConditionalGeneration, files)
@@ -98,9 +98,6 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
         with self.precision():
             return list(map(self._decode, encoded))
 
-    def favour(self, terms: Sequence[str]) -> None:
-        self._term_biases = [TermBias(map(self._token_ids, written_forms(terms)))]
-
     def pipeline_options(self, language: str) -> dict[str, Any]:
         return {"generate_kwargs": {"num_beams": 1, "max_new_tokens": self.limits.max_tokens - 1}}
 
@@ -109,15 +106,16 @@ class MoonshineRecognizer(BaseRecognizer[list[EncodedClip]]):
             lengths = [len(self._text(row)) for row in rows.tolist()]
             return rows.new_tensor(lengths) > cap_characters(clip.seconds)
 
+        end = self.model.config.eos_token_id
+        biases = [TokenBias(self.preference, self._text, end)] if self.preference else []
         (token_ids,) = self.model.generate(
             encoder_outputs=type(clip.output)(**clip.output),  # a copy, since beams widen it
             num_beams=self.beams,
             max_length=self.limits.max_tokens,
             stopping_criteria=[is_over_cap],
-            logits_processor=LogitsProcessorList(self._term_biases),
+            logits_processor=LogitsProcessorList(biases),
         ).tolist()
-        has_ended = self.model.config.eos_token_id in token_ids
-        return Transcript(self._text(token_ids), runaway=not has_ended)
+        return Transcript(self._text(token_ids), runaway=end not in token_ids)
 
     def _samples(self, clip: Waveform) -> Tensor:
         audio = np.pad(clip, (0, max(MIN_SAMPLES - len(clip), 0)))

@@ -1,7 +1,7 @@
 """What passes between eartune and a speech model: audio, labels, losses and transcripts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -27,6 +27,7 @@ class Segment:
     start: float  # seconds
     end: float
     text: str
+    channel: int | None = field(default=None, kw_only=True)  # from 0, if they are heard apart
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,24 @@ class TokenLoss:
 class Transcript:
     text: str
     runaway: bool  # decoding was cut off because it did not end
+    words: Sequence[Word] = ()  # if they were asked for, with times from the clip's start
+
+    def moved(self, seconds: float) -> "Transcript":
+        """With its words so much later."""
+        words = [
+            replace(word, start=round(word.start + seconds, 3), end=round(word.end + seconds, 3))
+            for word in self.words
+        ]
+        return replace(self, words=words)
+
+    def word_places(self) -> list[int]:
+        """Where in the text each word begins."""
+        places, read = [], 0
+        for word in self.words:
+            found = self.text.find(word.text, read)
+            places.append(read if found < 0 else found)
+            read = read if found < 0 else found + len(word.text)
+        return places
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ _ENTRIES = {
         *("data.extra", "data.monitor", "data.tier", "data.exclude"),
         *("data.blank_is_silence", "data.skip_unusable", "data.trust_splits"),
         *("data.first_channel", "data.literal_text", "data.folds", "data.fold", "data.max_hours"),
+        *("data.noise", "data.rooms"),
     ],
     Role.ADJUSTABLE: [
         *("trainer", "callbacks", "data.eval_batch_size", "model.gradient_checkpointing"),

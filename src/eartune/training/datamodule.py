@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 
 from eartune.batching.buckets import BatchSize, LengthBuckets, evaluation_batches
 from eartune.batching.clip_set import ClipSet
+from eartune.batching.conditions import ConditionShares
 from eartune.batching.loading import AudioBatch, BatchPlan, PlannedBatches, batch_loader
 from eartune.batching.mix import TrainingMix
 from eartune.batching.timing import TimingShares
@@ -68,6 +69,12 @@ class SpeechDataModule(LightningDataModule):
         folds: int | str | None = None,
         fold: int | None = None,
         max_hours: float | None = None,
+        noise: str | None = None,
+        noise_share: float = 0.5,
+        snr_db: Sequence[float] = (0, 20),
+        rooms: str | None = None,
+        rooms_share: float = 0.25,
+        telephone_share: float = 0.0,
         **main_corpus: Any,
     ) -> None:
         super().__init__()
@@ -102,6 +109,9 @@ class SpeechDataModule(LightningDataModule):
         self.num_workers = num_workers
         self.speeds = speeds
         self.timing = TimingShares(timed_share, joined_share, silence_share, silence_noise)
+        self.conditions = ConditionShares(
+            noise, noise_share, snr_db, rooms, rooms_share, telephone_share
+        )
         self.drop_tags = drop_tags
         self.max_bad_share = max_bad_share
         self.hold_out_seed = hold_out_seed
@@ -285,9 +295,8 @@ class SpeechDataModule(LightningDataModule):
             mix.start_at(start.epoch, start.batch)
         workers = self._workers()
         # A worker gets other clips each epoch, so its cache would mostly miss.
-        dataset = PlannedBatches(
-            self.train_sets, self._limits, 0 if workers else self.cache_megabytes
-        )
+        cache_megabytes = 0 if workers else self.cache_megabytes
+        dataset = PlannedBatches(self.train_sets, self._limits, cache_megabytes, self.conditions)
         return batch_loader(dataset, mix, workers, persistent=True)
 
     def val_dataloader(self) -> list[DataLoader[AudioBatch]]:

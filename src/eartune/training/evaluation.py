@@ -1,8 +1,9 @@
 """Decoding and counting, batch by batch, with weights that are kept apart from training's."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -18,7 +19,8 @@ from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.base import BaseListener
-from eartune.recognizers.protocol import Transcript
+from eartune.recognizers.fallback import Decode, decode_with_fallback, mend_loops
+from eartune.recognizers.protocol import Transcript, Waveform
 from eartune.scoring import Normalizer, Score, ScoredClip, figures_of, score_clip
 from eartune.scoring.metrics import Metric
 
@@ -128,17 +130,29 @@ def evaluate_batch(
     normalizer: Normalizer,
     *,
     with_loss: bool = False,
+    fallback: bool = False,
 ) -> Evaluation:
-    """Decode and score a batch. A clip that is longer than the window is cut at its pauses."""
+    """Decode and score a batch. A clip that is longer than the window is cut at its pauses.
+
+    With `fallback`, a clip on which the model loops is decoded again, as `transcribe` does.
+    """
     encode = recognizer.encode_at_full_window if batch.full_window else recognizer.encode
     max_samples = recognizer.limits.max_seconds * SAMPLE_RATE_HZ
     whole = [clip for clip in batch.clips if 0 < len(clip.waveform) <= max_samples]
     encoded = encode([clip.waveform for clip in whole], [clip.language for clip in whole])
     heard = dict(zip(map(id, whole), recognizer.transcribe(encoded), strict=True))
 
+    def decode(language: str, clips: list[Waveform]) -> list[Transcript]:
+        return recognizer.transcribe(encode(clips, [language] * len(clips)))
+
     evaluation = Evaluation(problems=list(batch.problems))
     for clip in batch.clips:
-        transcript = heard.get(id(clip)) or _transcribe_in_pieces(recognizer, encode, clip)
+        again = partial(decode, clip.language)
+        if not (transcript := heard.get(id(clip))):
+            in_pieces = partial(decode_with_fallback, again) if fallback else again
+            transcript = _transcribe_in_pieces(in_pieces, clip, recognizer.limits.max_seconds)
+        elif fallback:
+            transcript = mend_loops(again, clip.waveform, transcript)
         language = recognizer.translates_into or clip.language
         evaluation.predictions.append(
             Prediction.of(clip.utterance, transcript, normalizer, language)
@@ -156,27 +170,25 @@ def decode_clips(
     batch_size: int,
     progress: ShowProgress = lambda *_: None,
     title: str = "scoring",
+    fallback: bool = False,
 ) -> Evaluation:
     """Every clip's prediction, at the listener's own window, in order of their ids."""
     dataset, evaluation = PlannedBatches([clips]), Evaluation()
     for indices in evaluation_batches(clips.durations_seconds, BatchSize(batch_size)):
         batch = dataset[BatchPlan(corpus=0, clips=indices)]
-        evaluation.add(evaluate_batch(listener, batch, normalizer))
+        evaluation.add(evaluate_batch(listener, batch, normalizer, fallback=fallback))
         progress(title, len(evaluation.predictions), len(clips))
     evaluation.predictions.sort(key=lambda prediction: prediction.id)
     return evaluation
 
 
-def _transcribe_in_pieces(
-    recognizer: BaseListener[Any], encode: Callable[..., Any], clip: Clip
-) -> Transcript:
+def _transcribe_in_pieces(decode: Decode, clip: Clip, max_seconds: float) -> Transcript:
     audio = clip.waveform
-    spans = pieces_of(audio, recognizer.limits.max_seconds) if len(audio) else []
+    spans = pieces_of(audio, max_seconds) if len(audio) else []
     pieces = [audio[round(a * SAMPLE_RATE_HZ) : round(b * SAMPLE_RATE_HZ)] for a, b in spans]
     heard: list[Transcript] = []
     for first in range(0, len(pieces), PIECES_AT_A_TIME):
-        batch = pieces[first : first + PIECES_AT_A_TIME]
-        heard += recognizer.transcribe(encode(batch, [clip.language] * len(batch)))
+        heard += decode(pieces[first : first + PIECES_AT_A_TIME])
     text = " ".join(transcript.text for transcript in heard if transcript.text)
     return Transcript(text, runaway=any(transcript.runaway for transcript in heard))
 

@@ -16,7 +16,7 @@ from eartune.corpora import ModelLimits
 from eartune.errors import EartuneError
 from eartune.recognizers import BaseRecognizer, WhisperRecognizer
 from eartune.recognizers.base import BaseListener, cap_characters
-from eartune.recognizers.protocol import FeatureAugmentation, Segment, Transcript, Waveform
+from eartune.recognizers.protocol import FeatureAugmentation, Transcript, Waveform
 from eartune.recognizers.whisper_languages import language_code
 
 MAX_PROMPT_TOKENS = 4  # the start, the language, the task, and no timestamps
@@ -101,7 +101,6 @@ class ToolListener(BaseListener[list[Request]]):
     """Whisper in another tool, which takes a clip from samples to text in one call."""
 
     limits = ModelLimits(30.0, sys.maxsize, len)
-    passage_seconds = 300.0
 
     @property
     @abstractmethod
@@ -109,8 +108,8 @@ class ToolListener(BaseListener[list[Request]]):
         """The codes of those that the model has."""
 
     @abstractmethod
-    def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
-        """`plainly` is without timestamps or sampling, as the other models are scored."""
+    def decode(self, waveform: Waveform, language: str) -> str:
+        """Without timestamps or sampling, as eartune decodes."""
 
     @abstractmethod
     def guess_language(self, waveform: Waveform) -> dict[str, float]:
@@ -137,12 +136,10 @@ class ToolListener(BaseListener[list[Request]]):
         return list(zip(waveforms, languages, strict=True))
 
     def transcribe(self, encoded: list[Request]) -> list[Transcript]:
-        transcripts = []
-        for waveform, language in encoded:
-            text = " ".join(each.text for each in self.decode(waveform, language, plainly=True))
-            cap = int(cap_characters(len(waveform) / SAMPLE_RATE_HZ))
-            transcripts.append(Transcript(text[: cap + 1], runaway=len(text) > cap))
-        return transcripts
+        return [capped(self.decode(clip, language), clip) for clip, language in encoded]
 
-    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
-        return self.decode(passage, language, plainly=False)
+
+def capped(text: str, clip: Waveform) -> Transcript:
+    """A tool's text, cut off where eartune would have stopped decoding."""
+    cap = int(cap_characters(len(clip) / SAMPLE_RATE_HZ))
+    return Transcript(text[: cap + 1], runaway=len(text) > cap)

@@ -5,6 +5,8 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,20 @@ import torch
 from eartune.adapters.origin import Origin
 from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.errors import EartuneError
-from eartune.inference.formats.base import MAX_PROMPT_TOKENS, Export, ToolListener, WhisperFormat
+from eartune.inference.formats.base import (
+    MAX_PROMPT_TOKENS,
+    Export,
+    ToolListener,
+    WhisperFormat,
+    capped,
+)
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.protocol import Segment, Taught, Waveform, Word, WordedSegment
+from eartune.recognizers.protocol import Taught, Transcript, Waveform, Word
 
 log = logging.getLogger(__name__)
 
-PLAIN_DECODING = {"without_timestamps": True, "temperature": 0.0}
+# Hot words and earlier text don't both fit the prompt.
+PLAIN_DECODING = {"without_timestamps": True, "temperature": 0, "condition_on_previous_text": False}
 # CTranslate2 writes at most half of `max_length` tokens, which stops it at 224 of Whisper's 448.
 USUAL_MAX_LENGTH = 448
 FULL_MAX_LENGTH = 2 * (USUAL_MAX_LENGTH - MAX_PROMPT_TOKENS)
@@ -109,42 +118,41 @@ class Ct2Listener(ToolListener):
     def guess_language(self, waveform: Waveform) -> dict[str, float]:
         return dict(self._model.detect_language(waveform)[2])
 
-    def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
-        found = self._decode(waveform, language, **(PLAIN_DECODING if plainly else {}))
-        return [Segment(s.start, s.end, s.text.strip()) for s in found]
+    def decode(self, waveform: Waveform, language: str) -> str:
+        return " ".join(segment.text.strip() for segment in self._decode(waveform, language))
 
-    def find_worded_segments(
-        self, passage: Waveform, language: str, **options: Any
-    ) -> list[WordedSegment]:
-        return [
-            WordedSegment(
-                *(float(found.start), float(found.end), found.text.strip()),
-                words=[
-                    Word(
-                        float(w.start), float(w.end), w.word.strip(), round(float(w.probability), 3)
-                    )
-                    for w in found.words
-                ],
-            )
-            for found in self._decode(passage, language, word_timestamps=True, **options)
-        ]
-
-    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
-        found = (self.find_worded_segments(clip, language, **PLAIN_DECODING) for clip in clips)
-        return [[word for segment in segments for word in segment.words] for segments in found]
+    def transcribe_words(self, clips: Sequence[Waveform], language: str) -> list[Transcript]:
+        heard = []
+        for clip in clips:
+            found = self._decode(clip, language, word_timestamps=True)
+            words = [
+                Word(float(w.start), float(w.end), w.word.strip(), round(float(w.probability), 3))
+                for segment in found
+                for w in segment.words
+            ]
+            text = " ".join(segment.text.strip() for segment in found)
+            heard.append(replace(capped(text, clip), words=words))
+        return heard
 
     def favour(self, terms: Sequence[str]) -> None:
-        """As faster-whisper's hot words, of which about 200 tokens fit its prompt."""
-        self._hot_words = ", ".join(terms)
+        """As faster-whisper's hot words, of which it reads only as many as fit half its window."""
+        encode = self._model.hf_tokenizer.encode
+        lengths = accumulate(len(encode(f" {term},", add_special_tokens=False)) for term in terms)
+        fitting = sum(length < USUAL_MAX_LENGTH // 2 for length in lengths)
+        if fitting < len(terms):
+            log.warning(
+                f"faster-whisper has room for only the first {fitting:,} of the {len(terms):,} "
+                "terms. The run that this export came from takes them all."
+            )
+        self._hot_words = ", ".join(terms[:fitting])
 
     def _decode(self, waveform: Waveform, language: str, **options: Any) -> list[Any]:
         options |= {"beam_size": self.beams, "hotwords": self._hot_words, "task": self.task}
-        # Hot words and earlier text take the positions that a long transcript needs.
-        wants_room = options.get("without_timestamps") or _has_long_labels(self._taught)
-        has_room = wants_room and not self._hot_words
-        self._model.max_length = FULL_MAX_LENGTH if has_room else USUAL_MAX_LENGTH
-        options |= {"condition_on_previous_text": not has_room, **self._bans}
-        found, _ = self._model.transcribe(waveform, language, **options)
+        # Hot words take the positions that a long transcript needs.
+        self._model.max_length = USUAL_MAX_LENGTH if self._hot_words else FULL_MAX_LENGTH
+        found, _ = self._model.transcribe(
+            waveform, language, **options, **PLAIN_DECODING, **self._bans
+        )
         return [segment for segment in found if segment.text.strip()]
 
 

@@ -15,13 +15,11 @@ from eartune.errors import EartuneError
 from eartune.inference.formats.base import Export, ToolListener, WhisperFormat
 from eartune.inference.formats.ggml_file import FILE_TYPES, check_shape, write_ggml_file
 from eartune.recognizers import BaseRecognizer
-from eartune.recognizers.protocol import Segment, Waveform
+from eartune.recognizers.protocol import Waveform
 
 MIN_SAMPLES = int(1.1 * SAMPLE_RATE_HZ)  # some versions skip anything under a second
 # What whisper.cpp bans first: a bare space, and the end token of English-only and other models.
 BLANK_TOKENS = (220, 50256, 50257)
-TICKS_PER_SECOND = 100
-TEMPERATURE_STEP = 0.2  # Whisper's own: a window that loops or is unsure is sampled again, hotter
 
 
 class GgmlFormat(WhisperFormat):
@@ -82,18 +80,11 @@ class GgmlListener(ToolListener):
         _, chances = self._model.auto_detect_language(_long_enough(waveform))
         return {str(code): float(chance) for code, chance in chances.items()}
 
-    def decode(self, waveform: Waveform, language: str, *, plainly: bool) -> list[Segment]:
+    def decode(self, waveform: Waveform, language: str) -> str:
         found = self._model.transcribe(
-            _long_enough(waveform),
-            language=language,
-            no_timestamps=plainly,
-            temperature_inc=0.0 if plainly else TEMPERATURE_STEP,
+            _long_enough(waveform), language=language, no_timestamps=True, temperature_inc=0.0
         )
-        return [
-            Segment(each.t0 / TICKS_PER_SECOND, each.t1 / TICKS_PER_SECOND, each.text)
-            for each in found
-            if each.text
-        ]
+        return " ".join(each.text for each in found if each.text)
 
 
 @contextmanager

@@ -1,9 +1,8 @@
-"""What CTC models share: the vocabulary and its head, the loss, and greedy decoding."""
+"""What CTC models share: the vocabulary and its head, the loss, and decoding."""
 
 import logging
 import math
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,41 +13,32 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoFeatureExtractor, AutoModelForCTC
+from transformers import AutoFeatureExtractor, AutoModelForCTC
 
-from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.devices import upload
 from eartune.errors import EartuneError
-from eartune.recognizers.base import BaseRecognizer
-from eartune.recognizers.ctc.terms import TermCorrector
-from eartune.recognizers.ctc.vocabulary import CtcVocabulary, SpelledWord, join_words
+from eartune.recognizers.ctc.beam_search import USUAL_BEAMS, best_path
+from eartune.recognizers.ctc.vocabulary import CtcVocabulary, join_words
 from eartune.recognizers.families import CTC_LIMITS
+from eartune.recognizers.frames import FrameRecognizer, config_for_training, list_letters
 from eartune.recognizers.model_files import ModelFiles
 from eartune.recognizers.pretrained import load_pretrained
 from eartune.recognizers.protocol import (
-    FeatureAugmentation,
     Guide,
     Label,
-    Segment,
     TokenLoss,
     Transcript,
     Waveform,
     Word,
-    WordedSegment,
 )
 
 log = logging.getLogger(__name__)
 
 VOCABULARIES = ("auto", "checkpoint", "corpus")
-MIN_SAMPLES = SAMPLE_RATE_HZ // 10  # the convolutions fail on much less
-MAX_PASS_SECONDS = 120.0  # of padded audio, to bound the memory of decoding
-SEGMENT_PAUSE_SECONDS = 0.4
-MAX_SEGMENT_SECONDS = 7.0
-LETTERS_SHOWN = 20
 
 
-class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
-    """A CTC model whose checkpoint brings its feature extractor. A clip is encoded as its logits.
+class BaseCtcRecognizer(FrameRecognizer):
+    """A CTC model. A clip is encoded as its logits, with a row for each frame.
 
     A subclass sets `family` and `projections`, and writes `frame_seconds` and `count_frames`.
 
@@ -64,14 +54,10 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
 
     head_name: ClassVar[str] = "lm_head"
     vocabulary_class: ClassVar[type[CtcVocabulary]] = CtcVocabulary
-    masks_padding = True  # if the model can't, clips are decoded one by one
     limits = CTC_LIMITS
-    passage_seconds = 20.0
-    takes_beams = False
+    usual_lm_weight = 0.5
     prefers_lower_case = True
-    trains_on_mps = False  # torch has no CTC loss there
     vocabulary: CtcVocabulary
-    _terms: TermCorrector | None = None
     _has_warned_of_length = False
 
     def __init__(
@@ -104,30 +90,14 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
             raise EartuneError(f"{name} has no vocabulary. Set model.vocabulary=corpus.")
 
     @property
-    @abstractmethod
-    def frame_seconds(self) -> float:
-        """The time from one row of logits to the next."""
-
-    @abstractmethod
-    def count_frames(self, input_lengths: Tensor) -> Tensor:
-        """How many rows of logits the model gives for inputs of these lengths."""
-
-    @property
     def pretrained_part(self) -> nn.Module:
         """All but the head, which may be missing from the checkpoint."""
         children = self.model.named_children()
         return nn.ModuleList(child for name, child in children if name != self.head_name)
 
     def load(self, files: ModelFiles) -> tuple[Any, Any]:
-        config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+        config = config_for_training(files)
         config.vocab_size = config.vocab_size or 1  # one that was never fine-tuned may have none
-        encoder = getattr(config, "encoder_config", config)
-        # Layer drop leaves DDP waiting for gradients. The model's own masking crashes on short
-        # clips, and its mask embedding is missing from some checkpoints: eartune masks instead.
-        # With attention dropout, a CPU keeps every layer's frames² scores.
-        for key in ("layerdrop", "mask_time_prob", "mask_feature_prob", "attention_dropout"):
-            if hasattr(encoder, key):
-                setattr(encoder, key, 0.0)
         model, missing = load_pretrained(
             AutoModelForCTC, files, may_lack=f"{self.head_name}.", config=config
         )
@@ -152,7 +122,7 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
                 log.info(f"{self.name} has a vocabulary but no head, so a new one is trained.")
             if self._adds_letters and (letters := self.vocabulary.lacking_letters(texts)):
                 self._replace_head(self.vocabulary.extended(letters, self.model.config.vocab_size))
-                shown = " ".join(letters[:LETTERS_SHOWN]) + " ..." * (len(letters) > LETTERS_SHOWN)
+                shown = list_letters(letters)
                 log.info(f"The head gains the letters that {self.name} lacks: {shown}")
         else:
             self._replace_head(self.vocabulary_class.of_texts(texts))
@@ -166,24 +136,8 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
             self._replace_head(self.vocabulary_class.load(adapter_folder))
             self.has_head = True  # the adapter's, once that is attached
 
-    def encode(
-        self,
-        waveforms: Sequence[Waveform],
-        languages: Sequence[str],
-        *,
-        augment: FeatureAugmentation | None = None,
-    ) -> list[Tensor]:
-        """Each clip's logits. Its features are made alone, and what pads them is masked."""
-        logits: list[Tensor] = []
-        for rows in self._passes(waveforms):
-            made = (self._features(waveforms[row], row, augment) for row in rows)
-            features, masks = zip(*made, strict=True)
-            mask = pad_sequence(list(masks), batch_first=True)
-            inputs = (pad_sequence(list(features), batch_first=True).to(self.model.dtype), mask)
-            with self.precision():
-                padded = self.model(*(upload(t, self.model.device) for t in inputs)).logits
-            frames = self.count_frames(mask.sum(dim=-1)).tolist()
-            logits += [clip[:own] for clip, own in zip(padded, frames, strict=True)]
+    def frames_of(self, features: Tensor, mask: Tensor) -> Tensor:
+        logits: Tensor = self.model(features, mask).logits
         return logits
 
     def loss(
@@ -211,80 +165,43 @@ class BaseCtcRecognizer(BaseRecognizer[list[Tensor]]):
         return TokenLoss(total, tokens, torch.full_like(total, correct), torch.cat(taught), guided)
 
     def transcribe(self, encoded: list[Tensor]) -> list[Transcript]:
-        return [Transcript(join_words(words), runaway=False) for words in self._spell(encoded)]
-
-    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
-        return [
-            Segment(s.start, s.end, s.text) for s in self.find_worded_segments(passage, language)
-        ]
+        spelled = map(self.vocabulary.words, self._paths(encoded))
+        return [Transcript(join_words(words), runaway=False) for words in spelled]
 
     @torch.no_grad()
-    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
-        (logits,) = self.encode([passage], [language])
-        (spelled,) = self._spell([logits])
-        words, firsts = self._timed(spelled, logits), list[int]()
-        for index, word in enumerate(words):
-            if (
-                not firsts
-                or word.start - words[index - 1].end >= SEGMENT_PAUSE_SECONDS
-                or word.end - words[firsts[-1]].start >= MAX_SEGMENT_SECONDS
-            ):
-                firsts.append(index)
-        return [
-            WordedSegment(words[a].start, words[b - 1].end, join_words(spelled[a:b]), words[a:b])
-            for a, b in pairwise([*firsts, len(words)])
-        ]
-
-    @torch.no_grad()
-    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+    def transcribe_words(self, clips: Sequence[Waveform], language: str) -> list[Transcript]:
         encoded = self.encode(clips, [language] * len(clips))
-        return list(map(self._timed, self._spell(encoded), encoded))
+        return list(map(self._with_words, self._paths(encoded), encoded))
 
-    def favour(self, terms: Sequence[str]) -> None:
-        self._terms = TermCorrector(terms, self.vocabulary)
+    def spellings_of(self, term: str) -> list[str]:
+        """In the case and the letters that the vocabulary has."""
+        frames = [(token_id, self.vocabulary.blank) for token_id in self.vocabulary.targets(term)]
+        return [join_words(self.vocabulary.words(list(chain(*frames))))]
 
     def save_processor(self, folder: Path) -> None:
         self.processor.save_pretrained(folder)
         self.vocabulary.tokenizer.save_pretrained(folder)
 
-    def _spell(self, encoded: Sequence[Tensor]) -> list[list[SpelledWord]]:
-        spelled = [self.vocabulary.words(frame_ids) for frame_ids in _likeliest(encoded)]
-        return list(map(self._terms.corrected, spelled, encoded)) if self._terms else spelled
+    def _paths(self, encoded: Sequence[Tensor]) -> list[list[int]]:
+        """Each clip's token at each frame."""
+        if self.beams == 1 and not self.preference:
+            return _likeliest(encoded)
+        beams = self.beams if self.beams > 1 else USUAL_BEAMS
+        return [best_path(own, self.vocabulary, self.preference, beams) for own in encoded]
 
-    def _timed(self, spelled: Sequence[SpelledWord], logits: Tensor) -> list[Word]:
-        likeliest = logits.float().log_softmax(dim=-1).amax(dim=-1).cpu()
-        return [
+    def _with_words(self, path: list[int], logits: Tensor) -> Transcript:
+        spelled = self.vocabulary.words(path)
+        chosen = logits.float().log_softmax(dim=-1).cpu()[range(len(path)), path]
+        words = [
             Word(
                 start=frames[0] * self.frame_seconds,
                 end=(frames[-1] + 1) * self.frame_seconds,
                 text=text,
-                confidence=round(math.exp(likeliest[frames].mean()), 3),
+                confidence=round(math.exp(chosen[frames].mean()), 3),
             )
             for text, frames, _ in spelled
         ]
-
-    def _passes(self, waveforms: Sequence[Waveform]) -> Iterator[range]:
-        """The rows that go through the model together. A step keeps every pass anyway."""
-        longest_seconds = max([MIN_SAMPLES, *map(len, waveforms)]) / SAMPLE_RATE_HZ
-        fitting = int(MAX_PASS_SECONDS / longest_seconds) if self.masks_padding else 1
-        size = max(len(waveforms) if self.model.training else fitting, 1)
-        rows = range(len(waveforms))
-        return (rows[start : start + size] for start in rows[::size])
-
-    def _features(
-        self, clip: Waveform, row: int, augment: FeatureAugmentation | None
-    ) -> tuple[Tensor, Tensor]:
-        """A row for each frame, and the mask of those that count."""
-        audio = np.pad(clip, (0, max(MIN_SAMPLES - len(clip), 0)))
-        with torch.autocast("cpu", enabled=False):  # half precision loses the quiet bands
-            made = self.processor(
-                audio, sampling_rate=SAMPLE_RATE_HZ, return_tensors="pt", return_attention_mask=True
-            )
-        features = made.input_features[0]
-        if augment:  # a row may hold several frames of mel bins, end to end
-            by_bin = features.reshape(1, -1, self.processor.feature_size).mT
-            features = augment(by_bin, [by_bin.shape[-1]], [row]).mT.reshape_as(features)
-        return features, made.attention_mask[0]
+        return Transcript(join_words(spelled), runaway=False, words=words)
 
     def _warn_of_length(self, label: str) -> None:
         if self.model.training and not self._has_warned_of_length:

@@ -86,12 +86,16 @@ class CtcVocabulary:
         """Repeats go before blanks do, or HELLO would lose an L."""
         return [token_id for token_id, _ in groupby(frame_ids) if token_id != self.blank]
 
+    def text_of(self, token_id: int) -> str:
+        """What it writes: nothing, for the blank and the other control tokens."""
+        return self._texts.get(token_id, "")
+
     def words(self, frame_ids: Sequence[int]) -> list[SpelledWord]:
         """In a script without spaces, each token is a word."""
         words: list[SpelledWord] = []
         is_new = True
         for token_id, run in groupby(enumerate(frame_ids), lambda pair: pair[1]):
-            text = self._texts.get(token_id, "")
+            text = self.text_of(token_id)
             frames = [frame for frame, _ in run]
             is_new = is_new or text.startswith(" ")
             if text := text.strip():

@@ -1,4 +1,4 @@
-"""Whisper's decoding: greedy, with beams, and over long audio."""
+"""Whisper's decoding: greedy, and with beams."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,18 +11,12 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from eartune.devices import upload, waits_for_launches
 from eartune.recognizers.base import cap_characters
-from eartune.recognizers.protocol import Segment, Transcript
+from eartune.recognizers.preference import TokenBias
+from eartune.recognizers.protocol import Transcript
 from eartune.recognizers.whisper.padding import Padding
 from eartune.recognizers.whisper.passes import TokenDecoder
 from eartune.recognizers.whisper.tokens import WhisperTokens
 
-# Whisper's published settings: a window that loops or is unsure is sampled again, ever hotter.
-LONG_FORM_FALLBACK = {
-    "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0),
-    "compression_ratio_threshold": 1.35,  # of token bytes, which is 2.4 of text
-    "logprob_threshold": -1.0,
-    "no_speech_threshold": 0.6,
-}
 # The untuned whisper-tiny and whisper-base were not seen to give a bare space even 0.4.
 SURE_OF_A_BARE_SPACE = 0.9
 GPU_TOKENS_PER_READ = 8  # each read waits for the GPU; tokens past a row's end are thrown away
@@ -34,6 +28,7 @@ def decode_greedily(
     decoder: TokenDecoder,
     prompts: Sequence[Sequence[int]],
     clip_seconds: Sequence[float],
+    bias: TokenBias | None = None,
 ) -> list[Transcript]:
     """Picks the tokens that `generate` would, but a finished or looping row leaves the batch."""
     device, caps = model.device, list(map(cap_characters, clip_seconds))
@@ -48,17 +43,15 @@ def decode_greedily(
 
     inputs = upload(torch.tensor(prompts), device)
     never_decoded = upload(torch.tensor(tokens.never_decoded, dtype=torch.long), device)
-    tokens_per_read = (
-        GPU_TOKENS_PER_READ if waits_for_launches(device) and not tokens.term_bias else 1
-    )
+    tokens_per_read = GPU_TOKENS_PER_READ if waits_for_launches(device) and not bias else 1
     live_rows, unread = list(range(len(prompts))), []
     limit = model.config.max_target_positions - inputs.shape[1]
     for position in range(limit):
         logits = model.proj_out(decoder(inputs)).index_fill_(1, never_decoded, -torch.inf)
-        if tokens.term_bias:
-            tokens.term_bias.applied([decoded[row] for row in live_rows], logits)
         if position == 0:
             _ban_first_tokens(logits, tokens)
+        if bias:
+            logits = bias.applied([decoded[row] for row in live_rows], logits)
         inputs = logits.argmax(dim=-1, keepdim=True)
         unread.append(inputs)
         if len(unread) < tokens_per_read and position < limit - 1:
@@ -81,6 +74,7 @@ def decode_with_beams(
     prompt: Sequence[int],
     clip_seconds: float,
     beams: int,
+    bias: TokenBias | None = None,
 ) -> Transcript:
     """One clip, since each has a cap of its own."""
     (states, padding), cap = window, cap_characters(clip_seconds)
@@ -97,33 +91,9 @@ def decode_with_beams(
             num_beams=beams,
             max_length=model.config.max_target_positions,
             stopping_criteria=[is_over_cap],
-            logits_processor=_processors(tokens),
+            logits_processor=LogitsProcessorList([bias] if bias else []),
         ).tolist()
     return Transcript(tokens.text(decoded), runaway=tokens.end not in decoded)
-
-
-def decode_long_form(
-    model: Any, tokens: WhisperTokens, features: Tensor, language: str, beams: int
-) -> list[Segment]:
-    """Stock transformers' sequential decoding, seeded so that a file always reads the same."""
-    prompt = {"language": language, "task": tokens.task} if tokens.languages else {}
-    with torch.random.fork_rng(devices=[features.device] if features.is_cuda else []):
-        torch.manual_seed(0)
-        output = model.generate(
-            input_features=features,
-            attention_mask=torch.ones_like(features[:, 0]),
-            return_timestamps=True,
-            return_segments=True,
-            num_beams=beams,
-            logits_processor=_processors(tokens) or None,
-            **prompt,
-            **LONG_FORM_FALLBACK,
-        )
-    return [
-        Segment(float(found["start"]), float(found["end"]), text)
-        for found in output["segments"][0]
-        if (text := tokens.text(found["tokens"].tolist()))
-    ]
 
 
 def _ban_first_tokens(logits: Tensor, tokens: WhisperTokens) -> None:
@@ -134,10 +104,6 @@ def _ban_first_tokens(logits: Tensor, tokens: WhisperTokens) -> None:
     is_sure = logits.float().softmax(dim=-1)[:, tokens.bare_space] > SURE_OF_A_BARE_SPACE
     logits[:, tokens.never_first] = -torch.inf
     logits[:, tokens.bare_space] = space.where(is_sure, logits[:, tokens.bare_space])
-
-
-def _processors(tokens: WhisperTokens) -> LogitsProcessorList:
-    return LogitsProcessorList([tokens.term_bias] if tokens.term_bias else [])
 
 
 def _given(module: nn.Module, **extra: Any) -> RemovableHandle:

@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 
@@ -18,20 +17,17 @@ from eartune.recognizers.base import BaseRecognizer
 from eartune.recognizers.cross_entropy import cross_entropy
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.model_files import ModelFiles
+from eartune.recognizers.preference import TokenBias
 from eartune.recognizers.protocol import (
     FeatureAugmentation,
     Label,
-    Segment,
     Taught,
     TokenLoss,
     Transcript,
     Waveform,
-    Word,
-    WordedSegment,
 )
 from eartune.recognizers.whisper.decoding import (
     decode_greedily,
-    decode_long_form,
     decode_with_beams,
 )
 from eartune.recognizers.whisper.features import SAMPLES_PER_POSITION, WindowLengths
@@ -40,10 +36,9 @@ from eartune.recognizers.whisper.lean import end_to_end
 from eartune.recognizers.whisper.loading import load_whisper, stored_prompt
 from eartune.recognizers.whisper.padding import PROBE_SHARE, PaddingStore, as_one_group
 from eartune.recognizers.whisper.passes import WhisperPasses
-from eartune.recognizers.whisper.segments import SegmentCutter
 from eartune.recognizers.whisper.tokens import WhisperTokens
 from eartune.recognizers.whisper.windows import WindowEncoder, WindowGroup, evaluating
-from eartune.recognizers.whisper.words import TokenEvidence, place_words, weigh_tokens
+from eartune.recognizers.whisper.words import place_words, weigh_tokens
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +46,6 @@ WINDOWS = ("cached", "fitted", "full")
 TASKS = ("transcribe", "translate")
 LEADING_SPACES = ("auto", "always")
 FITTED_TAIL_SECONDS = 0.5
-WINDOWS_PER_PASSAGE = 10
 # The cached window's padding is recorded again this often, and once early, when it moves fastest.
 PADDING_STEPS, EARLY_PADDING_STEP = 20, 10
 
@@ -88,6 +82,7 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
     prefers_sentence_case = True
     learns_timestamps = True
     takes_language = True
+    takes_preference = True
 
     def __init__(
         self,
@@ -124,7 +119,6 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
         shortest = round(PROBE_SHARE * full_samples) if window == "cached" else 1
         self.lengths = WindowLengths(tail_seconds, bucket_seconds, full_samples, shortest)
         self._windows = WindowEncoder(self.model, self._extractor, self.passes, self.lengths)
-        self.passage_seconds = WINDOWS_PER_PASSAGE * self.limits.max_seconds
 
     @classmethod
     def open(
@@ -259,6 +253,8 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
             return []
         prompts = [encoded.prompts[row] for row in rows]
         seconds = [encoded.clip_seconds[row] for row in rows]
+        preference, tokens = self.preference, self.tokens
+        bias = TokenBias(preference, tokens.text, tokens.end) if preference else None
         # With even the norms in a half type, autocast would only add casts around each of them.
         is_all_half = model.model.decoder.layer_norm.weight.dtype in HALF_TYPES.values()
         with torch.autocast(model.device.type, enabled=False) if is_all_half else self.precision():
@@ -267,57 +263,32 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
                     group.of_clip(slot) for group in groups for slot in range(len(group.rows))
                 ]
                 heard = [
-                    decode_with_beams(model, self.tokens, *clip, self.beams)
+                    decode_with_beams(model, tokens, *clip, self.beams, bias)
                     for clip in zip(windows, prompts, seconds, strict=True)
                 ]
             else:
                 audio = [g.encoder_states for g in groups], [g.padding for g in groups]
                 decoder = self.passes.token_decoder(*as_one_group(*audio, model.config))
-                heard = decode_greedily(model, self.tokens, decoder, prompts, seconds)
+                heard = decode_greedily(model, tokens, decoder, prompts, seconds, bias)
         by_row = dict(zip(rows, heard, strict=True))
         return [by_row[row] for row in range(len(rows))]
 
-    def find_segments(self, passage: Waveform, language: str) -> list[Segment]:
-        return self._find_segments(passage, language, with_words=False)
-
-    def find_worded_segments(self, passage: Waveform, language: str) -> list[WordedSegment]:
-        return cast(list[WordedSegment], self._find_segments(passage, language, with_words=True))
-
     @torch.no_grad()
-    def hear_words(self, clips: Sequence[Waveform], language: str) -> list[list[Word]]:
+    def transcribe_words(self, clips: Sequence[Waveform], language: str) -> list[Transcript]:
         encoded = self.encode(clips, [language] * len(clips))
-        transcripts, words = self.transcribe(encoded), [list[Word]() for _ in clips]
+        heard = self.transcribe(encoded)
         for group in encoded.groups:
             for slot, row in enumerate(group.rows):
-                prompt, token_ids = encoded.prompts[row], self.tokens.spoken(transcripts[row].text)
-                fits = 0 < len(token_ids) <= self.limits.max_tokens - len(prompt)
-                if transcripts[row].runaway or not fits:
+                prompt = encoded.prompts[row]
+                room = self.limits.max_tokens - len(prompt)
+                if not (token_ids := self.tokens.spoken(heard[row].text)[:room]):
                     continue
                 with self.precision():
                     evidence = weigh_tokens(self.model, prompt, token_ids, group, slot)
-                span, pauses = (0.0, encoded.clip_seconds[row]), find_pauses(clips[row])
-                words[row] = place_words(self.tokens, token_ids, evidence, span, 0.0, pauses)
-        return words
-
-    def favour(self, terms: Sequence[str]) -> None:
-        self.tokens.favour(terms)
-
-    @torch.no_grad()
-    def _find_segments(self, passage: Waveform, language: str, with_words: bool) -> list[Segment]:
-        with self.precision():
-            if self.tokens.added_words:  # transformers would take them for timestamps
-                segments = super().find_segments(passage, language)
-            else:
-                samples = max(len(passage), self.lengths.max_samples)
-                features = self._windows.features([passage], samples)
-                segments = decode_long_form(self.model, self.tokens, features, language, self.beams)
-            weigh = partial(self._weigh_tokens, language=language)
-            cutter = SegmentCutter(self.tokens, self.limits, language, weigh, with_words)
-            return cutter.cut_passage(segments, passage)
-
-    def _weigh_tokens(self, audio: Waveform, token_ids: list[int], language: str) -> TokenEvidence:
-        (group,) = self._encode([audio[: self.lengths.max_samples]], full_window=True)
-        return weigh_tokens(self.model, self.tokens.prompt(language), token_ids, group)
+                seconds, pauses = encoded.clip_seconds[row], find_pauses(clips[row])
+                words = place_words(self.tokens, token_ids, evidence, seconds, pauses)
+                heard[row] = replace(heard[row], words=words)
+        return heard
 
     def save_processor(self, folder: Path) -> None:
         self.processor.tokenizer.save_pretrained(folder)

@@ -7,7 +7,6 @@ from typing import Any
 
 from eartune.errors import EartuneError
 from eartune.recognizers.protocol import Label, Taught
-from eartune.recognizers.term_bias import TermBias, written_forms
 from eartune.recognizers.whisper_languages import language_code
 from eartune.scoring.writing import begins_unspaced_word
 
@@ -35,7 +34,6 @@ class WhisperTokens:
         self.never_decoded: list[int] = list(generation_config.suppress_tokens or [])
         self.never_first: list[int] = list(generation_config.begin_suppress_tokens or [])
         self._own_bans = self.never_decoded, self.never_first
-        self.term_bias: TermBias | None = None
         self._model_name = model_name
         self._no_timestamps: int = tokenizer.convert_tokens_to_ids("<|notimestamps|>")
         self._task: int = tokenizer.convert_tokens_to_ids(f"<|{task}|>")
@@ -150,20 +148,6 @@ class WhisperTokens:
     def continuing(self, text: str) -> list[int]:
         """The tokens of a text that follows another word."""
         return self._spaced([text])[0]
-
-    def favour(self, terms: Sequence[str]) -> None:
-        forms = written_forms(terms)
-        spaced = [self.continuing(form) for form in forms]
-        unspaced = [
-            self.tokenizer.encode(form, add_special_tokens=False)
-            for form in forms
-            if begins_unspaced_word(form)
-        ]
-        self.term_bias = TermBias([*spaced, *unspaced])
-
-    def word_starts(self, token_ids: Sequence[int]) -> list[int]:
-        decode = self.tokenizer.backend_tokenizer.decode
-        return [i for i, each in enumerate(token_ids) if not i or decode([each]).startswith(" ")]
 
     def word_edges(self, token_ids: Sequence[int]) -> list[int]:
         """Where words begin; in a script without spaces, wherever a whole character does."""

@@ -26,9 +26,6 @@ class TokenEvidence:
     attention: Tensor  # (tokens, frames): where the decoder listened to write it
     log_probabilities: Tensor
 
-    def rows(self, first: int, last: int) -> "TokenEvidence":
-        return TokenEvidence(self.attention[first:last], self.log_probabilities[first:last])
-
 
 def weigh_tokens(
     model: Any,
@@ -74,22 +71,19 @@ def place_words(
     tokens: WhisperTokens,
     token_ids: Sequence[int],
     evidence: TokenEvidence,
-    span: Pause,
-    window_start: float,
+    clip_seconds: float,
     pauses: Sequence[Pause],
 ) -> list[Word]:
-    """Share out `span` among the tokens' words, in order. No word begins or ends in a pause."""
-    if not token_ids:
-        return []
+    """Share out the clip among the tokens' words, in order. No word begins or ends in a pause."""
     edges = list(pairwise([*tokens.word_edges(token_ids), len(token_ids)]))
-    times = window_start + SECONDS_PER_TIMESTAMP * np.arange(evidence.attention.shape[1])
-    is_inside = (span[0] <= times) & (times + SECONDS_PER_TIMESTAMP <= span[1] + 1e-6)
+    times = SECONDS_PER_TIMESTAMP * np.arange(evidence.attention.shape[1], dtype=np.float64)
+    is_inside = times + SECONDS_PER_TIMESTAMP <= clip_seconds + 1e-6
     is_sound = is_inside.copy()
     for start, end in pauses:
         is_sound &= (times < start) | (end <= times)
     frames = np.flatnonzero(is_sound if is_sound.sum() >= len(edges) else is_inside)
     if len(frames) < len(edges):  # more words than could have been said
-        spans = list(pairwise(np.linspace(*span, len(edges) + 1).tolist()))
+        spans = list(pairwise(np.linspace(0, clip_seconds, len(edges) + 1).tolist()))
     else:
         attention = evidence.attention.numpy()[:, frames]
         heard = np.stack([attention[first:last].sum(axis=0) for first, last in edges])

@@ -1,0 +1,57 @@
+"""Several models on the same clips: which is the most accurate, and at what speed and size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from eartune.inference.corpus_scoring import CorpusScore
+from eartune.scoring import Normalizer, paired_difference
+from eartune.scoring.totals import Difference
+from eartune.scoring.writing import lacks_spaces
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: str
+    score: CorpusScore
+    speed: float  # seconds of audio scored in a second, with its reading
+    parameters: int | None  # None for an export that another tool runs
+    difference: Difference | None = None  # from the best one, on the same clips
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"speed": round(self.speed, 2), "parameters": self.parameters}
+        difference = self.difference and self.difference.to_json()
+        return {"model": self.model, **self.score.to_json(), **own, "difference": difference}
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """The models by their error rate, the best first."""
+
+    metric: Literal["wer", "cer"]
+    models: Sequence[Candidate]
+    failed: Mapping[str, str]  # why, by the model's name
+
+    def to_json(self) -> dict[str, Any]:
+        models = [candidate.to_json() for candidate in self.models]
+        return {"metric": self.metric, "models": models, "failed": dict(self.failed)}
+
+
+def rank_models(
+    candidates: Sequence[Candidate], failed: Mapping[str, str], normalizer: Normalizer
+) -> ModelChoice:
+    first = candidates[0].score
+    is_unspaced = lacks_spaces(clip.reference for clip in first.predictions)
+    metric: Literal["wer", "cer"] = "cer" if is_unspaced else "wer"
+    if not first.figures["words"]:
+        by_words = sorted(candidates, key=lambda each: each.score.figures["words_heard"])
+        return ModelChoice(metric, by_words, failed)
+    best, *others = sorted(candidates, key=lambda each: each.score.figures[metric])
+
+    def behind_the_best(other: Candidate) -> Candidate:
+        # A model that takes no language may have had its texts normalised as of none.
+        pairs = zip(best.score.predictions, other.score.predictions, strict=True)
+        alike = [replace(own, language=its.language).recounted(normalizer) for its, own in pairs]
+        return replace(other, difference=paired_difference(best.score.predictions, alike, metric))
+
+    return ModelChoice(metric, [best, *map(behind_the_best, others)], failed)

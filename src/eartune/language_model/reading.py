@@ -1,0 +1,109 @@
+"""Reading `--lm FILE`, and keeping the sentences that will be scored out of it."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
+from pathlib import Path
+
+import regex
+
+from eartune.corpora.text_files import read_lines
+from eartune.errors import EartuneError
+from eartune.language_model.arpa import is_arpa, read_arpa
+from eartune.language_model.model import LanguageModel, words_of
+from eartune.language_model.ngrams import NGrams, estimate
+from eartune.scoring import remove_tags
+from eartune.scoring.writing import lacks_spaces
+
+MAX_WORDS = 5_000_000
+WORD_ORDER, LETTER_ORDER = 3, 5  # the second is for a script without spaces
+SENTENCES_JUDGED = 2_000
+# A shorter sentence is held only by an equal one. A longer one is held wherever its words stand in
+# a row, and so is any long run of them.
+MIN_RUN_WORDS, LONG_RUN_WORDS = 4, 8
+MAX_LISTED_SHARE = 0.2  # of the long scored sentences, in an ARPA file; a few may be commonplace
+_SENTENCE_END = regex.compile(r"(?<=[\p{Sentence_Terminal}--\p{ASCII}])|(?<=[.!?])\s", regex.V1)
+
+Sentence = list[str]
+
+
+def read_language_model(
+    path: Path, held_out: Sequence[str] = (), encoding: str | None = None
+) -> tuple[LanguageModel, int]:
+    """The model of a text or an ARPA file, and how many `held_out` texts were left out of it."""
+    scored = [words_of(remove_tags(text)) for text in held_out]
+    if is_arpa(path, encoding):
+        ngrams = read_arpa(path, encoding)
+        _check_arpa_lacks(scored, ngrams, path)
+        return LanguageModel(ngrams), 0
+    sentences = list(_read_sentences(path, encoding))
+    if not sentences:
+        raise EartuneError(f"--lm {path} holds no words. Give plain text, or an ARPA file.")
+    sentences, left_out = _without(scored, sentences)
+    if not sentences:
+        raise EartuneError(
+            f"--lm {path} holds only sentences of the clips that are scored, which are left out. "
+            "Give other text of the domain, such as the training transcripts."
+        )
+    is_unspaced = lacks_spaces(map("".join, sentences[:SENTENCES_JUDGED]))
+    ngrams = estimate(sentences, LETTER_ORDER if is_unspaced else WORD_ORDER)
+    return LanguageModel(ngrams), left_out
+
+
+def _read_sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
+    words = 0
+    for number, line in read_lines(path, encoding):
+        for sentence in filter(None, map(words_of, _SENTENCE_END.split(remove_tags(line)))):
+            if (words := words + len(sentence)) > MAX_WORDS:
+                raise EartuneError(
+                    f"{path}:{number}: --lm is over the limit of {MAX_WORDS:,} words. Give the "
+                    "part that is nearest to your speech, or a pruned ARPA file."
+                )
+            yield list(map(sys.intern, sentence))
+
+
+def _without(
+    scored: Sequence[Sentence], sentences: Sequence[Sentence]
+) -> tuple[list[Sentence], int]:
+    """What is left of the sentences, and how many scored texts were found in them.
+
+    They are sought across the ends of lines too, since text is often wrapped.
+    """
+    owners = defaultdict[tuple[str, ...], set[int]](set)
+    for index, words in enumerate(scored):
+        for start in range(max(len(words) - LONG_RUN_WORDS, 0) + 1):
+            owners[tuple(words[start : start + LONG_RUN_WORDS])].add(index)
+    first_words = {run[0] for run in owners if run}
+    stream = tuple(word for sentence in sentences for word in sentence)
+    edges = dict.fromkeys(accumulate(map(len, sentences), initial=0))
+    is_held, found = bytearray(len(stream)), set[int]()
+    for start in (at for at, word in enumerate(stream) if word in first_words):
+        for end in range(start + 1, min(start + LONG_RUN_WORDS, len(stream)) + 1):
+            may_be_held = end - start >= MIN_RUN_WORDS or (start in edges and end in edges)
+            if may_be_held and (indices := owners.get(stream[start:end])):
+                is_held[start:end] = b"\1" * (end - start)
+                found |= indices
+    kept = [
+        [stream[at] for at in run]
+        for span in pairwise(edges)
+        for held, run in groupby(range(*span), is_held.__getitem__)
+        if not held
+    ]
+    return kept, len(found)
+
+
+def _check_arpa_lacks(scored: Iterable[Sentence], ngrams: NGrams, path: Path) -> None:
+    """Refuse a finished model that lists the scored text, since nothing can be taken out."""
+    order, long = ngrams.order, [words for words in scored if len(words) >= LONG_RUN_WORDS]
+    listed = [
+        words
+        for words in long
+        if all(ngrams.lists(words[at : at + order]) for at in range(len(words) - order + 1))
+    ]
+    if order >= WORD_ORDER and len(listed) > MAX_LISTED_SHARE * len(long):
+        raise EartuneError(
+            f"--lm {path} lists every {order}-gram of {len(listed):,} of the {len(long):,} long "
+            f"sentences that are scored, such as {' '.join(listed[0])[:80]!r}, so it was probably "
+            "made from them. Make it without them, or give its text, from which they are left out."
+        )

@@ -1,0 +1,1 @@
+"""Transducers, in which a joint network weighs each frame against the tokens written so far."""
