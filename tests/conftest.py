@@ -3,6 +3,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from eartune.commands.cli import main
@@ -81,6 +82,18 @@ def adapted_run(trained_model, tiny_overrides, tmp_path_factory):
     options = [f"model.name={trained_model}", f"data.root={corpus}", "trainer.max_epochs=6"]
     options += ["model.window=full", "callbacks=minimal", "objective.spec_augment=0"]
     return train_into(folder / "run", *tiny_overrides, *options)
+
+
+@pytest.fixture
+def tones_are_speech(monkeypatch):
+    """For the tiny models' tones, which the real detector rightly takes for no speech."""
+
+    def find_tones(audio):
+        is_loud = np.abs(audio[: len(audio) // 160 * 160]).reshape(-1, 160).max(axis=1) > 0.1
+        return (np.flatnonzero(np.diff([0, *is_loud, 0])).reshape(-1, 2) / 100).tolist()
+
+    for module in ("audio.vad", "inference.transcriber"):
+        monkeypatch.setattr(f"eartune.{module}.find_speech", find_tones)
 
 
 @pytest.fixture

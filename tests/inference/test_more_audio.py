@@ -1,4 +1,4 @@
-"""`align`, `check --listen`, `transcribe --corpus`, `--words` and `--terms`, on spoken tones."""
+"""`align`, `check --listen`, `transcribe --corpus` and `--words`, on spoken tones."""
 
 import json
 from pathlib import Path
@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-import torch
 
-import eartune as library
 from eartune.corpora import check_corpus
-from eartune.recognizers import CtcRecognizer, WhisperRecognizer
-from eartune.recognizers.protocol import Word
-from eartune.recognizers.term_bias import TermBias
+from eartune.recognizers import WhisperRecognizer
+from eartune.recognizers.protocol import Transcript, Word
 from tests.support import tiny
 
 SENTENCES = ["a b c d", "f e d", "c a f b", "e b a", "d f c a", "b d e"]
+
+pytestmark = pytest.mark.usefixtures("tones_are_speech")
 
 
 @pytest.fixture
@@ -34,8 +33,9 @@ def recording(tmp_path):
 def hears_exactly(monkeypatch):
     """The tiny model is too poor a listener to test what is done with its words."""
 
-    def hear_words(_self, clips, _language):
-        return [[word_at(frame) for frame in frames_of(clip)] for clip in clips]
+    def transcribe_words(_self, clips, _language):
+        heard = ([word_at(frame) for frame in frames_of(clip)] for clip in clips)
+        return [Transcript(" ".join(w.text for w in words), False, words) for words in heard]
 
     def frames_of(clip):
         first = int(np.argmax(np.abs(clip) > 0.1))
@@ -49,7 +49,7 @@ def hears_exactly(monkeypatch):
         confidence = 0.1 if letter == "f" else 0.99
         return Word(start / 16_000, start / 16_000 + 0.3, letter * 4, confidence)
 
-    monkeypatch.setattr(WhisperRecognizer, "hear_words", hear_words)
+    monkeypatch.setattr(WhisperRecognizer, "transcribe_words", transcribe_words)
 
 
 def spelled(text):
@@ -140,33 +140,6 @@ def test_words_spell_their_segment_and_lie_in_it_in_order(eartune, model, reques
         ]
         assert times == sorted(times)
         assert all(0 <= word["confidence"] <= 1 for word in words)
-
-
-def test_a_term_is_favoured_more_once_it_has_begun():
-    scores = TermBias([[1, 2], [3]])(torch.tensor([[9, 1], [1, 9]]), torch.zeros(2, 4))
-    assert scores.tolist() == [[0, 2, 4, 2], [0, 2, 0, 2]]
-
-
-@pytest.mark.parametrize("beams", [1, 2])
-def test_terms_reach_whispers_decoding(tiny_model, tiny_corpus, beams, monkeypatch):
-    for name, bonus in {"FIRST": 100, "LATER": 200}.items():  # enough for a random model
-        monkeypatch.setattr(f"eartune.recognizers.term_bias.{name}_TOKEN_BONUS", bonus)
-
-    def heard(terms):
-        score = library.evaluate(tiny_model, tiny_corpus, terms=terms, beams=beams)
-        return " ".join(prediction.hypothesis for prediction in score.predictions)
-
-    assert heard(["e f"]).count("e f") > heard(None).count("e f")
-
-
-@pytest.mark.parametrize(("margin", "expected"), [(1.0, "FACE"), (12.0, "FADE")])
-def test_a_ctc_model_takes_a_term_only_if_the_audio_allows(tiny_ctc_model, margin, expected):
-    ctc = CtcRecognizer(str(tiny_ctc_model))
-    frames, (c,) = ctc.vocabulary.targets("fade"), ctc.vocabulary.targets("c")
-    logits = 20 * torch.nn.functional.one_hot(torch.tensor(frames), ctc.vocabulary.size).float()
-    logits[2, c] = 20 - margin
-    ctc.favour(["Face"])
-    assert ctc.transcribe([logits])[0].text == expected
 
 
 def test_wrong_transcripts_rank_first_and_can_be_excluded(eartune, trained_model, train, tmp_path):

@@ -1,13 +1,14 @@
 import json
-from itertools import groupby
 
-import numpy as np
 import pytest
 import soundfile
 
-from eartune.inference.transcriber import Transcriber, to_srt, to_vtt
+from eartune.inference.subtitles import to_srt, to_vtt
+from eartune.inference.transcriber import Transcriber
 from eartune.recognizers.protocol import Segment
 from tests.support import tiny
+
+pytestmark = pytest.mark.usefixtures("tones_are_speech")
 
 
 def write(path, text):
@@ -22,29 +23,6 @@ def test_a_clip_reads_as_in_the_run_from_python_and_the_command(eartune, adapted
     assert [transcriber.text(c["audio"]) for c in clips] == [c["hypothesis"] for c in clips]
     printed = eartune("transcribe", adapted_run.path, clips[0]["audio"]).out
     assert printed == clips[0]["hypothesis"] + "\n"
-
-
-def test_a_recording_is_heard_once_a_passage_at_a_time(adapted_run, tmp_path, monkeypatch):
-    """Each word is a level of its own, so that the words and times that come out are known."""
-    levels = np.repeat(np.arange(1, 101) / 128, 11_200)  # 0.7 s each
-    soundfile.write(tmp_path / "long.wav", levels, 16_000)
-    lengths = []
-
-    def find_levels(_self, passage, _language):
-        lengths.append(len(passage))
-        found, start = [], 0
-        for level, run in groupby(passage):
-            end = start + len(list(run))
-            found.append(Segment(start / 16_000, end / 16_000, str(round(level * 128))))
-            start = end
-        return found
-
-    monkeypatch.setattr("eartune.recognizers.WhisperRecognizer.find_segments", find_levels)
-    segments = list(Transcriber(adapted_run.path).segments(tmp_path / "long.wav"))
-    assert segments == [
-        Segment(round(0.7 * i, 3), round(0.7 * (i + 1), 3), str(i + 1)) for i in range(100)
-    ]
-    assert (len(lengths), max(lengths)) == (3, 30 * 16_000)
 
 
 @pytest.mark.parametrize("model", ["trained_model", "tiny_ctc_model"])

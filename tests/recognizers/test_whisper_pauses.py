@@ -4,8 +4,6 @@ import torch
 
 from eartune.audio.pauses import find_pauses
 from eartune.recognizers import WhisperRecognizer
-from eartune.recognizers.protocol import Segment
-from eartune.recognizers.whisper.segments import cut_at_pauses
 from eartune.recognizers.whisper.words import weigh_tokens
 from tests.support import tiny
 
@@ -30,13 +28,3 @@ def test_attention_is_the_stock_models(tiny_model):
     ).cross_attentions[0][0]
     ours = weigh_tokens(whisper.model, prompt, token_ids, heard).attention
     torch.testing.assert_close(ours, stock.mean(dim=0)[-3:])
-
-
-def test_a_segment_is_cut_between_words_where_attention_crosses_the_pause(tiny_model):
-    tokens = WhisperRecognizer(str(tiny_model)).tokens
-    attention = torch.eye(150)[[10, 30, 90, 100, 120]]
-    attention[2] /= 2  # the comma lags past the pause, but stays with its word
-    parts = cut_at_pauses(
-        Segment(10, 13, "a b, c d"), tokens, attention, 10, [(11, 11.5), (20, 21)]
-    )
-    assert parts == [Segment(10, 11, "a b,"), Segment(11.5, 13, "c d")]

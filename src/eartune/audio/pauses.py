@@ -24,7 +24,7 @@ PASSAGE_SECONDS = 60.0
 MAX_RANGE_DECIBELS = 45  # digital silence between takes would put the floor under the room's noise
 MIN_GAP_SECONDS = 0.16
 ALWAYS_CUT_SECONDS = 0.8
-MAX_PIECE_SECONDS = 12.0  # given more at once, Whisper may skip a sentence
+MAX_PIECE_SECONDS = 12.0  # unless more is asked for; the longer, the likelier a skipped sentence
 PIECE_MARGIN_SECONDS = 0.3
 
 Pause = tuple[float, float]  # seconds
@@ -61,15 +61,19 @@ def cut_into_pieces(
     max_seconds: float,
     channel: int | None = None,
     vad: bool = False,
+    wanted_seconds: float = MAX_PIECE_SECONDS,
 ) -> Iterator[Piece]:
-    """All of `span` that is not a pause, in order. One passage is in memory at a time."""
+    """All of `span` that is not a pause, in order. One passage is in memory at a time.
+
+    No piece is longer than the model's `max_seconds`, or than `wanted_seconds`.
+    """
     offset, span_end = span
     sound_ended, piece_ended = offset - ALWAYS_CUT_SECONDS, offset
     while span_end - offset > MIN_GAP_SECONDS:
         passage = load_audio(audio, offset, min(PASSAGE_SECONDS, span_end - offset), channel)
         seconds, decibels = len(passage) / SAMPLE_RATE_HZ, _decibels(passage)
         gaps = _gaps_in_speech(passage) if vad else _gaps(decibels)
-        sounds = _sounds(gaps, decibels, max_seconds)
+        sounds = _sounds(gaps, decibels, min(max_seconds, wanted_seconds))
         spans = _with_margins(sounds, max(piece_ended - offset, 0), seconds)
         is_last = seconds < PASSAGE_SECONDS - 1 or span_end - offset < PASSAGE_SECONDS + 1e-3
         done = seconds
@@ -93,7 +97,7 @@ def cut_into_pieces(
 def pieces_of(passage: Samples, max_seconds: float) -> list[Pause]:
     """The starts and ends of the pieces of audio that is in memory already."""
     decibels = _decibels(passage)
-    sounds = _sounds(_gaps(decibels), decibels, max_seconds)
+    sounds = _sounds(_gaps(decibels), decibels, min(max_seconds, MAX_PIECE_SECONDS))
     return _with_margins(sounds, 0.0, len(passage) / SAMPLE_RATE_HZ)
 
 
@@ -116,7 +120,7 @@ def _with_margins(sounds: list[Pause], first: float, last: float) -> list[Pause]
 
 def _sounds(gaps: list[Pause], decibels: NDArray[np.float32], max_seconds: float) -> list[Pause]:
     """Find the stretches of sound, each short enough to make a piece once it has its margins."""
-    longest = min(max_seconds, MAX_PIECE_SECONDS) - 2 * PIECE_MARGIN_SECONDS
+    longest = max_seconds - 2 * PIECE_MARGIN_SECONDS
     spans = _between(gaps, decibels)
     return [part for span in spans for part in _split(span, gaps, decibels, longest)]
 

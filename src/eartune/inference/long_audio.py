@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from eartune.audio.decoding import AudioSource, probe_audio
-from eartune.audio.pauses import Piece, cut_into_pieces
+from eartune.audio.pauses import Piece
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.fallback import decode_with_fallback
 from eartune.recognizers.protocol import Transcript, Waveform
@@ -18,27 +18,16 @@ PIECES_FOR_LANGUAGE = 4
 
 
 def hear_pieces(
-    listener: BaseListener[Any],
-    audio: AudioSource,
-    span: tuple[float, float],
-    channel: int | None,
-    language: str | None,
-    vad: bool,
-    *,
-    timed: bool,
+    listener: BaseListener[Any], pieces: Iterator[Piece], language: str | None, *, timed: bool
 ) -> Iterator[tuple[Piece, Transcript, str]]:
-    """Each stretch between pauses, its transcript and its language.
+    """Each piece, its transcript and its language. One on which the model loops is decoded again.
 
     Args:
         listener: The model.
-        audio: The recording.
-        span: The part of it to hear, in seconds.
-        channel: The one to hear, or None for their mix.
+        pieces: Of one recording, from `cut_into_pieces`.
         language: If None, it is detected from the longest of the first pieces.
-        vad: Whether speech is found by the voice activity detector, or else by its loudness.
         timed: Whether each transcript has its words, with their times in the recording.
     """
-    pieces = cut_into_pieces(audio, span, listener.limits.max_seconds, channel, vad)
     while batch := list(islice(pieces, PIECES_PER_BATCH)):
         clips = [piece.samples for piece in batch]
         longest = sorted(clips, key=len)[-PIECES_FOR_LANGUAGE:]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from eartune.audio.decoding import AudioSource, length_seconds, load_audio, name_of
-from eartune.audio.pauses import Piece, is_silent
+from eartune.audio.pauses import Piece, cut_into_pieces, is_silent
 from eartune.audio.vad import find_speech
 from eartune.console import ShowProgress, quiet_models
 from eartune.corpora.lists import Terms, read_terms
@@ -21,6 +21,8 @@ from eartune.recognizers.protocol import Segment, Transcript, Waveform, WordedSe
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 log = logging.getLogger(__name__)
+
+PIECE_SECONDS = 20.0  # enough for a long sentence, since a cut inside one costs words
 
 Progress = Callable[[float, float], None]  # seconds done, and in all
 
@@ -126,9 +128,11 @@ class Transcriber:
         self, audio: AudioSource, channel: int | None, progress: Progress | None, timed: bool
     ) -> Iterator[tuple[Piece, Transcript]]:
         seconds, has_speech = length_seconds(audio), False
-        for piece, heard, _ in hear_pieces(
-            self._listener, audio, (0.0, seconds), channel, self.language, self._vad, timed=timed
-        ):
+        max_seconds = self._listener.limits.max_seconds
+        pieces = cut_into_pieces(
+            audio, (0, seconds), max_seconds, channel, self._vad, PIECE_SECONDS
+        )
+        for piece, heard, _ in hear_pieces(self._listener, pieces, self.language, timed=timed):
             if progress:
                 progress(piece.end, seconds)
             has_speech = True

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eartune.audio.decoding import length_seconds
-from eartune.audio.pauses import PIECE_MARGIN_SECONDS, Piece
+from eartune.audio.pauses import PIECE_MARGIN_SECONDS, Piece, cut_into_pieces
 from eartune.console import ShowProgress, printable
 from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts import sidecar
@@ -128,8 +128,10 @@ class Aligner:
         span = recording.start, recording.start + recording.duration
         bursts: list[Burst] = []
         language = self.languages[recording.language]
-        where = recording.audio, span, recording.channel
-        for piece, heard, _ in hear_pieces(self.listener, *where, language, self.vad, timed=True):
+        pieces = cut_into_pieces(
+            recording.audio, span, self._max_seconds, recording.channel, self.vad
+        )
+        for piece, heard, _ in hear_pieces(self.listener, pieces, language, timed=True):
             bursts += _bursts_of(piece, heard.words)
             self.progress(title, piece.end - recording.start, recording.duration)
         limits, clips = self.listener.limits, []

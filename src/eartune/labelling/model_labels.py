@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from eartune.audio.decoding import AudioError, length_seconds
-from eartune.audio.pauses import Piece
+from eartune.audio.pauses import Piece, cut_into_pieces
 from eartune.console import ShowProgress
 from eartune.corpora import Problem, Utterance
 from eartune.corpora.layouts.jsonl import manifest_row
@@ -47,13 +47,13 @@ def label_recordings(
     progress: ShowProgress,
 ) -> Labelling:
     """What `eartune.label` does, which explains the arguments."""
-    result, rows = Labelling(out), []
+    result, rows, max_seconds = Labelling(out), [], listener.limits.max_seconds
     for number, path in enumerate(recordings, 1):
         try:
             seconds = length_seconds(path)
             for channel in (sides := channels_of(path, channels)):
-                where = path, (0.0, seconds), channel
-                for piece, heard, code in hear_pieces(listener, *where, language, vad, timed=True):
+                pieces = cut_into_pieces(path, (0.0, seconds), max_seconds, channel, vad)
+                for piece, heard, code in hear_pieces(listener, pieces, language, timed=True):
                     done = ((channel or 0) + piece.end / seconds) / len(sides)
                     progress("labelling", number - 1 + done, len(recordings))
                     result.segments += 1

@@ -15,9 +15,10 @@ from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.devices import upload
 from eartune.errors import EartuneError
 from eartune.recognizers.ctc import mms
-from eartune.recognizers.ctc.base import MIN_SAMPLES, BaseCtcRecognizer
+from eartune.recognizers.ctc.base import BaseCtcRecognizer
 from eartune.recognizers.ctc.vocabulary import CtcVocabulary
 from eartune.recognizers.families import FAMILIES
+from eartune.recognizers.frames import MIN_SAMPLES
 from eartune.recognizers.model_files import ModelFiles, fetch_model
 from eartune.recognizers.protocol import FeatureAugmentation, Waveform
 

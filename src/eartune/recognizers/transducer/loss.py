@@ -8,6 +8,7 @@ once, and its logits are computed again in the backward pass.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -83,8 +84,8 @@ def _scores(joint: Joint, frames: Tensor, states: Tensor, targets: Tensor) -> Te
         return torch.cat([chosen, durations.log_softmax(dim=-1)], dim=-1)
 
     blocks = frames.split(max(CELLS_PER_BLOCK // len(states), 1))
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(of_block, block, states, **options) for block in blocks])
+    recomputed = partial(checkpoint, of_block, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([recomputed(block, states) for block in blocks])
 
 
 def _forward_scores(blanks: Tensor, labels: Tensor, durations: Sequence[int]) -> Tensor:

@@ -165,7 +165,7 @@ class ParakeetTdtRecognizer(FrameRecognizer):
     def _read_tokens(self, tokenizer: Any, blank: int) -> None:
         self._tokenizer, self._ids = tokenizer.backend_tokenizer, tokenizer.get_vocab()
         silent = {*tokenizer.all_special_ids, blank}
-        self._pieces = {
+        self._pieces: dict[int, str] = {
             token_id: token.replace(WORD_START, " ")
             for token, token_id in self._ids.items()
             if token_id not in silent
@@ -178,7 +178,10 @@ class ParakeetTdtRecognizer(FrameRecognizer):
         return " ".join("".join(map(self._piece, token_ids)).split())
 
     def _normalized(self, text: str) -> str:
-        normalizer, text = self._tokenizer.normalizer, _APOSTROPHE.sub("'", text).replace(SOFT_HYPHEN, "")
+        normalizer, text = (
+            self._tokenizer.normalizer,
+            _APOSTROPHE.sub("'", text).replace(SOFT_HYPHEN, ""),
+        )
         return " ".join((normalizer.normalize_str(text) if normalizer else text).split())
 
     def _token_ids(self, text: str) -> list[int]:
