@@ -1,4 +1,4 @@
-"""Decode a CTC run's test clips with transformers alone, and count the transcripts that differ.
+"""Decode a CTC or transducer run's test clips with transformers alone, and count the transcripts that differ.
 
     python scripts/score_ctc_with_stock_tools.py RUN
 
@@ -11,13 +11,15 @@ from pathlib import Path
 
 import soundfile
 import torch
-from transformers import AutoModelForCTC, AutoProcessor
+from transformers import AutoConfig, AutoModelForCTC, AutoModelForTDT, AutoProcessor
 
 
 def main() -> None:
     run = Path(sys.argv[1])
     name = json.loads((run / "provenance.json").read_bytes())["model"]["name"]
-    model = AutoModelForCTC.from_pretrained(name, dtype=torch.float32)
+    is_transducer = AutoConfig.from_pretrained(name).model_type == "parakeet_tdt"
+    kind = AutoModelForTDT if is_transducer else AutoModelForCTC
+    model = kind.from_pretrained(name, dtype=torch.float32)
     processor = AutoProcessor.from_pretrained(name)
     lines = (run / "predictions" / "baseline.jsonl").read_bytes().splitlines()
     differing = []
@@ -27,7 +29,8 @@ def main() -> None:
         with torch.no_grad():
             can_generate = model.can_generate()
             ids = model.generate(**inputs) if can_generate else model(**inputs).logits.argmax(-1)
-        (text,) = processor.batch_decode(ids)
+        ids = ids.sequences if is_transducer else ids
+        (text,) = processor.batch_decode(ids, skip_special_tokens=is_transducer)
         if text.strip() != clip["hypothesis"]:
             differing.append({"stock": text, "eartune": clip["hypothesis"]})
     print(json.dumps({"clips": len(lines), "transcripts_that_differ": differing}))

@@ -11,7 +11,7 @@ from eartune.inference import fusion
 from eartune.language_model.reading import read_language_model
 from eartune.recognizers import CtcRecognizer, preference
 from eartune.recognizers.ctc.beam_search import best_path
-from eartune.recognizers.preference import TERM_BONUS, TextPreference, TokenBias
+from eartune.recognizers.preference import TextPreference, TokenBias
 from tests.support import tiny, tiny_families
 
 
@@ -34,15 +34,15 @@ def text(tmp_path):
     ],
 )
 def test_a_term_counts_as_far_as_it_has_got_and_only_as_whole_words(heard, has_ended, counted):
-    terms = TextPreference(["New York", "York", "C++", "北京"])
-    expected = TERM_BONUS * len(counted.encode())
+    terms = TextPreference(["New York", "York", "C++", "北京"], term_bonus=0.5)
+    expected = 0.5 * len(counted.encode())
     assert terms.score(heard, has_ended=has_ended) == pytest.approx(expected)
 
 
 def test_a_token_gains_what_its_text_gains():
     pieces = ["", " ab", "c", " x"]
-    bias = TokenBias(TextPreference(["abc"]), lambda ids: "".join(pieces[i] for i in ids), end=0)
-    gains = bias(torch.tensor([[3], [1]]), torch.zeros(2, 4)) / TERM_BONUS
+    bias = TokenBias(TextPreference(["abc"], 1), lambda ids: "".join(pieces[i] for i in ids), end=0)
+    gains = bias(torch.tensor([[3], [1]]), torch.zeros(2, 4))
     torch.testing.assert_close(gains, torch.tensor([[0.0, 2, 0, 0], [-2, 0, 1, -2]]))
 
 
@@ -80,7 +80,9 @@ def test_terms_and_text_reach_each_familys_decoding(
     family, beams, tiny_corpus, text, tmp_path, monkeypatch
 ):
     model = {"whisper": tiny.write_model, **tiny_families.WRITERS}[family](tmp_path / "model")
-    monkeypatch.setattr(preference, "TERM_BONUS", 50)  # enough for a random model
+    monkeypatch.setattr(
+        "eartune.recognizers.base.BaseListener.term_bonus", 50
+    )  # enough for a random model
     monkeypatch.setattr(preference, "CANDIDATE_TOKENS", 500)
 
     def count(**options):

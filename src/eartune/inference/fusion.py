@@ -29,7 +29,7 @@ from eartune.training.evaluation import Prediction
 
 log = logging.getLogger(__name__)
 
-WEIGHTS = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
+WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 MAX_WEIGHT = 10
 VALIDATION_CLIPS = 160
 BATCH_CLIPS = 16

@@ -47,7 +47,8 @@ class BaseListener(ABC, Generic[Encoded]):
     beams = 1  # 1 is greedy
     takes_beams = True
     takes_preference = False  # whether `transcribe` heeds `preference`, for --terms and --lm
-    usual_lm_weight = 0.2  # where no validation clips can choose one
+    term_bonus = 0.35  # in nats a byte
+    usual_lm_weight = 0.1  # where no validation clips can choose one
     preference: TextPreference | None = None  # what `transcribe` adds to the audio's evidence
     window = "full"  # or the name of the shorter one that `encode` uses
 
@@ -103,7 +104,7 @@ class BaseListener(ABC, Generic[Encoded]):
         if not self.takes_preference:
             raise EartuneError(f"{self.name} can't favour terms: drop --terms.")
         forms = (form for term in terms for form in self.spellings_of(term))
-        self.preference = TextPreference(forms)
+        self.preference = TextPreference(forms, self.term_bonus)
 
     def spellings_of(self, term: str) -> Iterable[str]:
         """The ways in which this model might write a term."""

@@ -15,8 +15,6 @@ from torch import Tensor
 from eartune.language_model import LanguageModel
 from eartune.scoring.writing import UNSPACED
 
-# In nats for each byte, since a letter of Chinese says about as much as three of English.
-TERM_BONUS = 0.7
 CANDIDATE_TOKENS = 16  # the likeliest at each step, among which a preference chooses
 TEXTS_KEPT = 50_000
 _WORD_EDGE = regex.compile(rf"(?<![\w\p{{M}}])|(?![\w\p{{M}}])|(?={UNSPACED})|(?<={UNSPACED})")
@@ -29,9 +27,16 @@ def written_forms(term: str) -> set[str]:
 
 
 class TextPreference:
-    """Scores a transcript, or the beginning of one, in nats. `terms` are matched exactly."""
+    """Scores a transcript, or the beginning of one, in nats.
 
-    def __init__(self, terms: Iterable[str] = ()) -> None:
+    Args:
+        terms: Words and phrases, which are matched exactly.
+        term_bonus: For each byte of a term, since a letter of Chinese says as much as three of
+            English.
+    """
+
+    def __init__(self, terms: Iterable[str] = (), term_bonus: float = 0.0) -> None:
+        self._term_bonus = term_bonus
         self._terms = set(terms) - {""}
         self._beginnings = {term[: end + 1] for term in self._terms for end in range(len(term))}
         self._language_model: LanguageModel | None = None
@@ -48,7 +53,7 @@ class TextPreference:
 
     def score(self, text: str, *, has_ended: bool = False) -> float:
         """Until the text has ended, a term that has only begun counts for as far as it goes."""
-        score = TERM_BONUS * self._terms_in(text, has_ended) if self._terms else 0.0
+        score = self._term_bonus * self._terms_in(text, has_ended) if self._terms else 0.0
         if self._language_model and self._weight:
             score += self._weight * self._language_model.advantage(text, has_ended)
         return score

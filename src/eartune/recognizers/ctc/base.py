@@ -55,7 +55,8 @@ class BaseCtcRecognizer(FrameRecognizer):
     head_name: ClassVar[str] = "lm_head"
     vocabulary_class: ClassVar[type[CtcVocabulary]] = CtcVocabulary
     limits = CTC_LIMITS
-    usual_lm_weight = 0.5
+    # More than a greedy decoder's, since a beam search can give up a word that it has begun.
+    term_bonus, usual_lm_weight = 0.7, 0.5
     prefers_lower_case = True
     vocabulary: CtcVocabulary
     _has_warned_of_length = False
