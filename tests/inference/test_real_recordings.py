@@ -47,7 +47,7 @@ def test_speech_is_told_from_a_noise_as_loud_at_any_level_and_across_passages(tm
         assert sum(piece.end - piece.start for piece in own) > 0.6 * (b - a)
 
 
-@pytest.mark.parametrize("samples", [0, 1, 511, 512, 163_840, 163_841])
+@pytest.mark.parametrize("samples", [0, 1, 511, 512, 81_920, 81_921])
 def test_the_detector_takes_any_length(samples):
     assert find_speech(hiss(11)[:samples]) == []
 

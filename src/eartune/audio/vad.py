@@ -14,8 +14,8 @@ from eartune.audio.decoding import SAMPLE_RATE_HZ, Samples
 
 FRAME_SAMPLES = 512  # Silero's own
 # It steps through its frames one by one, so audio is cut into lanes that run as one batch.
-LANE_FRAMES = 256
-RUN_UP_FRAMES = 64  # heard before each lane but the first, for context
+LANE_FRAMES = 128
+RUN_UP_FRAMES = 32  # heard before each lane but the first, for context
 MIN_PEAK = 0.1  # it misses speech that is much quieter, so such a lane is amplified
 # Barks and cries get middling probabilities, and so do soft words. Only words have sure neighbours.
 SURE_PROBABILITY = 0.85
