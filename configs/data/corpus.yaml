@@ -42,7 +42,7 @@ num_workers: auto # processes that decode audio: up to 4 for each GPU, none on a
 cache_megabytes: 256 # of decoded training audio, 230 an hour; unused with workers
 speeds: [0.9, 1.0, 1.1] # each batch is played at one of these
 
-# Training for speech from outside the studio: docs/training.md
+# Training for speech from outside the studio: docs/noise.md
 noise: null # a folder of sounds to mix in
 noise_share: 0.5 # of the clips
 snr_db: [0, 20] # the range of the ratio of speech to noise
