@@ -1,4 +1,4 @@
-"""Decode a CTC or transducer run's test clips with transformers alone, and count the transcripts that differ.
+"""Decode a CTC or transducer run's test clips by transformers alone, and list those that differ.
 
     python scripts/score_ctc_with_stock_tools.py RUN
 

@@ -26,7 +26,7 @@ from eartune.corpora import Utterance, load_clip, prepare_evaluation
 from eartune.scoring import make_normalizer, score_clip, total_score
 
 GAP_SECONDS = 5
-MIN_HEARD_SHARE = 0.5  # of a sentence's words; with fewer, it counts as lost
+LOST_SHARE = 0.75  # of its words; other spellings, such as St. for Saint, leave out fewer
 FASTER_WHISPER = """
 import os, sys
 from faster_whisper import BatchedInferencePipeline, WhisperModel
@@ -57,7 +57,7 @@ def count_lost(sentences: Sequence[str], heard: str) -> int:
     edits = Levenshtein.editops([word for own in said for word in own], normalize(heard).split())
     deleted = {edit.src_pos for edit in edits if edit.tag == "delete"}
     spans = pairwise(accumulate(map(len, said), initial=0))
-    return sum(len(deleted & {*range(a, b)}) > (1 - MIN_HEARD_SHARE) * (b - a) for a, b in spans)
+    return sum(len(deleted & {*range(a, b)}) > LOST_SHARE * (b - a) for a, b in spans)
 
 
 def measure(command: Sequence[Any], sentences: Sequence[str], **environment: str) -> dict[str, Any]:

@@ -7,8 +7,8 @@ import pytest
 
 import eartune as library
 from eartune.audio.decoding import load_audio
+from eartune.audio.pauses import pieces_of
 from eartune.inference.opening import ModelSource
-from eartune.recognizers.base import BaseListener
 from tests.support import tiny
 
 
@@ -98,7 +98,8 @@ def test_a_long_test_clip_is_cut_at_its_pauses(trained_model, tmp_path):
     clip = {"audio_filepath": "long.wav", "text": " ".join(texts), "language": "en"}
     tiny.write_manifest(tmp_path / "test.jsonl", [clip])
     (heard,) = library.evaluate(trained_model, tmp_path).predictions
-    pieces = ModelSource.find(trained_model).listen()
-    segments = BaseListener.find_segments(pieces, load_audio(tmp_path / "long.wav"), "en")
-    assert len(segments) == 3
-    assert heard.hypothesis == " ".join(segment.text for segment in segments)
+    listener, audio = ModelSource.find(trained_model).listen(), load_audio(tmp_path / "long.wav")
+    pieces = [audio[round(16_000 * a) : round(16_000 * b)] for a, b in pieces_of(audio, 3)]
+    assert len(pieces) == 3
+    each = listener.transcribe(listener.encode(pieces, ["en"] * 3))
+    assert heard.hypothesis == " ".join(transcript.text for transcript in each)

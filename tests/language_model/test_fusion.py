@@ -7,11 +7,13 @@ import pytest
 import torch
 
 import eartune as library
+from eartune.corpora import prepare_evaluation
 from eartune.inference import fusion
 from eartune.language_model.reading import read_language_model
-from eartune.recognizers import CtcRecognizer, preference
+from eartune.recognizers import CtcRecognizer, WhisperRecognizer, preference
 from eartune.recognizers.ctc.beam_search import best_path
 from eartune.recognizers.preference import TextPreference, TokenBias
+from scripts.benchmark.joined import write_joined
 from tests.support import tiny, tiny_families
 
 
@@ -44,6 +46,17 @@ def test_a_token_gains_what_its_text_gains():
     bias = TokenBias(TextPreference(["abc"], 1), lambda ids: "".join(pieces[i] for i in ids), end=0)
     gains = bias(torch.tensor([[3], [1]]), torch.zeros(2, 4))
     torch.testing.assert_close(gains, torch.tensor([[0.0, 2, 0, 0], [-2, 0, 1, -2]]))
+
+
+def test_each_byte_of_a_term_gains_where_tokens_are_parts_of_characters(tiny_model, text):
+    tokens = WhisperRecognizer(str(tiny_model)).tokens
+    terms = TextPreference(["北京"], 1)
+    both = terms.with_language_model(read_language_model(text)[0], 1e-6)
+    token_ids = tokens.spoken("去北京")
+    assert len(token_ids) == 9
+    scores = [both.score(tokens.text_so_far(token_ids[:count])) for count in range(3, 10)]
+    assert scores == pytest.approx(range(7), abs=0.01)
+    assert terms.score(tokens.text_so_far(tokens.spoken("去北海")[:7])) == 0
 
 
 def test_the_beam_search_finds_the_best_of_all_paths(tiny_ctc_model, text):
@@ -139,3 +152,17 @@ def test_a_misleading_text_gets_no_weight_from_the_corpuss_validation_clips(
 )
 def test_a_slip_is_refused(eartune, tiny_model, tiny_corpus, flags, message):
     assert message in eartune("evaluate", tiny_model, tiny_corpus, *flags, exit_code=2).err
+
+
+@pytest.mark.slow
+def test_a_ct2_export_takes_many_terms_on_long_audio(eartune, corpora, tmp_path):
+    clips = prepare_evaluation(corpora / "librispeech" / "27").utterances[:4]
+    assert write_joined(clips, tmp_path / "long.wav")[-1].end > 31
+    (tmp_path / "terms.txt").write_text("\n".join(f"Zyxwv{n}qk" for n in range(80)))
+    audio = [clip.audio for clip in clips[:1]]
+    library.export("openai/whisper-tiny", tmp_path / "ct2", format="ct2", check_audio=audio)
+    arguments = "transcribe", tmp_path / "ct2", tmp_path / "long.wav", "--language", "en"
+    printed = eartune(*arguments, "--terms", tmp_path / "terms.txt", "--words")
+    assert "of the 80 terms" in printed.err
+    assert json.loads(printed.out)["segments"][-1]["words"][-1]["end"] > 30
+    assert "can't use --lm" in eartune(*arguments, "--lm", tmp_path / "terms.txt", exit_code=2).err

@@ -133,9 +133,8 @@ def test_an_arpa_file_that_was_made_from_the_scored_sentences_is_refused(tmp_pat
 @pytest.mark.slow
 def test_a_million_words_load_in_a_minute_and_a_gigabyte(tmp_path):
     """Drawn at random, they have more different n-grams than any real text."""
-    random = np.random.default_rng(0)
-    words = np.array(["".join(random.choice(list("abcdefghij"), 7)) for _ in range(60_000)])
-    lines = map(" ".join, words[random.zipf(1.1, (70_000, 15)) % len(words)])
+    ranks = np.random.default_rng(0).zipf(1.1, (70_000, 15)) % 60_000
+    lines = (" ".join(f"w{7_919 * rank:x}" for rank in row) for row in ranks.tolist())
     (tmp_path / "lm.txt").write_text("\n".join(lines))
     script = """
 import pathlib, re, sys, time
@@ -146,6 +145,5 @@ print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", status)[1])
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "lm.txt"])
     seconds, kilobytes = map(float, printed.split())
-    print(seconds, kilobytes)
     assert seconds < 60
     assert kilobytes < 1e6

@@ -58,7 +58,7 @@ def test_words_added_to_whispers_tokenizer_stay(whisper):
 
     recognizer = WhisperRecognizer(str(whisper))
     assert recognizer.tokens.text(recognizer.tokens.targets("a keel b")) == "a keel b"
-    assert "keel" in " ".join(s.text for s in recognizer.find_segments(tiny.tones("a " * 20), "en"))
+    assert "keel" in recognizer.transcribe_words([tiny.tones("a a a")], "en")[0].text
 
 
 def test_a_whisper_without_a_tokenizer_is_refused(whisper):

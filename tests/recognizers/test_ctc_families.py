@@ -130,8 +130,9 @@ def test_parakeets_words_are_timed_and_take_terms(tmp_path):
     ids, blank = recognizer.vocabulary.targets("ab, C"), recognizer.vocabulary.blank
     assert recognizer.vocabulary.tokenizer.convert_ids_to_tokens(ids) == ["▁a", "b", "▁c"]
     logits = torch.eye(blank + 1)[[blank, ids[0], ids[0], ids[1], blank, ids[2]]]
-    words = recognizer._timed(*recognizer._spell([logits]), logits)
+    words = recognizer._with_words(*recognizer._paths([logits]), logits).words
     assert [(w.text, w.start, w.end) for w in words] == [("ab", 0.08, 0.32), ("c", 0.4, 0.48)]
+    logits[4, recognizer.vocabulary.targets("abd")[-1]] = 0.5  # the runner-up to that blank
     recognizer.favour(["abd"])
     assert recognizer.transcribe([logits])[0].text == "abd c"
 

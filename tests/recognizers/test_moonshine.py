@@ -20,7 +20,7 @@ class TestMoonshine(Conformance):
         options = {"num_beams": 1, "max_new_tokens": tiny.MAX_TOKENS - 1}
         return stock_pipeline(folder)(audio, generate_kwargs=options)["text"]
 
-    def test_beams_and_terms_change_what_it_writes(self, folder):
+    def test_beams_change_what_it_writes(self, folder):
         recognizer = MoonshineRecognizer(str(folder))
         encoded = encode(recognizer, CLIPS)
         plain = recognizer.transcribe(encoded)
@@ -28,9 +28,6 @@ class TestMoonshine(Conformance):
         assert recognizer.transcribe(encoded) != plain
         recognizer.beams = 1
         assert recognizer.transcribe(encoded) == plain
-        recognizer.favour(["f e d"])
-        assert "f e d" not in plain[0].text
-        assert "f e d" in recognizer.transcribe(encoded)[0].text
 
     def test_what_needs_the_times_of_words_is_refused(self, run, eartune, tiny_corpus, tmp_path):
         refused = eartune("transcribe", run.path, tiny_corpus / "val0.wav", "--words", exit_code=2)

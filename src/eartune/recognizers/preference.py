@@ -17,6 +17,9 @@ from eartune.scoring.writing import UNSPACED
 
 CANDIDATE_TOKENS = 16  # the likeliest at each step, among which a preference chooses
 TEXTS_KEPT = 50_000
+# A token may end within a character. Python keeps such bytes in a text as these lone surrogates.
+KEEP_BYTES = "surrogateescape"
+PART_OF_A_CHARACTER = "".join(map(chr, range(0xDC80, 0xDD00)))
 _WORD_EDGE = regex.compile(rf"(?<![\w\p{{M}}])|(?![\w\p{{M}}])|(?={UNSPACED})|(?<={UNSPACED})")
 
 
@@ -38,7 +41,11 @@ class TextPreference:
     def __init__(self, terms: Iterable[str] = (), term_bonus: float = 0.0) -> None:
         self._term_bonus = term_bonus
         self._terms = set(terms) - {""}
-        self._beginnings = {term[: end + 1] for term in self._terms for end in range(len(term))}
+        self._beginnings = {
+            spelled[: end + 1].decode(errors=KEEP_BYTES)
+            for spelled in map(str.encode, self._terms)
+            for end in range(len(spelled))
+        }
         self._language_model: LanguageModel | None = None
         self._weight = 0.0
         self._terms_in = lru_cache(TEXTS_KEPT)(self._count_terms)
@@ -55,7 +62,8 @@ class TextPreference:
         """Until the text has ended, a term that has only begun counts for as far as it goes."""
         score = self._term_bonus * self._terms_in(text, has_ended) if self._terms else 0.0
         if self._language_model and self._weight:
-            score += self._weight * self._language_model.advantage(text, has_ended)
+            whole = text.rstrip(PART_OF_A_CHARACTER)
+            score += self._weight * self._language_model.advantage(whole, has_ended)
         return score
 
     def _count_terms(self, text: str, has_ended: bool) -> int:
@@ -69,7 +77,7 @@ class TextPreference:
                 is_whole = end in edges and text[start:end] in self._terms
                 if is_whole or (end == len(text) and not has_ended):
                     longest = end
-            counted += len(text[max(start, counted_up_to) : longest].encode())
+            counted += len(text[max(start, counted_up_to) : longest].encode(errors=KEEP_BYTES))
             counted_up_to = max(longest, counted_up_to)
         return counted
 
@@ -79,7 +87,7 @@ class TokenBias:
 
     Args:
         preference: What to add to the logits.
-        text_of: Turns tokens into text.
+        text_of: Turns tokens into text, which may end in `PART_OF_A_CHARACTER`.
         end: The token that ends a transcript, if there is one.
     """
 

@@ -254,7 +254,7 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
         prompts = [encoded.prompts[row] for row in rows]
         seconds = [encoded.clip_seconds[row] for row in rows]
         preference, tokens = self.preference, self.tokens
-        bias = TokenBias(preference, tokens.text, tokens.end) if preference else None
+        bias = TokenBias(preference, tokens.text_so_far, tokens.end) if preference else None
         # With even the norms in a half type, autocast would only add casts around each of them.
         is_all_half = model.model.decoder.layer_norm.weight.dtype in HALF_TYPES.values()
         with torch.autocast(model.device.type, enabled=False) if is_all_half else self.precision():

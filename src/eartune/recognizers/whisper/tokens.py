@@ -5,7 +5,10 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
 from eartune.errors import EartuneError
+from eartune.recognizers.preference import KEEP_BYTES
 from eartune.recognizers.protocol import Label, Taught
 from eartune.recognizers.whisper_languages import language_code
 from eartune.scoring.writing import begins_unspaced_word
@@ -13,6 +16,7 @@ from eartune.scoring.writing import begins_unspaced_word
 SECONDS_PER_TIMESTAMP = 0.02
 LABELS_AT_A_TIME = 10_000
 ADD_TOKENIZER = 'WhisperProcessor.from_pretrained("openai/whisper-small").save_pretrained(FOLDER)'
+_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 
 
 class WhisperTokens:
@@ -140,6 +144,15 @@ class WhisperTokens:
     def text(self, token_ids: Sequence[int]) -> str:
         decode = self.tokenizer.backend_tokenizer.decode
         return str(decode(self._words_among(token_ids), skip_special_tokens=False)).strip()
+
+    def text_so_far(self, token_ids: Sequence[int]) -> str:
+        """The same, but with the bytes of a last character that is still incomplete."""
+        if not (text := self.text(token_ids)).endswith("\ufffd"):
+            return text
+        last_tokens = self.tokenizer.convert_ids_to_tokens(self._words_among(token_ids[-3:]))
+        spelled = bytes(_BYTE_OF.get(each, 0) for each in "".join(last_tokens))
+        begun = re.search(rb"[\xc0-\xff][\x80-\xbf]*\Z", spelled)
+        return text[:-1] + begun[0].decode(errors=KEEP_BYTES) if begun else text
 
     def spoken(self, text: str) -> list[int]:
         """The tokens of a text that opens a transcript or a segment."""
