@@ -44,8 +44,8 @@ speeds: [0.9, 1.0, 1.1] # each batch is played at one of these
 
 # Training for speech from outside the studio: docs/noise.md
 noise: null # a folder of sounds to mix in
-noise_share: 0.5 # of the clips
-snr_db: [0, 20] # the range of the ratio of speech to noise
+noise_share: 0.8 # of the clips
+snr_db: [-5, 15] # the range of the ratio of speech to noise
 rooms: null # a folder of impulse responses
 rooms_share: 0.25
 telephone_share: 0.0 # of the clips go down a simulated phone line

@@ -45,8 +45,10 @@ def degraded(noise, rooms):
 
 
 @pytest.mark.parametrize("snr_db", [0, 5, 20])
-def test_noise_is_at_the_asked_ratio_even_from_a_mostly_silent_file(noise, snr_db):
-    condition, quiet = Condition(noise=Sounds(noise, "--noise"), snr_db=snr_db), 0.05 * SPEECH
+@pytest.mark.parametrize("varies", [False, True])
+def test_noise_is_at_the_asked_ratio_even_from_a_mostly_silent_file(noise, snr_db, varies):
+    condition = Condition(noise=Sounds(noise, "--noise"), snr_db=snr_db, varies_noise=varies)
+    quiet = 0.05 * SPEECH
     for seed in range(10):
         added = condition.apply(quiet, np.random.default_rng(seed)) - quiet
         assert 20 * np.log10(quiet.std() / added.std()) == pytest.approx(snr_db, abs=0.01)

@@ -158,7 +158,7 @@ def test_a_slip_is_refused(eartune, tiny_model, tiny_corpus, flags, message):
 def test_a_ct2_export_takes_many_terms_on_long_audio(eartune, corpora, tmp_path):
     clips = prepare_evaluation(corpora / "librispeech" / "27").utterances[:4]
     assert write_joined(clips, tmp_path / "long.wav")[-1].end > 31
-    (tmp_path / "terms.txt").write_text("\n".join(f"Zyxwv{n}qk" for n in range(80)))
+    (tmp_path / "terms.txt").write_text("\n".join(f"Fort {n} Harbour" for n in range(80)))
     audio = [clip.audio for clip in clips[:1]]
     library.export("openai/whisper-tiny", tmp_path / "ct2", format="ct2", check_audio=audio)
     arguments = "transcribe", tmp_path / "ct2", tmp_path / "long.wav", "--language", "en"

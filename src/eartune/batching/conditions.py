@@ -17,6 +17,8 @@ from numpy.random import Generator
 
 from eartune.audio.decoding import SAMPLE_RATE_HZ, AudioError, Samples, load_audio, probe_audio
 from eartune.audio.pauses import is_silent
+from eartune.batching.augmentation import change_speed
+from eartune.batching.noises import coloured
 from eartune.corpora.audio_paths import find_recordings
 from eartune.errors import EartuneError
 
@@ -24,6 +26,7 @@ MAX_SOUNDS = 200_000
 MAX_SNR_DB = 100
 DEFAULT_SNR_DB = 5.0
 DRAWS_FOR_A_SOUND = 50  # recordings of knocks and barks are mostly silence
+MAX_OCTAVES, COLOURED_SHARE, SECOND_NOISE_SHARE = 0.5, 0.4, 0.3
 MAX_RESPONSE_SECONDS = 4.0
 TELEPHONE_RATE_HZ = 8_000
 TELEPHONE_GAINS = {200: 0.0, 300: 1.0, 3_400: 1.0, 3_700: 0.0}  # by frequency in Hz
@@ -71,6 +74,20 @@ class Sounds:
                 return noise
         raise self._only_silence()
 
+    def draw_varied_noise(self, samples: int, random: Generator) -> Samples:
+        """One or two stretches, at other pitches and perhaps in other colours.
+
+        A model would learn a few sounds by heart, and be no better under any other.
+        """
+        mix = np.zeros(samples)
+        for _ in range(1 + (random.random() < SECOND_NOISE_SHARE)):
+            speed = 2 ** random.uniform(-MAX_OCTAVES, MAX_OCTAVES)
+            stretch = self.draw_noise(math.ceil(samples * speed) + 2, random)
+            noise = np.resize(change_speed(stretch, speed), samples).astype(np.float64)
+            noise = coloured(noise, random) if random.random() < COLOURED_SHARE else noise
+            mix += noise / noise.std() * random.uniform(0.3, 1)
+        return mix.astype(np.float32)
+
     def draw_response(self, random: Generator) -> Samples:
         """One microphone's impulse response, since a mix of several would colour the sound."""
         for _ in range(DRAWS_FOR_A_SOUND):
@@ -91,6 +108,7 @@ class Condition:
     noise: Sounds | None = None
     snr_db: float = DEFAULT_SNR_DB
     telephone: bool = False
+    varies_noise: bool = False
 
     @property
     def name(self) -> str:
@@ -105,7 +123,8 @@ class Condition:
         if self.rooms:
             speech = reverberate(speech, self.rooms.draw_response(random))
         if self.noise:
-            speech = add_noise(speech, self.noise.draw_noise(len(speech), random), self.snr_db)
+            draw = self.noise.draw_varied_noise if self.varies_noise else self.noise.draw_noise
+            speech = add_noise(speech, draw(len(speech), random), self.snr_db)
         speech = speech / max(np.abs(speech).max(), 1)
         return (through_telephone(speech) if self.telephone else speech).astype(np.float32)
 
@@ -143,6 +162,7 @@ class ConditionShares:
             noise=self.noise if meets["noise"] else None,
             snr_db=random.uniform(*self._snr_db),
             telephone=meets["telephone"],
+            varies_noise=True,
         )
 
 

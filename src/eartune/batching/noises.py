@@ -38,7 +38,7 @@ def _sound(samples: int, random: Generator) -> Signal:
         pitch_hz = _log_uniform(*PITCH_HZ, random) * 2**octaves
         source = _sawtooth(pitch_hz) + source * _amplitude(random.uniform(-50, -10))
     rhythm = (_swell, _pulses, _events)[random.choice(3, p=[0.4, 0.25, 0.35])]
-    return _at_full_scale(_coloured(source * rhythm(samples, random), random))
+    return _at_full_scale(coloured(source * rhythm(samples, random), random))
 
 
 def _calls(samples: int, random: Generator) -> Signal:
@@ -53,18 +53,18 @@ def _calls(samples: int, random: Generator) -> Signal:
         octaves += _wander(length, 200, random) * random.uniform(0, 0.25) ** 2  # hoarseness
         breath = np.exp(_wander(length, 5, random)) * _amplitude(random.uniform(-40, 0))
         voice = _sawtooth(usual_hz * 2**octaves) + breath * random.standard_normal(length)
-        call = _coloured(voice, random) if random.random() < 0.5 else voice
+        call = coloured(voice, random) if random.random() < 0.5 else voice
         level = np.abs(arch) ** random.uniform(0.3, 1.5) * np.exp(0.4 * _wander(length, 6, random))
         calls[start : start + length] = (_at_full_scale(call) * level)[: samples - start]
         start += length + int(_log_uniform(0.03, 4, random) * SAMPLE_RATE_HZ)
-    return _at_full_scale(_coloured(calls, random))
+    return _at_full_scale(coloured(calls, random))
 
 
 def _sawtooth(pitch_hz: Signal) -> Signal:
     return 2 * (np.cumsum(pitch_hz / SAMPLE_RATE_HZ) % 1) - 1
 
 
-def _coloured(signal: Signal, random: Generator) -> Signal:
+def coloured(signal: Signal, random: Generator) -> Signal:
     """Filter the signal by a random tilt, with random peaks and dips."""
     frequencies_hz = np.fft.rfftfreq(len(signal), 1 / SAMPLE_RATE_HZ)
     bands_hz = np.geomspace(50, SAMPLE_RATE_HZ / 2, COLOUR_BANDS)

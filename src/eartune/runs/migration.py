@@ -39,7 +39,7 @@ _SECTIONS: dict[str, Stored] = {
         **{"trust_splits": True, "silence_share": 0.0, "silence_noise": 0.0, "restyle": False},
         **{"speeds": [1.0], "literal_text": True, "first_channel": None},
         **{"folds": None, "fold": None, "max_hours": None},
-        **{"noise": None, "noise_share": 0.5, "snr_db": [0, 20], "rooms": None},
+        **{"noise": None, "noise_share": 0.8, "snr_db": [-5, 15], "rooms": None},
         **{"rooms_share": 0.25, "telephone_share": 0.0},
     },
 }

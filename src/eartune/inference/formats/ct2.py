@@ -99,7 +99,7 @@ class Ct2Listener(ToolListener):
         except (RuntimeError, ValueError) as error:
             raise EartuneError(f"faster-whisper can't load {folder} ({error}).") from error
         config = json.loads((folder / "config.json").read_bytes())
-        end = self._model.hf_tokenizer.token_to_id("<|endoftext|>")
+        self._end = end = self._model.hf_tokenizer.token_to_id("<|endoftext|>")
 
         def is_banned(token_id: int) -> bool:
             return token_id >= end or not self._taught.allows(token_id)
@@ -153,7 +153,13 @@ class Ct2Listener(ToolListener):
         found, _ = self._model.transcribe(
             waveform, language, **options, **PLAIN_DECODING, **self._bans
         )
-        return [segment for segment in found if segment.text.strip()]
+        segments = []
+        for segment in found:
+            segments.append(segment)
+            # To time words, it would go on to hear what follows the last one, and invent more.
+            if max(segment.tokens, default=0) <= self._end:
+                break
+        return [segment for segment in segments if segment.text.strip()]
 
 
 def _has_long_labels(taught: Taught) -> bool:
