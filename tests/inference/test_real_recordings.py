@@ -115,6 +115,15 @@ def test_a_loop_that_will_not_go_is_cut_to_one_turn_and_still_counts():
 
 
 @pytest.mark.parametrize(
+    ("text", "kept"),
+    [("สวัสดี" + "ครับ" * 30 + " ค", "สวัสดีครับ"), ("Well, go" + " no go" * 20, "Well, go no")],
+)
+def test_the_first_turn_of_a_loop_is_kept_in_whole_words(text, kept):
+    (heard,) = decode_with_fallback(lambda _: [Transcript(text, True)], [hiss(1)])
+    assert heard.text == kept
+
+
+@pytest.mark.parametrize(
     ("text", "is_loop"),
     [
         ("zero zero zero zero zero one", False),
@@ -185,7 +194,8 @@ def test_channels_are_heard_apart_and_merged_by_time(eartune, trained_model, cal
     ]
 
 
-def test_mono_saved_as_stereo_is_not_said_twice(trained_model, call):
+def test_mono_saved_as_stereo_is_not_said_twice(trained_model, call, tmp_path):
     soundfile.write(call, soundfile.read(call)[0][:, [0, 0]], RATE)
     heard = library.Transcriber(trained_model, language="en", channels=True).text(call)
     assert heard == "[channel 0] 1-words 3-words"
+    assert library.label(trained_model, call, tmp_path / "out", channels=True).clips == 2

@@ -5,6 +5,12 @@ import json
 import pytest
 
 import eartune as library
+from eartune.corpora import Utterance
+from eartune.inference.corpus_scoring import CorpusScore
+from eartune.inference.model_choice import Candidate, rank_models
+from eartune.recognizers.protocol import Transcript
+from eartune.scoring import figures_of, make_normalizer
+from eartune.training.evaluation import Prediction
 
 
 def test_models_are_ranked_with_paired_differences_speed_and_size(
@@ -23,6 +29,21 @@ def test_models_are_ranked_with_paired_differences_speed_and_size(
         assert each["difference"]["delta"] == pytest.approx(each["wer"] - best["wer"])
     shown = eartune("evaluate", *models, tiny_corpus, "--telephone").out
     assert all(heading in shown for heading in ("behind the best", "speed", "size", "telephone"))
+
+
+def test_all_are_counted_in_one_language():
+    normalizer, clip = make_normalizer(), Utterance("1", "1.wav", "KAPIYI AÇTI VE ÇIKTI", 1.0)
+
+    def candidate(name, heard, language):
+        own = [Prediction.of(clip, Transcript(heard, False), normalizer, language)]
+        return Candidate(name, CorpusScore(own, figures_of(own, normalizer)), 1.0, None)
+
+    right = candidate("right", "kapıyı açtı ve çıktı", "und")
+    choice = rank_models([right, candidate("wrong", "kapıyı açtı da çıktı", "tr")], {}, normalizer)
+    assert right.score.wer > 0
+    assert [(each.model, each.score.wer) for each in choice.models] == [
+        *[("right", 0), ("wrong", 0.25)]
+    ]
 
 
 def test_no_model_is_scored_on_clips_that_another_trained_on(train, tiny_model, tiny_corpus):

@@ -11,8 +11,11 @@ from eartune.corpora import prepare_evaluation
 from eartune.inference import fusion
 from eartune.language_model.reading import read_language_model
 from eartune.recognizers import CtcRecognizer, WhisperRecognizer, preference
+from eartune.recognizers.base import BaseListener
 from eartune.recognizers.ctc.beam_search import best_path
 from eartune.recognizers.preference import TextPreference, TokenBias
+from eartune.recognizers.transducer.decoding import decode_greedily
+from eartune.recognizers.transducer.loss import Joint
 from scripts.benchmark.joined import write_joined
 from tests.support import tiny, tiny_families
 
@@ -57,6 +60,27 @@ def test_each_byte_of_a_term_gains_where_tokens_are_parts_of_characters(tiny_mod
     scores = [both.score(tokens.text_so_far(token_ids[:count])) for count in range(3, 10)]
     assert scores == pytest.approx(range(7), abs=0.01)
     assert terms.score(tokens.text_so_far(tokens.spoken("去北海")[:7])) == 0
+
+
+def test_a_long_term_that_was_only_begun_costs_no_later_words():
+    words = ["Министерство", "иностранных", "языков", "не", "существует", "дел"]
+    said, blank = range(5), len(words)
+
+    def network(frames, states):
+        """The next word leads a blank by 5 nats, and the others by 9."""
+        logits = torch.full((1, blank + 2), -9.0)
+        logits[0, blank], logits[0, said[int(states)] if states < 5 else blank] = -5, 0
+        return logits
+
+    def predict(token_ids, memory):
+        count = memory[0] + 1 if memory else torch.zeros(1, 1, 1)
+        return count.clone(), (count,)
+
+    terms = TextPreference(["Министерство иностранных дел"], BaseListener.term_bonus)
+    bias = TokenBias(terms, lambda ids: " ".join(words[i] for i in ids if i != blank), end=None)
+    joint = Joint(network, blank, durations=[1])
+    (emitted,) = decode_greedily(joint, predict, [torch.zeros(8, 1)], lambda *_: False, bias)
+    assert [each.token_id for each in emitted] == list(said)
 
 
 def test_the_beam_search_finds_the_best_of_all_paths(tiny_ctc_model, text):
@@ -135,6 +159,25 @@ def test_the_weight_is_chosen_on_validation_clips_with_text_that_lacks_them(
     on_val = eartune("evaluate", run.path, tiny_corpus, "--lm", text, "--split", "val", "--json")
     assert json.loads(on_val.out)["lm"]["validation_clips"] == 0
     assert "the usual" in on_val.err
+
+
+def test_a_text_of_only_the_validation_clips_gets_the_usual_weight(
+    trained_model, tiny_corpus, text
+):
+    clips = tiny.read_manifest(tiny_corpus / "val.jsonl")
+    text.write_text(max((clip["text"] for clip in clips), key=len))
+    chosen = library.evaluate(trained_model, tiny_corpus, lm=text).figures["lm"]
+    assert (chosen["weight"], chosen["validation_clips"]) == (BaseListener.usual_lm_weight, 0)
+
+
+@pytest.mark.parametrize("flag", ["--lm", "--terms"])
+def test_no_output_replaces_the_text(eartune, tiny_model, tiny_corpus, tmp_path, flag):
+    (text := tmp_path / "test0.txt").write_text("a b")
+    options = flag, text, "--overwrite"
+    eartune("evaluate", tiny_model, tiny_corpus, *options, "--predictions", text, exit_code=2)
+    audio = tiny_corpus / "test0.wav"
+    eartune("transcribe", tiny_model, audio, *options, "--output-dir", tmp_path, exit_code=2)
+    assert text.read_text() == "a b"
 
 
 def test_a_misleading_text_gets_no_weight_from_the_corpuss_validation_clips(

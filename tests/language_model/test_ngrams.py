@@ -119,6 +119,24 @@ def test_scored_sentences_are_left_out_however_the_text_holds_them(tmp_path):
         read(tmp_path, "\n".join(scored), scored)
 
 
+@pytest.mark.parametrize(
+    ("scored", "held"),
+    [
+        ("The pump is leaking oil. Call our night engineer.", "Call our night engineer\nx y"),
+        ("KAPIYI AÇTI VE DIŞARI ÇIKTI", "kapıyı açtı ve dışarı çıktı\nx y"),
+    ],
+)
+def test_one_sentence_of_a_clip_is_found_and_so_is_turkish_in_capitals(tmp_path, scored, held):
+    model, left_out = read(tmp_path, held, [scored])
+    assert (left_out, model.ngrams.vocabulary) == (1, ["x", "y"])
+
+
+def test_an_arpa_file_may_have_wide_spaces_and_says_if_it_cannot_be_checked(tmp_path, caplog):
+    model, _ = read(tmp_path, ARPA.replace("CART", "quoi\u00a0?"), ["the cat the cat the cat"])
+    assert model.ngrams.vocabulary == ["cat", "quoi", "the"]
+    assert "too short to tell" in caplog.text
+
+
 def test_an_arpa_file_that_was_made_from_the_scored_sentences_is_refused(tmp_path):
     words = list("abcdefgh")
     sections = [[" ".join(words[i : i + n]) for i in range(9 - n)] for n in (1, 2, 3)]

@@ -91,9 +91,8 @@ def evaluate(
     if (predictions or base) and not is_one:
         raise EartuneError("--predictions and --base are for one model. Score each on its own.")
     if predictions:
-        check_output_file(
-            "--predictions", Path(predictions), overwrite, [corpus, *filter(None, [lm])]
-        )
+        inputs = [each for each in (corpus, lm, terms) if isinstance(each, str | os.PathLike)]
+        check_output_file("--predictions", Path(predictions), overwrite, inputs)
     options = ReadOptions(language=language, **reading)
     favoured = read_terms(terms, options.encoding)
     with quiet_models():

@@ -140,7 +140,8 @@ def _output_paths(names: dict[Path, Path], given: argparse.Namespace) -> dict[Pa
                 f"{outputs[output]} and {path} would both be written to {output}. Give the folder "
                 "that holds them both."
             )
-        check_output_file("--output-dir", output, given.overwrite)
+        inputs = list(filter(None, [given.lm, given.terms]))
+        check_output_file("--output-dir", output, given.overwrite, inputs)
         outputs[output] = path
     return {path: output for output, path in outputs.items()}
 

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eartune.batching.clip_set import ClipSet
@@ -12,10 +12,10 @@ from eartune.console import ShowProgress
 from eartune.corpora import Split
 from eartune.errors import EartuneError
 from eartune.recognizers.base import BaseListener
-from eartune.scoring import Normalizer, total_score
+from eartune.scoring import Normalizer, figures_of, total_score
 from eartune.scoring.metrics import Metric, chrf
 from eartune.scoring.totals import spelling_advice
-from eartune.training.evaluation import Evaluation, Prediction, decode_clips
+from eartune.training.evaluation import Prediction, decode_clips
 from eartune.training.language_detection import detect_language, language_beside
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,15 @@ class CorpusScore:
     @property
     def cer(self) -> float:
         return float(self.figures["cer"]) if self.figures["words"] else math.nan
+
+    def counted_in(self, languages: Sequence[str | None], normalizer: Normalizer) -> "CorpusScore":
+        """With each clip's texts normalised as being in these languages."""
+        pairs = zip(self.predictions, languages, strict=True)
+        clips = [replace(clip, language=code).recounted(normalizer) for clip, code in pairs]
+        figures = {**self.figures, **figures_of(clips, normalizer)}
+        figures["speakers"] = _scores_by_speaker(clips, normalizer.name)
+        under = {n: own.counted_in(languages, normalizer) for n, own in self.conditions.items()}
+        return CorpusScore(clips, figures, under)
 
     def to_json(self) -> dict[str, Any]:
         rows = [{"name": name, **score.figures} for name, score in self.conditions.items()]
@@ -101,14 +110,16 @@ def score_split(
         "precision": precision,
         "window": listener.window,
         "languages": sorted(set(clips.languages.values())),
-        "speakers": _scores_by_speaker(evaluation, normalizer.name),
+        "speakers": _scores_by_speaker(evaluation.predictions, normalizer.name),
     }
     return CorpusScore(evaluation.predictions, figures)
 
 
-def _scores_by_speaker(evaluation: Evaluation, normalizer_name: str) -> dict[str, dict[str, Any]]:
+def _scores_by_speaker(
+    predictions: Sequence[Prediction], normalizer_name: str
+) -> dict[str, dict[str, Any]]:
     by_speaker = defaultdict(list)
-    for prediction in evaluation.predictions:
+    for prediction in predictions:
         if prediction.speaker is not None:
             by_speaker[prediction.speaker].append(prediction)
     return {

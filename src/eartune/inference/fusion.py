@@ -95,16 +95,20 @@ def fuse_language_model(
         clips = _validation_clips(listener, source, language, scored, corpus_validation)
     if clips:
         held_out = [*references, *(clip.text for clip in clips.utterances)]
-        model, _ = read_language_model(request.path, held_out, request.encoding)
-        weight = _best_weight(listener, terms, model, clips, progress)
-        del model
-    elif weight is None:
+        try:
+            model, _ = read_language_model(request.path, held_out, request.encoding)
+        except EartuneError:  # it knows the validation clips; any other fault comes up again below
+            clips = None
+        else:
+            weight = _best_weight(listener, terms, model, clips, progress)
+            del model
+    model, left_out = read_language_model(request.path, references, request.encoding)
+    if weight is None:
         weight = listener.usual_lm_weight
         log.warning(
-            "No validation clips are at hand, other than any that are scored, so the language "
-            f"model's weight is the usual {weight:g}. --lm-weight sets another."
+            "There are no validation clips that are neither scored nor known to the language "
+            f"model, so its weight is the usual {weight:g}. --lm-weight sets another."
         )
-    model, left_out = read_language_model(request.path, references, request.encoding)
     if left_out:
         log.warning(
             f"{request.path} holds text of {left_out:,} of the {len(scored):,} clips that are "

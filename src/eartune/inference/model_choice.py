@@ -8,6 +8,7 @@ from eartune.inference.corpus_scoring import CorpusScore
 from eartune.scoring import Normalizer, paired_difference
 from eartune.scoring.totals import Difference
 from eartune.scoring.writing import lacks_spaces
+from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,16 @@ def rank_models(
     if not first.figures["words"]:
         by_words = sorted(candidates, key=lambda each: each.score.figures["words_heard"])
         return ModelChoice(metric, by_words, failed)
-    best, *others = sorted(candidates, key=lambda each: each.score.figures[metric])
+    # A model that takes no language has had its texts normalised as being in none.
+    languages = [
+        next((clip.language for clip in clips if clip.language != UNDETERMINED_LANGUAGE), None)
+        for clips in zip(*(each.score.predictions for each in candidates), strict=True)
+    ]
+    alike = (replace(c, score=c.score.counted_in(languages, normalizer)) for c in candidates)
+    best, *others = sorted(alike, key=lambda each: each.score.figures[metric])
 
     def behind_the_best(other: Candidate) -> Candidate:
-        # A model that takes no language may have had its texts normalised as of none.
-        pairs = zip(best.score.predictions, other.score.predictions, strict=True)
-        alike = [replace(own, language=its.language).recounted(normalizer) for its, own in pairs]
-        return replace(other, difference=paired_difference(best.score.predictions, alike, metric))
+        difference = paired_difference(best.score.predictions, other.score.predictions, metric)
+        return replace(other, difference=difference)
 
     return ModelChoice(metric, [best, *map(behind_the_best, others)], failed)

@@ -1,6 +1,7 @@
 """Recordings with no transcript, turned into a corpus of what a model is sure that it hears."""
 
 import logging
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 log = logging.getLogger(__name__)
 
+MAX_COMPRESSION_RATIO = 2.4  # Whisper's own sign of a loop
 MAX_REPEATS = 3  # of a word or a short phrase, in a row
 MIN_CHARACTERS_PER_SECOND = 2  # Whisper answers music and noise with a word or two
 
@@ -50,12 +52,15 @@ def label_recordings(
     result, rows, max_seconds = Labelling(out), [], listener.limits.max_seconds
     for number, path in enumerate(recordings, 1):
         try:
-            seconds = length_seconds(path)
+            seconds, said = length_seconds(path), set[tuple[float, str]]()
             for channel in (sides := channels_of(path, channels)):
                 pieces = cut_into_pieces(path, (0.0, seconds), max_seconds, channel, vad)
                 for piece, heard, code in hear_pieces(listener, pieces, language, timed=True):
                     done = ((channel or 0) + piece.end / seconds) / len(sides)
                     progress("labelling", number - 1 + done, len(recordings))
+                    if (piece.start, heard.text) in said:  # mono that was saved as stereo
+                        continue
+                    said.add((piece.start, heard.text))
                     result.segments += 1
                     if row := _row_if_sure(path, channel, piece, heard, code, min_confidence):
                         rows.append(row)
@@ -108,4 +113,5 @@ def _repeats_itself(words: Sequence[Word]) -> bool:
             phrase = texts[first : first + length]
             if texts[first : first + length * (MAX_REPEATS + 1)] == phrase * (MAX_REPEATS + 1):
                 return True
-    return False
+    spelled = " ".join(texts).encode()
+    return len(spelled) > MAX_COMPRESSION_RATIO * len(zlib.compress(spelled))

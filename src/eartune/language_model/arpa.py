@@ -74,7 +74,7 @@ def _folded_words(unigrams: Iterable[_Entry], path: Path) -> dict[str, str]:
 def _entries(path: Path, encoding: str | None) -> Iterator[_Entry]:
     promised, found, length = dict[int, int](), defaultdict[int, int](int), 0
     for number, line in read_lines(path, encoding):
-        if not (line := line.strip()) or line == "\\end\\":
+        if not (line := line.strip(" \t")) or line == "\\end\\":
             continue
         if (section := _SECTION.fullmatch(line)) and int(section[1]) == length + 1:
             if length and not found[length]:
@@ -84,7 +84,7 @@ def _entries(path: Path, encoding: str | None) -> Iterator[_Entry]:
             found[length] += 1
             if found[length] > promised.get(length, 0):
                 break
-            yield _entry(line.split(), length, f"{path}:{number}")
+            yield _entry(re.split("[ \t]+", line), length, f"{path}:{number}")
         elif count := _COUNT.fullmatch(line):
             promised[int(count[1])] = int(count[2])
             if sum(promised.values()) > MAX_NGRAMS:

@@ -1,5 +1,6 @@
 """Reading `--lm FILE`, and keeping the sentences that will be scored out of it."""
 
+import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,13 +17,16 @@ from eartune.language_model.ngrams import NGrams, estimate
 from eartune.scoring import remove_tags
 from eartune.scoring.writing import lacks_spaces
 
+log = logging.getLogger(__name__)
+
 MAX_WORDS = 5_000_000
 WORD_ORDER, LETTER_ORDER = 3, 5  # the second is for a script without spaces
 SENTENCES_JUDGED = 2_000
 # A shorter sentence is held only by an equal one. A longer one is held wherever its words stand in
 # a row, and so is any long run of them.
 MIN_RUN_WORDS, LONG_RUN_WORDS = 4, 8
-MAX_LISTED_SHARE = 0.2  # of the long scored sentences, in an ARPA file; a few may be commonplace
+# An ARPA file may list so many of the sentences of this length, since a few are commonplace.
+MAX_LISTED_SHARE, TELLING_WORDS = 0.2, 6
 _SENTENCE_END = regex.compile(r"(?<=[\p{Sentence_Terminal}--\p{ASCII}])|(?<=[.!?])\s", regex.V1)
 
 Sentence = list[str]
@@ -32,15 +36,14 @@ def read_language_model(
     path: Path, held_out: Sequence[str] = (), encoding: str | None = None
 ) -> tuple[LanguageModel, int]:
     """The model of a text or an ARPA file, and how many `held_out` texts were left out of it."""
-    scored = [words_of(remove_tags(text)) for text in held_out]
     if is_arpa(path, encoding):
         ngrams = read_arpa(path, encoding)
-        _check_arpa_lacks(scored, ngrams, path)
+        _check_arpa_lacks(held_out, ngrams, path)
         return LanguageModel(ngrams), 0
     sentences = list(_read_sentences(path, encoding))
     if not sentences:
         raise EartuneError(f"--lm {path} holds no words. Give plain text, or an ARPA file.")
-    sentences, left_out = _without(scored, sentences)
+    sentences, left_out = _without(held_out, sentences)
     if not sentences:
         raise EartuneError(
             f"--lm {path} holds only sentences of the clips that are scored, which are left out. "
@@ -51,10 +54,14 @@ def read_language_model(
     return LanguageModel(ngrams), left_out
 
 
+def _sentences_in(text: str) -> list[Sentence]:
+    return list(filter(None, map(words_of, _SENTENCE_END.split(remove_tags(text)))))
+
+
 def _read_sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
     words = 0
     for number, line in read_lines(path, encoding):
-        for sentence in filter(None, map(words_of, _SENTENCE_END.split(remove_tags(line)))):
+        for sentence in _sentences_in(line):
             if (words := words + len(sentence)) > MAX_WORDS:
                 raise EartuneError(
                     f"{path}:{number}: --lm is over the limit of {MAX_WORDS:,} words. Give the "
@@ -63,19 +70,19 @@ def _read_sentences(path: Path, encoding: str | None) -> Iterator[Sentence]:
             yield list(map(sys.intern, sentence))
 
 
-def _without(
-    scored: Sequence[Sentence], sentences: Sequence[Sentence]
-) -> tuple[list[Sentence], int]:
-    """What is left of the sentences, and how many scored texts were found in them.
+def _without(held_out: Sequence[str], sentences: Sequence[Sentence]) -> tuple[list[Sentence], int]:
+    """What is left of the sentences, and how many held-out texts were found in them.
 
     They are sought across the ends of lines too, since text is often wrapped.
     """
     owners = defaultdict[tuple[str, ...], set[int]](set)
-    for index, words in enumerate(scored):
-        for start in range(max(len(words) - LONG_RUN_WORDS, 0) + 1):
-            owners[tuple(words[start : start + LONG_RUN_WORDS])].add(index)
+    for index, text in enumerate(held_out):
+        for words in map(_comparable, [words_of(remove_tags(text)), *_sentences_in(text)]):
+            for start in range(max(len(words) - LONG_RUN_WORDS, 0) + 1):
+                owners[words[start : start + LONG_RUN_WORDS]].add(index)
     first_words = {run[0] for run in owners if run}
-    stream = tuple(word for sentence in sentences for word in sentence)
+    written = [word for sentence in sentences for word in sentence]
+    stream = _comparable(written)
     edges = dict.fromkeys(accumulate(map(len, sentences), initial=0))
     is_held, found = bytearray(len(stream)), set[int]()
     for start in (at for at, word in enumerate(stream) if word in first_words):
@@ -85,7 +92,7 @@ def _without(
                 is_held[start:end] = b"\1" * (end - start)
                 found |= indices
     kept = [
-        [stream[at] for at in run]
+        [written[at] for at in run]
         for span in pairwise(edges)
         for held, run in groupby(range(*span), is_held.__getitem__)
         if not held
@@ -93,17 +100,31 @@ def _without(
     return kept, len(found)
 
 
-def _check_arpa_lacks(scored: Iterable[Sentence], ngrams: NGrams, path: Path) -> None:
+def _comparable(words: Iterable[str]) -> tuple[str, ...]:
+    """Turkish in capitals has lost the difference between i and ı by now."""
+    return tuple(word.replace("ı", "i") for word in words)
+
+
+def _check_arpa_lacks(held_out: Sequence[str], ngrams: NGrams, path: Path) -> None:
     """Refuse a finished model that lists the scored text, since nothing can be taken out."""
-    order, long = ngrams.order, [words for words in scored if len(words) >= LONG_RUN_WORDS]
+    sentences = (words for text in held_out for words in _sentences_in(text))
+    order = ngrams.order
+    long = [words for words in sentences if len(words) >= max(TELLING_WORDS, order)]
+    if order < WORD_ORDER or not long:
+        if held_out:
+            log.warning(
+                f"Its n-grams or the clips' sentences are too short to tell whether {path} was "
+                "made from them. Make sure that it wasn't, or give its text, which is checked."
+            )
+        return
     listed = [
         words
         for words in long
         if all(ngrams.lists(words[at : at + order]) for at in range(len(words) - order + 1))
     ]
-    if order >= WORD_ORDER and len(listed) > MAX_LISTED_SHARE * len(long):
+    if len(listed) > MAX_LISTED_SHARE * len(long):
         raise EartuneError(
             f"--lm {path} lists every {order}-gram of {len(listed):,} of the {len(long):,} long "
-            f"sentences that are scored, such as {' '.join(listed[0])[:80]!r}, so it was probably "
+            f"held-out sentences, such as {' '.join(listed[0])[:80]!r}, so it was probably "
             "made from them. Make it without them, or give its text, from which they are left out."
         )

@@ -58,7 +58,9 @@ def _without_repeats(heard: Transcript) -> Transcript:
     """Up to the end of the word in which its loop's first turn ends."""
     if not (loop := _loop_in(heard.text)):
         return heard
-    rest_of_word = regex.compile(r"\S*(?=\s)").match(heard.text, loop.end(1) - 1)
-    text = heard.text[: rest_of_word.end() if rest_of_word else loop.end(1)].strip()
+    end = loop.end(1)
+    if " " in loop[1].strip(" ") + loop[1][:1]:  # a turn of whole words may have been met mid-word
+        end = heard.text.index(" ", end - 1)
+    text = heard.text[:end].strip()
     words = [w for w, at in zip(heard.words, heard.word_places(), strict=True) if at < len(text)]
     return replace(heard, text=text, words=words)

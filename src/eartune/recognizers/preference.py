@@ -15,6 +15,8 @@ from torch import Tensor
 from eartune.language_model import LanguageModel
 from eartune.scoring.writing import UNSPACED
 
+# Of one term. A text that leaves a term gives its bonus back, which must not outweigh the audio.
+MAX_COUNTED_BYTES = 12
 CANDIDATE_TOKENS = 16  # the likeliest at each step, among which a preference chooses
 TEXTS_KEPT = 50_000
 # A token may end within a character. Python keeps such bytes in a text as these lone surrogates.
@@ -77,7 +79,8 @@ class TextPreference:
                 is_whole = end in edges and text[start:end] in self._terms
                 if is_whole or (end == len(text) and not has_ended):
                     longest = end
-            counted += len(text[max(start, counted_up_to) : longest].encode(errors=KEEP_BYTES))
+            own = text[max(start, counted_up_to) : longest].encode(errors=KEEP_BYTES)
+            counted += min(len(own), MAX_COUNTED_BYTES)
             counted_up_to = max(longest, counted_up_to)
         return counted
 

@@ -41,8 +41,11 @@ def decode_greedily(
     while live:
         rows, places = upload(torch.tensor([live, [at[row] for row in live]]), device)
         logits, durations = joint(frames[rows, places], states[rows, 0])
-        scores = bias.applied([token_ids[row] for row in live], logits) if bias else logits
-        chosen = scores.argmax(dim=-1, keepdim=True)
+        chosen = logits.argmax(dim=-1, keepdim=True)
+        if bias:  # only on which token is written, since a blank would escape every penalty
+            scores = bias.applied([token_ids[row] for row in live], logits)
+            scores[:, joint.blank] = -torch.inf
+            chosen = chosen.where(chosen == joint.blank, scores.argmax(dim=-1, keepdim=True))
         chances = logits.log_softmax(dim=-1).gather(-1, chosen)
         step = torch.cat([chosen, durations.argmax(dim=-1, keepdim=True), chances], dim=1).tolist()
         writing = []
