@@ -58,5 +58,5 @@ def _load() -> tuple[Any, Any]:
     import silero_vad
 
     torch.set_num_threads(threads)  # importing it leaves the whole process with one
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of TorchScript
+    with warnings.catch_warnings(action="ignore"):  # torch warns its makers of TorchScript's end
         return silero_vad, silero_vad.load_silero_vad()
