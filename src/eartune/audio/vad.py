@@ -18,7 +18,7 @@ LANE_FRAMES = 128
 RUN_UP_FRAMES = 32  # heard before each lane but the first, for context
 MIN_PEAK = 0.1  # it misses speech that is much quieter, so such a lane is amplified
 # Barks and cries get middling probabilities, and so do soft words. Only words have sure neighbours.
-SURE_PROBABILITY = 0.85
+SURE_PROBABILITY, MIN_SURE_FRAMES = 0.9, 3
 NEIGHBOUR_FRAMES = 48
 MIN_SPEECH_MS = 150
 
@@ -28,10 +28,11 @@ def find_speech(audio: Samples) -> list[tuple[float, float]]:
     if not len(audio):
         return []
     chances = _speech_probabilities(audio)
-    nearby = functional.max_pool1d(chances[None], 2 * NEIGHBOUR_FRAMES + 1, 1, NEIGHBOUR_FRAMES)[0]
+    is_sure = functional.pad(chances >= SURE_PROBABILITY, (NEIGHBOUR_FRAMES, NEIGHBOUR_FRAMES))
+    sure_nearby = is_sure.unfold(0, 2 * NEIGHBOUR_FRAMES + 1, 1).sum(dim=1)
     silero, _ = _load()
     found = silero.get_speech_timestamps_from_probs(
-        chances.where(nearby >= SURE_PROBABILITY, 0).tolist(),
+        chances.where(sure_nearby >= MIN_SURE_FRAMES, 0).tolist(),
         min_speech_duration_ms=MIN_SPEECH_MS,
         audio_length_samples=len(audio),
     )
