@@ -18,6 +18,7 @@ from tests.support.runs import (
     finish,
     sweep_into,
     train_into,
+    trained_adapter,
     validations,
 )
 
@@ -74,8 +75,8 @@ def test_what_a_gpu_validated_is_what_a_cpu_loads(
     )
     summary, curve = run.read_summary(), validations(run, "val/loss")
     assert curve[12] < curve[4]
-    on_cpu = validation_loss(run, tiny_corpus)
-    assert on_cpu == pytest.approx(curve[summary.best["step"]], rel=0.03)
+    adapter, step = trained_adapter(run)
+    assert validation_loss(adapter, tiny_corpus) == pytest.approx(curve[step], rel=0.03)
     assert eartune.evaluate(run.path, tiny_corpus).cer == summary.final["cer"]
 
 

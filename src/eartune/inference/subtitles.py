@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from eartune.audio.pauses import MIN_PAUSE_SECONDS, Pause, Piece
+from eartune.audio.pauses import MIN_PAUSE_SECONDS, Pause, Piece, find_pauses
 from eartune.console import printable
 from eartune.recognizers.protocol import Segment, Transcript, Word, WordedSegment
 from eartune.scoring.writing import count_sentence_marks
@@ -23,6 +23,8 @@ def cut_into_cues(piece: Piece, heard: Transcript) -> Iterator[WordedSegment]:
         return
     words, places = heard.words, [0, *heard.word_places()[1:], len(heard.text)]
     pauses = [pause for pause in piece.pauses if pause[1] - pause[0] >= MIN_PAUSE_SECONDS]
+    # The detector hears a breath or a word's echo as speech, so quiet counts as a pause too.
+    pauses += [(piece.start + a, piece.start + b) for a, b in find_pauses(piece.samples)]
     cuts = [at for at in range(1, len(words)) if _is_paused(words[at - 1], words[at], pauses)]
     for span in pairwise([0, *cuts, len(words)]):
         for first, last in _short_enough(words, *span):
