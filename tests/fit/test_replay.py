@@ -246,7 +246,7 @@ def test_the_clips_in_which_nobody_speaks_are_noises_as_asked(train, noise):
 def test_any_model_transcribes_digital_silence_as_nothing(tiny_model, tmp_path):
     tiny.write_audio(tmp_path / "silence.wav", np.zeros(16_000))
     tiny.write_audio(tmp_path / "faint.wav", 0.002 * tiny.tones("a b"))
-    transcriber = eartune.Transcriber(tiny_model, language="en")
+    transcriber = eartune.Transcriber(tiny_model, language="en", vad=False)
     assert transcriber.text(tmp_path / "silence.wav") == ""
     assert list(transcriber.segments(tmp_path / "silence.wav")) == []
     assert transcriber.text(tmp_path / "faint.wav")
