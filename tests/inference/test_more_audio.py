@@ -33,7 +33,7 @@ def recording(tmp_path):
 def hears_exactly(monkeypatch):
     """The tiny model is too poor a listener to test what is done with its words."""
 
-    def transcribe_words(_self, clips, _language):
+    def transcribe_words(_self, clips, language):
         heard = ([word_at(frame) for frame in frames_of(clip)] for clip in clips)
         return [Transcript(" ".join(w.text for w in words), False, words) for words in heard]
 

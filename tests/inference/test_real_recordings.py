@@ -171,7 +171,7 @@ def call(tmp_path, monkeypatch, tones_are_speech):
         audio[int(start * RATE) :, channel][: len(tones)] = (tones := tiny.tones(text))
     soundfile.write(tmp_path / "call.wav", audio, RATE)
 
-    def transcribe_words(_self, clips, _language):
+    def transcribe_words(_self, clips, language):
         texts = [f"{round(len(clip) / 4_800) - 2}-words" for clip in clips]
         return [Transcript(text, False, [Word(0.3, 0.6, text, 1.0)]) for text in texts]
 

@@ -5,11 +5,9 @@ Training draws a condition for each clip, and `evaluate` puts every clip under t
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import soxr
@@ -20,6 +18,7 @@ from eartune.audio.pauses import is_silent
 from eartune.batching.augmentation import change_speed
 from eartune.batching.noises import coloured
 from eartune.corpora.audio_paths import find_recordings
+from eartune.corpora.preparation import PathLike
 from eartune.errors import EartuneError
 
 MAX_SOUNDS = 200_000
@@ -32,8 +31,6 @@ TELEPHONE_RATE_HZ = 8_000
 TELEPHONE_GAINS = {200: 0.0, 300: 1.0, 3_400: 1.0, 3_700: 0.0}  # by frequency in Hz
 MU = 255  # of G.711's μ-law, which has 127 levels on each side of zero
 
-Folder: TypeAlias = str | os.PathLike[str]
-
 
 class Sounds:
     """A folder of noises or of impulse responses. Only their names and lengths are kept in memory.
@@ -41,7 +38,7 @@ class Sounds:
     `setting` is the key or the flag that named the folder.
     """
 
-    def __init__(self, folder: Folder, setting: str) -> None:
+    def __init__(self, folder: PathLike, setting: str) -> None:
         self._place = f"{setting} {folder}" if setting.startswith("-") else f"{setting}={folder}"
         path = Path(str(folder)).expanduser()
         if not path.exists():
@@ -134,10 +131,10 @@ class ConditionShares:
 
     def __init__(
         self,
-        noise: Folder | None,
+        noise: PathLike | None,
         noise_share: float,
         snr_db: Sequence[float],
-        rooms: Folder | None,
+        rooms: PathLike | None,
         rooms_share: float,
         telephone_share: float,
     ) -> None:
@@ -167,7 +164,7 @@ class ConditionShares:
 
 
 def conditions_to_score(
-    noise: Folder | None, snr: float | Sequence[float], rooms: Folder | None, telephone: bool
+    noise: PathLike | None, snr: float | Sequence[float], rooms: PathLike | None, telephone: bool
 ) -> list[Condition]:
     """The conditions that `--noise`, `--snr`, `--rooms` and `--telephone` ask for, each alone."""
     ratios_db = list(dict.fromkeys([snr] if isinstance(snr, int | float) else snr))

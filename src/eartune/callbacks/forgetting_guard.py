@@ -18,7 +18,8 @@ from eartune.callbacks.monitoring import (
 )
 from eartune.corpora import fingerprint, spread_evenly
 from eartune.corpora.splitting import settle_splits
-from eartune.scoring import ScoredClip, lacks_spaces, paired_difference
+from eartune.scoring import ScoredClip, paired_difference
+from eartune.scoring.writing import error_rate_for
 from eartune.training.corpus_source import CorpusSource
 from eartune.training.datamodule import SpeechDataModule
 from eartune.training.evaluation import Evaluation
@@ -110,9 +111,7 @@ class ForgettingGuard(LoopCallback):
         full_window = recognizer.window == "fitted"
         self._clips = replace(clips, utterances=utterances, full_window=full_window)
         data.also_validate(self._clips)
-        self._rate: Literal["wer", "cer"] = (
-            "cer" if lacks_spaces(clip.text for clip in utterances) else "wer"
-        )
+        self._rate: Literal["wer", "cer"] = error_rate_for(clip.text for clip in utterances)
         self._fingerprint = fingerprint(utterances)
         self._base_weights = trainable_weights(pl_module)  # no checkpoint is loaded yet
 

@@ -57,10 +57,8 @@ class Evaluator:
 
     def score(self, name: str, source: ModelSource, base: str | None) -> Candidate:
         split, forced = self.clips.split, self.clips.forced_language
-        precision, spoken = (
-            source.choose_precision(self.precision),
-            forced or only_language([split]),
-        )
+        precision = source.choose_precision(self.precision)
+        spoken = forced or only_language([split])
         listener = source.listen(
             base, self.beams, self.device, precision, self.window, self.terms, spoken
         )

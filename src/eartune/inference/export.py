@@ -58,7 +58,7 @@ def export_model(
     clips = _check_clips(source, check_audio, recognizer.limits.max_seconds)
     language = recognizer.language or recognizer.detect_language(clips) or ""
     with torch.no_grad():
-        expected = recognizer.transcribe(recognizer.encode(clips, [language] * len(clips)))
+        expected = recognizer.transcribe_clips(clips, language)
     _make_room(recognizer, target, expected, counts_training_labels=not check_audio)
     if adapted is not None:
         merge_adapter(adapted)

@@ -24,7 +24,7 @@ from eartune.language_model.reading import read_language_model
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.preference import TextPreference
 from eartune.scoring import Normalizer, make_normalizer, total_score
-from eartune.scoring.writing import lacks_spaces
+from eartune.scoring.writing import error_rate_for
 from eartune.training.evaluation import Prediction
 
 log = logging.getLogger(__name__)
@@ -165,7 +165,7 @@ def _best_weight(
 
 
 def _lowest_error_rate(predictions: dict[float, list[Prediction]], normalizer: Normalizer) -> float:
-    name = "cer" if lacks_spaces(clip.reference for clip in predictions[0]) else "wer"
+    name = error_rate_for(clip.reference for clip in predictions[0])
     rates = {w: getattr(total_score(own, normalizer.name), name) for w, own in predictions.items()}
     best = min(rates, key=rates.__getitem__)
     log.info(

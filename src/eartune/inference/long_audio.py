@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from eartune.audio.decoding import AudioSource, probe_audio
-from eartune.audio.pauses import Piece
+from eartune.audio.pauses import Pause, Piece
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.fallback import decode_with_fallback
-from eartune.recognizers.protocol import Transcript, Waveform
+from eartune.recognizers.protocol import Transcript, Word
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 PIECES_PER_BATCH = 16
@@ -28,11 +28,12 @@ def hear_pieces(
         language: If None, it is detected from the longest of the first pieces.
         timed: Whether each transcript has its words, with their times in the recording.
     """
+    decode = listener.transcribe_words if timed else listener.transcribe_clips
     while batch := list(islice(pieces, PIECES_PER_BATCH)):
         clips = [piece.samples for piece in batch]
         longest = sorted(clips, key=len)[-PIECES_FOR_LANGUAGE:]
         language = language or listener.detect_language(longest) or UNDETERMINED_LANGUAGE
-        transcripts = decode_with_fallback(partial(_decode, listener, language, timed), clips)
+        transcripts = decode_with_fallback(partial(decode, language=language), clips)
         for piece, heard in zip(batch, transcripts, strict=True):
             yield piece, _within(heard, piece.end - piece.start).moved(piece.start), language
 
@@ -42,12 +43,11 @@ def channels_of(audio: AudioSource, apart: bool) -> Sequence[int | None]:
     return range(probe_audio(audio).channels) if apart else [None]
 
 
-def _decode(
-    listener: BaseListener[Any], language: str, timed: bool, clips: Sequence[Waveform]
-) -> list[Transcript]:
-    if timed:
-        return listener.transcribe_words(clips, language)
-    return listener.transcribe(listener.encode(clips, [language] * len(clips)))
+def pauses_between(before: Word, after: Word, pauses: Sequence[Pause]) -> list[Pause]:
+    """Judged by the middles of all three, since a word's edges are rough."""
+    return [
+        (a, b) for a, b in pauses if before.start + before.end < a + b < after.start + after.end
+    ]
 
 
 def _within(heard: Transcript, seconds: float) -> Transcript:

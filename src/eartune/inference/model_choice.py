@@ -7,7 +7,7 @@ from typing import Any, Literal
 from eartune.inference.corpus_scoring import CorpusScore
 from eartune.scoring import Normalizer, paired_difference
 from eartune.scoring.totals import Difference
-from eartune.scoring.writing import lacks_spaces
+from eartune.scoring.writing import error_rate_for
 from eartune.training.language_detection import UNDETERMINED_LANGUAGE
 
 
@@ -42,8 +42,7 @@ def rank_models(
     candidates: Sequence[Candidate], failed: Mapping[str, str], normalizer: Normalizer
 ) -> ModelChoice:
     first = candidates[0].score
-    is_unspaced = lacks_spaces(clip.reference for clip in first.predictions)
-    metric: Literal["wer", "cer"] = "cer" if is_unspaced else "wer"
+    metric = error_rate_for(clip.reference for clip in first.predictions)
     if not first.figures["words"]:
         by_words = sorted(candidates, key=lambda each: each.score.figures["words_heard"])
         return ModelChoice(metric, by_words, failed)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from torch import nn
 
@@ -18,7 +18,8 @@ from eartune.inference.opening import ModelSource, load_base, usable_device
 from eartune.inference.run_corpus import validation_split
 from eartune.runs.atomic import replacing_folder
 from eartune.runs.outputs import MODEL_FILES
-from eartune.scoring import Normalizer, lacks_spaces, make_normalizer, paired_difference
+from eartune.scoring import Normalizer, make_normalizer, paired_difference
+from eartune.scoring.writing import error_rate_for
 from eartune.training.evaluation import ScoringWeights
 
 SCALES = {"encoder": (1.0, 0.7, 0.4), "decoder": (1.0, 0.5, 0.0)}
@@ -83,8 +84,7 @@ def rescale_adapter(
     own_clips = label_split(own, recognizer, language, source.language)
     recognizer.language = base_language
     general = replace(general, utterances=spread_evenly(general.utterances, max_clips))
-    texts = (clip.text for clip in general.utterances)
-    general_rate: Literal["wer", "cer"] = "cer" if lacks_spaces(texts) else "wer"
+    general_rate = error_rate_for(clip.text for clip in general.utterances)
     adapter.scale(0, 0)  # general speech may be in another language, which the base model tells
     general_clips = label_split(general, recognizer, None)
 

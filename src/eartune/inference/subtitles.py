@@ -4,8 +4,9 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from eartune.audio.pauses import MIN_PAUSE_SECONDS, Pause, Piece, find_pauses
+from eartune.audio.pauses import MIN_PAUSE_SECONDS, Piece, find_pauses
 from eartune.console import printable
+from eartune.inference.long_audio import pauses_between
 from eartune.recognizers.protocol import Segment, Transcript, Word, WordedSegment
 from eartune.scoring.writing import count_sentence_marks
 
@@ -25,7 +26,7 @@ def cut_into_cues(piece: Piece, heard: Transcript) -> Iterator[WordedSegment]:
     pauses = [pause for pause in piece.pauses if pause[1] - pause[0] >= MIN_PAUSE_SECONDS]
     # The detector hears a breath or a word's echo as speech, so quiet counts as a pause too.
     pauses += [(piece.start + a, piece.start + b) for a, b in find_pauses(piece.samples)]
-    cuts = [at for at in range(1, len(words)) if _is_paused(words[at - 1], words[at], pauses)]
+    cuts = [at for at in range(1, len(words)) if pauses_between(words[at - 1], words[at], pauses)]
     for span in pairwise([0, *cuts, len(words)]):
         for first, last in _short_enough(words, *span):
             text, own = heard.text[places[first] : places[last]].strip(), words[first:last]
@@ -50,11 +51,6 @@ def one_line(segment: Segment) -> str:
     """Its text, after the number of its channel if they were heard apart."""
     side = "" if segment.channel is None else f"[channel {segment.channel}] "
     return side + printable(" ".join(segment.text.split()))
-
-
-def _is_paused(before: Word, after: Word, pauses: Sequence[Pause]) -> bool:
-    """By the middles of all three, since a word's edges are rough."""
-    return any(before.start + before.end < a + b < after.start + after.end for a, b in pauses)
 
 
 def _short_enough(words: Sequence[Word], first: int, last: int) -> list[tuple[int, int]]:

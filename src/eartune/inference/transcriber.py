@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from eartune.audio.decoding import AudioSource, length_seconds, load_audio, name_of
@@ -105,11 +106,7 @@ class Transcriber:
             return ""
         listener = self._listener
         language = self.language or listener.detect_language([clip]) or UNDETERMINED_LANGUAGE
-
-        def decode(clips: list[Waveform]) -> list[Transcript]:
-            encoded = listener.encode_at_full_window(clips, [language] * len(clips))
-            return listener.transcribe(encoded)
-
+        decode = partial(listener.transcribe_clips, language=language, full_window=True)
         return decode_with_fallback(decode, [clip])[0].text
 
     def _cues(

@@ -17,7 +17,7 @@ from eartune.corpora.records import Entry
 from eartune.corpora.splitting import list_problems
 from eartune.corpora.text_files import read_lines
 from eartune.errors import EartuneError
-from eartune.inference.long_audio import hear_pieces
+from eartune.inference.long_audio import hear_pieces, pauses_between
 from eartune.labelling.made_corpus import MadeCorpus
 from eartune.labelling.matching import Burst, Match, match_clips
 from eartune.labelling.typed_text import TypedWord, comparable, typed_words
@@ -226,13 +226,8 @@ def _bursts_of(piece: Piece, words: Sequence[Word]) -> list[Burst]:
     bursts, own = [], list[Word]()
     start, pause_seconds = piece.start, piece.pause_before_seconds
     for word in words:
-        between = [
-            (ended - began, began, ended)
-            for began, ended in piece.pauses
-            if own and own[-1].start + own[-1].end < began + ended < word.start + word.end
-        ]
-        if between:
-            seconds, began, ended = max(between)
+        if own and (between := pauses_between(own[-1], word, piece.pauses)):
+            seconds, began, ended = max((ended - began, began, ended) for began, ended in between)
             margin = min(PIECE_MARGIN_SECONDS, seconds / 2)
             bursts.append(_burst(start, began + margin, pause_seconds, own))
             start, pause_seconds, own = ended - margin, seconds, []

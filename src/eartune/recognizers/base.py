@@ -91,8 +91,15 @@ class BaseListener(ABC, Generic[Encoded]):
             totals.update(chances)
         return max(totals, key=totals.__getitem__, default=None)
 
+    def transcribe_clips(
+        self, clips: Sequence[Waveform], language: str, *, full_window: bool = False
+    ) -> list[Transcript]:
+        """Encode and decode clips of one language that each fit the window."""
+        encode = self.encode_at_full_window if full_window else self.encode
+        return self.transcribe(encode(clips, [language] * len(clips)))
+
     def transcribe_words(self, clips: Sequence[Waveform], language: str) -> list[Transcript]:
-        """What `transcribe` gives for clips that each fit the window, with their timed `words`."""
+        """What `transcribe_clips` gives, with each transcript's timed `words`."""
         raise NotImplementedError
 
     @property

@@ -15,13 +15,13 @@ from eartune.scoring import (
     Normalizer,
     Score,
     ScoredClip,
-    lacks_spaces,
     total_score,
 )
 from eartune.scoring.estimates import Estimate, estimate, paired_change
 from eartune.scoring.normalizers import choose_normalizer
 from eartune.scoring.spellings import language_by_letters
 from eartune.scoring.terms import TermCounts, count_terms, total_of
+from eartune.scoring.writing import error_rate_for
 
 MAX_GROUPS_UNASKED = 12
 MAX_GROUPS = 200
@@ -99,7 +99,7 @@ def analyze_predictions(
         systems = [_rescored(system, normalize) for system in systems]
     name = systems[0].normalizer or "as saved"
     first = systems[0].clips
-    rate = metric or ("cer" if lacks_spaces(clip.reference for clip in first) else "wer")
+    rate = metric or error_rate_for(clip.reference for clip in first)
     by_id = [{clip.id: clip for clip in system.clips} for system in systems]
 
     def group_of(ids: Sequence[str]) -> Group:

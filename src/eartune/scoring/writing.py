@@ -7,6 +7,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Literal
 
 import langcodes
 import regex
@@ -49,6 +50,11 @@ def lacks_spaces(texts: Iterable[str]) -> bool:
         if not text.isascii():
             unspaced += sum(map(len, _UNSPACED_RUN.findall(text)))
     return unspaced > MIN_UNSPACED_SHARE * letters
+
+
+def error_rate_for(texts: Iterable[str]) -> Literal["wer", "cer"]:
+    """The rate that suits these references' script."""
+    return "cer" if lacks_spaces(texts) else "wer"
 
 
 def begins_unspaced_word(text: str) -> bool:

@@ -20,7 +20,7 @@ from eartune.corpora import Problem, Utterance
 from eartune.recognizers import BaseRecognizer
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.fallback import Decode, decode_with_fallback, mend_loops
-from eartune.recognizers.protocol import Transcript, Waveform
+from eartune.recognizers.protocol import Transcript
 from eartune.scoring import Normalizer, Score, ScoredClip, figures_of, score_clip
 from eartune.scoring.metrics import Metric
 
@@ -142,12 +142,11 @@ def evaluate_batch(
     encoded = encode([clip.waveform for clip in whole], [clip.language for clip in whole])
     heard = dict(zip(map(id, whole), recognizer.transcribe(encoded), strict=True))
 
-    def decode(language: str, clips: list[Waveform]) -> list[Transcript]:
-        return recognizer.transcribe(encode(clips, [language] * len(clips)))
-
     evaluation = Evaluation(problems=list(batch.problems))
     for clip in batch.clips:
-        again = partial(decode, clip.language)
+        again = partial(
+            recognizer.transcribe_clips, language=clip.language, full_window=batch.full_window
+        )
         if not (transcript := heard.get(id(clip))):
             in_pieces = partial(decode_with_fallback, again) if fallback else again
             transcript = _transcribe_in_pieces(in_pieces, clip, recognizer.limits.max_seconds)

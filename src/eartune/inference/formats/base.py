@@ -79,8 +79,7 @@ class WhisperFormat(ExportFormat):
 
     def hear(self, export: Export, clips: Sequence[Waveform], language: str) -> list[str]:
         listener = self.listener(export.folder, 1, torch.device("cpu"), export.origin)
-        transcripts = listener.transcribe(listener.encode(clips, [language] * len(clips)))
-        return [transcript.text for transcript in transcripts]
+        return [transcript.text for transcript in listener.transcribe_clips(clips, language)]
 
     def plain_whisper(self, recognizer: BaseRecognizer[Any]) -> WhisperRecognizer:
         """The same recogniser, if the tool can run it."""

@@ -93,9 +93,8 @@ def _forward_scores(blanks: Tensor, labels: Tensor, durations: Sequence[int]) ->
 
     `blanks` and `labels` are those of leaving a cell in each way, with each duration.
     """
-    into = functional.pad(
-        labels[:, :, :-1], (0, 0, 1, 0), value=IMPOSSIBLE
-    )  # from the state before
+    # A token leads into a cell from the state before.
+    into = functional.pad(labels[:, :, :-1], (0, 0, 1, 0), value=IMPOSSIBLE)
     # Tokens of no duration chain within a frame, which one cumulative sum covers.
     chains = functional.pad(labels[:, :, :-1, 0], (1, 0)).cumsum(dim=-1)
     arrivals: list[list[Tensor]] = [[] for _ in range(len(blanks) + durations[-1])]

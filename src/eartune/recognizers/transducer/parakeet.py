@@ -18,6 +18,7 @@ from eartune.audio.decoding import SAMPLE_RATE_HZ
 from eartune.devices import upload
 from eartune.errors import damaged
 from eartune.recognizers.base import cap_characters
+from eartune.recognizers.ctc.subwords import WORD_START
 from eartune.recognizers.families import FAMILIES
 from eartune.recognizers.frames import FrameRecognizer, config_for_training, list_letters
 from eartune.recognizers.model_files import ModelFiles
@@ -29,7 +30,7 @@ from eartune.recognizers.transducer.loss import Joint, transducer_loss
 
 log = logging.getLogger(__name__)
 
-WORD_START, SOFT_HYPHEN = "▁", "\xad"
+SOFT_HYPHEN = "\xad"
 MAX_STOCK_STEPS = 5_000
 LANGUAGES_OF_V3 = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
 _APOSTROPHE = regex.compile(r"(?<=\w)[’‘](?=\w)")
@@ -178,10 +179,8 @@ class ParakeetTdtRecognizer(FrameRecognizer):
         return " ".join("".join(map(self._piece, token_ids)).split())
 
     def _normalized(self, text: str) -> str:
-        normalizer, text = (
-            self._tokenizer.normalizer,
-            _APOSTROPHE.sub("'", text).replace(SOFT_HYPHEN, ""),
-        )
+        text = _APOSTROPHE.sub("'", text).replace(SOFT_HYPHEN, "")
+        normalizer = self._tokenizer.normalizer
         return " ".join((normalizer.normalize_str(text) if normalizer else text).split())
 
     def _token_ids(self, text: str) -> list[int]:
