@@ -3,12 +3,16 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import eartune as library
+from eartune.fit.outcome import add_verdict
 from eartune.inference.opening import ModelSource
 from eartune.recognizers import WhisperRecognizer
+from eartune.runs import Summary
 from eartune.scoring import make_normalizer, paired_difference, score_clip
 from eartune.scoring.totals import describe_loops
 from tests.support import by_heart, tiny
@@ -79,6 +83,20 @@ def test_a_change_comes_with_its_loops_and_without_them():
     said = describe_loops(change.to_json(), "wer")
     assert "1 clip before and 0 after. Without those, the change is -16.7 points" in said
     assert describe_loops(paired_difference(after, after).to_json(), "wer") is None
+
+
+@pytest.mark.parametrize(("errors", "is_said"), [([20] + [0] * 19, False), ([1] * 20, True)])
+def test_the_windows_disagree_only_if_the_gap_is_more_than_one_clips_luck(errors, is_said):
+    normalizer = make_normalizer()
+    full, shorter = (
+        [score_clip(str(i), None, "a b", "a b" + " x" * n, normalizer) for i, n in enumerate(own)]
+        for own in (errors, [0] * 20)
+    )
+    summary = Summary(monitor="wer", best={"step": 1})
+    summary.final, summary.final_at_fitted_window = {"wer": 0.5}, {"wer": 0.0}
+    module = SimpleNamespace(model=torch.nn.Identity(), normalizer=normalizer)
+    add_verdict(summary, full, full, shorter, module)
+    assert any("windows disagree" in warning for warning in summary.warnings) == is_said
 
 
 def test_loops_and_warnings_follow_a_run_everywhere(tiny_overrides, tmp_path, eartune, capsys):

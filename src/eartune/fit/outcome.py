@@ -14,7 +14,7 @@ from eartune.training.evaluation import is_mostly_blank
 from eartune.training.loops import position
 from eartune.training.module import SpeechModule
 
-WINDOW_DISAGREEMENT = 0.03  # in the monitored rate
+WINDOW_DISAGREEMENT = 0.03  # in the monitored rate; less is not worth a slower training
 
 
 def why_training_ended(trainer: Trainer) -> tuple[Status, str]:
@@ -34,6 +34,7 @@ def add_verdict(
     summary: Summary,
     baseline: Sequence[ScoredClip],
     final: Sequence[ScoredClip],
+    at_shorter_window: Sequence[ScoredClip],
     module: SpeechModule,
 ) -> None:
     """Fill in the change and the warnings of a summary whose scores are in place."""
@@ -78,7 +79,8 @@ def add_verdict(
         )
     if summary.final and summary.final_at_fitted_window:
         full, shorter = summary.final[rate], summary.final_at_fitted_window[rate]
-        if abs(full - shorter) > WINDOW_DISAGREEMENT:
+        gap = paired_difference(at_shorter_window, final, rate)
+        if gap.significant and abs(gap.delta) > WINDOW_DISAGREEMENT:
             summary.warnings.append(
                 f"The windows disagree on this adapter: {name} {full:.1%} at the full window, "
                 f"{shorter:.1%} at the shorter one that validation used. Train again with "

@@ -129,17 +129,20 @@ class RunRecorder(LoopCallback):
         summary.adapter = f"adapters/{name}"
         summary.forgetting = next((guard.report(step) for guard in guards_of(trainer)), None)
         title = f"the {name} adapter (step {step})"
+        shorter = Evaluation()
         if weights:
             summary.final, final = self._score(title, step, weights, keep_as="final")
             if module.recognizer.window != "full":
-                summary.final_at_fitted_window, _ = self._score(title, step, weights, keep_as=None)
+                figures, shorter = self._score(title, step, weights, keep_as=None)
+                summary.final_at_fitted_window = figures
         else:
             summary.final, final = summary.baseline, self._baseline
             self._keep("final", final)
         summary.drift = self._scorer.drift(title, step, weights)
         self._write_progress()
         if self._writes:
-            add_verdict(summary, self._baseline.predictions, final.predictions, module)
+            baseline = self._baseline.predictions
+            add_verdict(summary, baseline, final.predictions, shorter.predictions, module)
             summary.warnings += self._scorer.data.warnings
         self.close(*why_training_ended(trainer))
 
