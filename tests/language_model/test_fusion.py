@@ -9,7 +9,7 @@ import torch
 import eartune as library
 from eartune.corpora import prepare_evaluation
 from eartune.inference import fusion
-from eartune.language_model.reading import read_language_model
+from eartune.language_model.reading import LanguageFile
 from eartune.recognizers import CtcRecognizer, WhisperRecognizer, preference
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.ctc.beam_search import best_path
@@ -54,7 +54,7 @@ def test_a_token_gains_what_its_text_gains():
 def test_each_byte_of_a_term_gains_where_tokens_are_parts_of_characters(tiny_model, text):
     tokens = WhisperRecognizer(str(tiny_model)).tokens
     terms = TextPreference(["北京"], 1)
-    both = terms.with_language_model(read_language_model(text)[0], 1e-6)
+    both = terms.with_language_model(LanguageFile(text).model_without()[0], 1e-6)
     token_ids = tokens.spoken("去北京")
     assert len(token_ids) == 9
     scores = [both.score(tokens.text_so_far(token_ids[:count])) for count in range(3, 10)]
@@ -85,7 +85,7 @@ def test_a_long_term_that_was_only_begun_costs_no_later_words():
 
 def test_the_beam_search_finds_the_best_of_all_paths(tiny_ctc_model, text):
     vocabulary = CtcRecognizer(str(tiny_ctc_model)).vocabulary
-    liked = TextPreference().with_language_model(read_language_model(text)[0], 0.5)
+    liked = TextPreference().with_language_model(LanguageFile(text).model_without()[0], 0.5)
     tokens = [vocabulary.blank, *vocabulary.targets("e f")]
     logits = torch.full((6, vocabulary.size), -50.0)
     logits[:, tokens] = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
@@ -168,6 +168,14 @@ def test_a_text_of_only_the_validation_clips_gets_the_usual_weight(
     text.write_text(max((clip["text"] for clip in clips), key=len))
     chosen = library.evaluate(trained_model, tiny_corpus, lm=text).figures["lm"]
     assert (chosen["weight"], chosen["validation_clips"]) == (BaseListener.usual_lm_weight, 0)
+
+
+def test_an_arpa_file_that_cannot_be_checked_is_pointed_out_once(
+    eartune, trained_model, tiny_corpus, text
+):
+    text.write_text("\\data\\\nngram 1=2\n\n\\1-grams:\n-0.3 a\n-0.3 </s>\n\n\\end\\\n")
+    said = eartune("evaluate", trained_model, tiny_corpus, "--lm", text).err
+    assert said.count("too short to tell") == 1
 
 
 @pytest.mark.parametrize("flag", ["--lm", "--terms"])

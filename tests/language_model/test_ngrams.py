@@ -10,7 +10,7 @@ import pytest
 
 from eartune.errors import EartuneError
 from eartune.language_model.ngrams import END, START, estimate
-from eartune.language_model.reading import read_language_model
+from eartune.language_model.reading import LanguageFile
 
 TEXT = "The cat sat on the mat.\nThe cat ate. A dog sat on the cart!\n"
 ARPA = """
@@ -37,7 +37,7 @@ ngram 2=3
 
 def read(tmp_path, text, held_out=(), encoding="utf-8"):
     (tmp_path / "lm.txt").write_bytes(text.encode(encoding))
-    return read_language_model(tmp_path / "lm.txt", held_out)
+    return LanguageFile(tmp_path / "lm.txt").model_without(held_out)
 
 
 @pytest.mark.parametrize("history", [[START], ["the", "cat"], ["dog", "the"], ["new", "word"]])
@@ -79,7 +79,7 @@ def test_a_score_only_falls_as_its_text_grows_and_ignores_case_and_marks(tmp_pat
 )
 def test_an_arpa_file_gives_its_own_probabilities(tmp_path, text, log10):
     (tmp_path / "lm.gz").write_bytes(gzip.compress(ARPA.replace("\n", "\r\n").encode("utf-8-sig")))
-    model, _ = read_language_model(tmp_path / "lm.gz")
+    model, _ = LanguageFile(tmp_path / "lm.gz").model_without()
     assert model.measure(text, has_ended=True)[0] / math.log(10) == pytest.approx(log10, abs=0.005)
 
 
@@ -131,10 +131,10 @@ def test_one_sentence_of_a_clip_is_found_and_so_is_turkish_in_capitals(tmp_path,
     assert (left_out, model.ngrams.vocabulary) == (1, ["x", "y"])
 
 
-def test_an_arpa_file_may_have_wide_spaces_and_says_if_it_cannot_be_checked(tmp_path, caplog):
+def test_an_arpa_file_may_have_wide_spaces_and_says_if_it_cannot_be_checked(tmp_path):
     model, _ = read(tmp_path, ARPA.replace("CART", "quoi\u00a0?"), ["the cat the cat the cat"])
     assert model.ngrams.vocabulary == ["cat", "quoi", "the"]
-    assert "too short to tell" in caplog.text
+    assert LanguageFile(tmp_path / "lm.txt").may_hide(["the cat the cat the cat"])
 
 
 def test_an_arpa_file_that_was_made_from_the_scored_sentences_is_refused(tmp_path):
@@ -156,8 +156,8 @@ def test_a_million_words_load_in_a_minute_and_a_gigabyte(tmp_path):
     (tmp_path / "lm.txt").write_text("\n".join(lines))
     script = """
 import pathlib, re, sys, time
-from eartune.language_model.reading import read_language_model
-read_language_model(pathlib.Path(sys.argv[1]))
+from eartune.language_model.reading import LanguageFile
+LanguageFile(pathlib.Path(sys.argv[1])).model_without()
 status = pathlib.Path("/proc/self/status").read_text()
 print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", status)[1])
 """

@@ -20,7 +20,7 @@ from eartune.inference.corpus_scoring import label_split
 from eartune.inference.opening import ModelSource
 from eartune.inference.run_corpus import validation_split
 from eartune.language_model import LanguageModel
-from eartune.language_model.reading import read_language_model
+from eartune.language_model.reading import LanguageFile
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.preference import TextPreference
 from eartune.scoring import Normalizer, make_normalizer, total_score
@@ -37,15 +37,14 @@ BATCH_CLIPS = 16
 
 @dataclass(frozen=True)
 class LanguageModelRequest:
-    path: Path
+    file: LanguageFile
     weight: float | None  # None asks for it to be chosen
-    encoding: str | None
 
     @classmethod
     def of(
         cls, lm: str | os.PathLike[str] | None, weight: float | None, encoding: str | None = None
     ) -> "LanguageModelRequest | None":
-        """Check `--lm` and `--lm-weight` before a model is loaded."""
+        """Read `--lm` and check `--lm-weight`, before a model is loaded."""
         if lm is None:
             if weight is not None:
                 raise EartuneError("--lm-weight needs --lm FILE.")
@@ -54,7 +53,7 @@ class LanguageModelRequest:
             raise EartuneError(f"--lm-weight {weight} must be from 0 to {MAX_WEIGHT}.")
         if not (path := Path(lm).expanduser()).is_file():
             raise EartuneError(f"--lm {lm} is no file. Give plain text, or an ARPA file.")
-        return cls(path, weight, encoding)
+        return cls(LanguageFile(path, encoding), weight)
 
 
 @dataclass(frozen=True)
@@ -90,19 +89,24 @@ def fuse_language_model(
     if not listener.takes_preference:
         raise EartuneError(f"{listener.name} can't use --lm. Drop it, or give the model's run.")
     terms, references = listener.preference or TextPreference(), [clip.text for clip in scored]
-    weight, clips = request.weight, None
+    file, weight, clips = request.file, request.weight, None
     if weight is None:
         clips = _validation_clips(listener, source, language, scored, corpus_validation)
     if clips:
         held_out = [*references, *(clip.text for clip in clips.utterances)]
         try:
-            model, _ = read_language_model(request.path, held_out, request.encoding)
-        except EartuneError:  # it knows the validation clips; any other fault comes up again below
+            model, _ = file.model_without(held_out)
+        except EartuneError:  # it knows the validation clips, or the scored ones, as below
             clips = None
         else:
             weight = _best_weight(listener, terms, model, clips, progress)
             del model
-    model, left_out = read_language_model(request.path, references, request.encoding)
+    model, left_out = file.model_without(references)
+    if file.may_hide(references):
+        log.warning(
+            f"Its n-grams or the clips' sentences are too short to tell whether {file.path} was "
+            "made from them. Make sure that it wasn't, or give its text, which is checked."
+        )
     if weight is None:
         weight = listener.usual_lm_weight
         log.warning(
@@ -111,7 +115,7 @@ def fuse_language_model(
         )
     if left_out:
         log.warning(
-            f"{request.path} holds text of {left_out:,} of the {len(scored):,} clips that are "
+            f"{file.path} holds text of {left_out:,} of the {len(scored):,} clips that are "
             "scored. That text is left out."
         )
     listener.preference = terms.with_language_model(model, weight) or None

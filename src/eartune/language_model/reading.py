@@ -1,6 +1,5 @@
 """Reading `--lm FILE`, and keeping the sentences that will be scored out of it."""
 
-import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,8 +16,6 @@ from eartune.language_model.ngrams import NGrams, estimate
 from eartune.scoring import remove_tags
 from eartune.scoring.writing import lacks_spaces
 
-log = logging.getLogger(__name__)
-
 MAX_WORDS = 5_000_000
 WORD_ORDER, LETTER_ORDER = 3, 5  # the second is for a script without spaces
 SENTENCES_JUDGED = 2_000
@@ -32,26 +29,34 @@ _SENTENCE_END = regex.compile(r"(?<=[\p{Sentence_Terminal}--\p{ASCII}])|(?<=[.!?
 Sentence = list[str]
 
 
-def read_language_model(
-    path: Path, held_out: Sequence[str] = (), encoding: str | None = None
-) -> tuple[LanguageModel, int]:
-    """The model of a text or an ARPA file, and how many `held_out` texts were left out of it."""
-    if is_arpa(path, encoding):
-        ngrams = read_arpa(path, encoding)
-        _check_arpa_lacks(held_out, ngrams, path)
-        return LanguageModel(ngrams), 0
-    sentences = list(_read_sentences(path, encoding))
-    if not sentences:
-        raise EartuneError(f"--lm {path} holds no words. Give plain text, or an ARPA file.")
-    sentences, left_out = _without(held_out, sentences)
-    if not sentences:
-        raise EartuneError(
-            f"--lm {path} holds only sentences of the clips that are scored, which are left out. "
-            "Give other text of the domain, such as the training transcripts."
-        )
-    is_unspaced = lacks_spaces(map("".join, sentences[:SENTENCES_JUDGED]))
-    ngrams = estimate(sentences, LETTER_ORDER if is_unspaced else WORD_ORDER)
-    return LanguageModel(ngrams), left_out
+class LanguageFile:
+    """A text or an ARPA file, read once to make models that must not know certain sentences."""
+
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        self._finished = read_arpa(path, encoding) if is_arpa(path, encoding) else None
+        self._sentences = [] if self._finished else list(_read_sentences(path, encoding))
+        if not (self._finished or self._sentences):
+            raise EartuneError(f"--lm {path} holds no words. Give plain text, or an ARPA file.")
+
+    def model_without(self, held_out: Sequence[str] = ()) -> tuple[LanguageModel, int]:
+        """The model, and how many of those texts were left out of it."""
+        if self._finished:
+            _check_arpa_lacks(held_out, self._finished, self.path)
+            return LanguageModel(self._finished), 0
+        sentences, left_out = _without(held_out, self._sentences)
+        if not sentences:
+            raise EartuneError(
+                f"--lm {self.path} holds only sentences of the clips that are scored, which are "
+                "left out. Give other text of the domain, such as the training transcripts."
+            )
+        is_unspaced = lacks_spaces(map("".join, sentences[:SENTENCES_JUDGED]))
+        ngrams = estimate(sentences, LETTER_ORDER if is_unspaced else WORD_ORDER)
+        return LanguageModel(ngrams), left_out
+
+    def may_hide(self, texts: Sequence[str]) -> bool:
+        """Whether it could have been made from those texts without `model_without` noticing."""
+        return bool(self._finished and texts and not _telling_sentences(texts, self._finished))
 
 
 def _sentences_in(text: str) -> list[Sentence]:
@@ -105,18 +110,17 @@ def _comparable(words: Iterable[str]) -> tuple[str, ...]:
     return tuple(word.replace("ı", "i") for word in words)
 
 
+def _telling_sentences(texts: Sequence[str], ngrams: NGrams) -> list[Sentence]:
+    """Those that a model would hardly list by chance."""
+    if ngrams.order < WORD_ORDER:
+        return []
+    sentences = (words for text in texts for words in _sentences_in(text))
+    return [words for words in sentences if len(words) >= max(TELLING_WORDS, ngrams.order)]
+
+
 def _check_arpa_lacks(held_out: Sequence[str], ngrams: NGrams, path: Path) -> None:
     """Refuse a finished model that lists the scored text, since nothing can be taken out."""
-    sentences = (words for text in held_out for words in _sentences_in(text))
-    order = ngrams.order
-    long = [words for words in sentences if len(words) >= max(TELLING_WORDS, order)]
-    if order < WORD_ORDER or not long:
-        if held_out:
-            log.warning(
-                f"Its n-grams or the clips' sentences are too short to tell whether {path} was "
-                "made from them. Make sure that it wasn't, or give its text, which is checked."
-            )
-        return
+    order, long = ngrams.order, _telling_sentences(held_out, ngrams)
     listed = [
         words
         for words in long
