@@ -86,6 +86,7 @@ def test_an_export_in_half_precision_is_half_the_size(eartune, adapted_run, tmp_
         (["--quantization", "q5_1"], "It is for --format ggml"),
         (["--format", "ggml", "--quantization", "int8"], "q8_0"),
         (["--format", "ggml"], "its vocabulary is not one of OpenAI's"),
+        (["--format", "ct2"], "its vocabulary lacks"),
     ],
 )
 def test_what_a_format_cannot_hold_is_refused(eartune, adapted_run, tmp_path, options, message):

@@ -33,6 +33,8 @@ PLAIN_DECODING = {"without_timestamps": True, "temperature": 0, "condition_on_pr
 # CTranslate2 writes at most half of `max_length` tokens, which stops it at 224 of Whisper's 448.
 USUAL_MAX_LENGTH = 448
 FULL_MAX_LENGTH = 2 * (USUAL_MAX_LENGTH - MAX_PROMPT_TOKENS)
+# faster-whisper looks these up by name. A vocabulary that was pruned may have lost some.
+CONTROL_TOKENS = {"<|transcribe|>", "<|translate|>", "<|startofprev|>", "<|startoflm|>"}
 
 USAGE = """```python
 from faster_whisper import WhisperModel
@@ -53,6 +55,11 @@ class Ct2Format(WhisperFormat):
         from ctranslate2.converters import TransformersConverter
 
         whisper = self.plain_whisper(export.recognizer)
+        if lacking := CONTROL_TOKENS - whisper.tokens.tokenizer.get_vocab().keys():
+            raise EartuneError(
+                "faster-whisper can't run this model, since its vocabulary lacks "
+                f"{', '.join(sorted(lacking))}: use --format hf."
+            )
         folder, origin = export.folder, export.origin
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".merged") as merged:
             whisper.model.save_pretrained(merged)
