@@ -1,6 +1,7 @@
 """Noise, rooms and telephones: the signals, training with them, and scoring under them."""
 
 import json
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -10,6 +11,8 @@ import soundfile
 import eartune as library
 from eartune.batching.conditions import Condition, Sounds, reverberate, through_telephone
 from eartune.errors import EartuneError
+from eartune.inference.opening import ModelSource
+from eartune.inference.run_corpus import leave_out_known_sounds
 from tests.support import faults, tiny
 from tests.support.runs import outcome, sweep_into, validations
 
@@ -158,6 +161,28 @@ def test_evaluate_and_compare_give_each_condition_the_same_score(
     assert "--test-sets" in eartune("compare", adapted_run.path, "--telephone", exit_code=2).err
 
 
-def test_scoring_under_the_training_noises_is_pointed_out(eartune, train, tiny_corpus, noise):
-    run = train(f"data.noise={noise}", "trainer.max_steps=1")
-    assert "flatters" in eartune("evaluate", run.path, tiny_corpus, "--noise", noise).err
+@pytest.mark.parametrize("kind", ["noise", "rooms"])
+def test_no_model_is_scored_under_a_sound_that_it_trained_with(
+    eartune, train, tiny_corpus, tmp_path, request, kind
+):
+    sounds = request.getfixturevalue(kind)
+    run = train(f"data.{kind}={sounds}", "trainer.max_steps=1")
+    eartune("export", run.path, tmp_path / "exported")
+    copies = sounds.rename(tmp_path / "copies")
+    for file in list(copies.iterdir()):
+        file.rename(file.with_stem(f"other {file.stem}"))
+    for command in [
+        ("evaluate", run.path, tiny_corpus),
+        ("evaluate", tmp_path / "exported", tiny_corpus),
+        ("compare", run.path, "--test-sets", tiny_corpus),
+    ]:
+        assert "Keep other sounds" in eartune(*command, f"--{kind}", copies, exit_code=2).err
+
+    new = write_sound(tmp_path / "new" / "z.wav", hiss(1, 2))
+    shutil.copy(new / "z.wav", copies)
+    heard = []
+    for folder in (copies, new):
+        condition = Condition(**{kind: Sounds(folder, f"--{kind}")})
+        leave_out_known_sounds([condition], [ModelSource.find(run.path)])
+        heard.append([condition.apply(SPEECH, np.random.default_rng(seed)) for seed in range(8)])
+    assert np.array_equal(*heard)

@@ -100,11 +100,13 @@ def evaluate(
         from eartune.inference.evaluator import Evaluator
         from eartune.inference.fusion import LanguageModelRequest
         from eartune.inference.opening import ModelSource
-        from eartune.inference.run_corpus import read_for_evaluation
+        from eartune.inference.run_corpus import leave_out_known_sounds, read_for_evaluation
 
         sources = list(map(ModelSource.find, names))
+        conditions = conditions_to_score(noise, snr, rooms, telephone)
+        leave_out_known_sounds(conditions, sources)
         evaluator = Evaluator(
-            conditions=conditions_to_score(noise, snr, rooms, telephone),
+            conditions=conditions,
             language_model=LanguageModelRequest.of(lm, lm_weight, options.encoding),
             normalizer=sources[0].normalizer(normalizer, drop_tags),
             clips=read_for_evaluation(os.fspath(corpus), split, options, sources),

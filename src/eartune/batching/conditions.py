@@ -4,8 +4,9 @@ Training draws a condition for each clip, and `evaluate` puts every clip under t
 """
 
 import hashlib
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +19,11 @@ from eartune.audio.pauses import is_silent
 from eartune.batching.augmentation import change_speed
 from eartune.batching.noises import coloured
 from eartune.corpora.audio_paths import find_recordings
+from eartune.corpora.clips import content_digest
 from eartune.corpora.preparation import PathLike
 from eartune.errors import EartuneError
+
+log = logging.getLogger(__name__)
 
 MAX_SOUNDS = 200_000
 MAX_SNR_DB = 100
@@ -55,10 +59,25 @@ class Sounds:
         listing = [(name.as_posix(), file.stat().st_size) for file, name in names.items()]
         self.fingerprint = hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
 
-    def overlaps(self, folder: str) -> bool:
-        """Whether any of its files lies in that folder."""
-        place = Path(folder).expanduser().resolve()
-        return any(file.resolve().is_relative_to(place) for file, _ in self._files)
+    @property
+    def digests(self) -> list[str]:
+        """One for each file, which its copies share."""
+        return [content_digest(file) for file, _ in self._files]
+
+    def leave_out(self, was_trained_on: Callable[[str], bool]) -> None:
+        """Keep only the files whose digests are new to the models that will be scored."""
+        known = list(map(was_trained_on, self.digests))
+        if all(known):
+            raise EartuneError(
+                f"The model trained with every sound of {self._place}, so a score under them "
+                "would say nothing of new ones. Keep other sounds for testing."
+            )
+        if any(known):
+            log.warning(
+                f"The model trained with {sum(known):,} of the {len(known):,} sounds of "
+                f"{self._place}, so those are left out."
+            )
+        self._files = [each for each, seen in zip(self._files, known, strict=True) if not seen]
 
     def draw_noise(self, samples: int, random: Generator) -> Samples:
         """A stretch of one of the sounds, which is repeated if it is too short."""
@@ -151,6 +170,13 @@ class ConditionShares:
         self._snr_db = snr_db[0], snr_db[1]
         self.noise = None if noise is None else Sounds(noise, "data.noise")
         self.rooms = None if rooms is None else Sounds(rooms, "data.rooms")
+
+    @property
+    def digests(self) -> list[str]:
+        """Of the sounds that training may draw."""
+        folders = {"noise": self.noise, "rooms": self.rooms}
+        in_use = [sounds for name, sounds in folders.items() if sounds and self._shares[name]]
+        return [digest for sounds in in_use for digest in sounds.digests]
 
     def draw(self, random: Generator) -> Condition:
         meets = {name: random.random() < share for name, share in self._shares.items()}

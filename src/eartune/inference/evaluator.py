@@ -80,7 +80,6 @@ class Evaluator:
         started = time.perf_counter()
         clean = score_under(None)
         speed = float(clips.durations_seconds.sum()) / (time.perf_counter() - started)
-        self._warn_of_known_sounds(name, source)
         under = {condition.name: score_under(condition) for condition in self.conditions}
         conditions = {"clean": clean, **under} if under else {}
         score = CorpusScore(clean.predictions, {**clean.figures, **added}, conditions)
@@ -90,13 +89,3 @@ class Evaluator:
         with suppress(EartuneError):  # it has none
             return self.read_validation().split
         return None
-
-    def _warn_of_known_sounds(self, name: str, source: ModelSource) -> None:
-        data = ((source.run and source.run.read_config()) or {}).get("data") or {}
-        for key in ("noise", "rooms"):
-            sounds = next(filter(None, (getattr(each, key) for each in self.conditions)), None)
-            if sounds and data.get(key) and sounds.overlaps(str(data[key])):
-                log.warning(
-                    f"{name} trained with sounds of --{key}, which flatters that score. Keep "
-                    "other sounds for testing."
-                )

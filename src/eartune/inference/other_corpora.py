@@ -12,7 +12,7 @@ from eartune.corpora import ReadOptions
 from eartune.errors import EartuneError
 from eartune.inference.corpus_scoring import CorpusScore, label_split, only_language, score_split
 from eartune.inference.opening import ModelSource
-from eartune.inference.run_corpus import EvaluationSet, read_for_evaluation
+from eartune.inference.run_corpus import EvaluationSet, leave_out_known_sounds, read_for_evaluation
 from eartune.recognizers.base import BaseListener
 from eartune.recognizers.model_files import fetch_model
 from eartune.recognizers.protocol import Taught
@@ -38,7 +38,7 @@ def score_on_test_sets(
 ) -> list[tuple[str, Scores]]:
     """Each base model's scores, then those of each finished row, as means over its seeds.
 
-    All get the same clips, which none has trained on, in the same language.
+    All get the same clips and sounds, which none has trained on, in the same language.
     """
     rows = [row for row in comparison.rows if row.rank and row.finished]
     runs = [run for row in rows for run in row.ranked_runs]
@@ -48,6 +48,7 @@ def score_on_test_sets(
         raise EartuneError("--test-sets needs a model for each setting, and folds have several.")
     sources = {run.folder.path: ModelSource.find(run.folder.path) for run in runs}
     every = list(sources.values())
+    leave_out_known_sounds(conditions, every)
     test_sets = {n: read_for_evaluation(path, None, options, every) for n, path in corpora.items()}
     scorer, rate = _Scorer(test_sets, conditions, progress), runs[0].summary.error_rate
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from eartune.batching.conditions import Condition
 from eartune.corpora import ReadOptions, Split, Utterance, fingerprint, prepare_evaluation
 from eartune.corpora.discovery import find_splits
 from eartune.corpora.lists import exclusion_warning
@@ -62,6 +63,13 @@ def read_for_evaluation(
         left_out["unusable"] = unusable
     counts |= {"left_out": left_out} if left_out else {}
     return EvaluationSet(clips, options.language, is_own or seen > 0, counts)
+
+
+def leave_out_known_sounds(conditions: Sequence[Condition], sources: Sequence[ModelSource]) -> None:
+    """Keep only the noises and rooms that none of the models has trained with."""
+    folders = (sounds for each in conditions for sounds in (each.noise, each.rooms) if sounds)
+    for sounds in dict.fromkeys(folders):
+        sounds.leave_out(lambda digest: any(s.training_clips.has_sound(digest) for s in sources))
 
 
 def validation_split(run: RunFolder, corpus: str | None = None) -> Split:

@@ -1,7 +1,8 @@
 """Which clips a model has trained on, kept as short hashes so that it can know them anywhere.
 
 A line has a hash of a clip's name and text. Then come a hash of its recording, its channel, its
-start and its end, so that a copy or another cut of the same audio is known too.
+start and its end, so that a copy or another cut of the same audio is known too. A noise or
+a room that training mixed in has a line with just the hash of its file.
 """
 
 import hashlib
@@ -25,13 +26,13 @@ class TrainingClips:
         self._lines, self._path = lines, path
 
     @classmethod
-    def of(cls, clips: Iterable[Utterance]) -> "TrainingClips":
+    def of(cls, clips: Iterable[Utterance], sound_digests: Iterable[str] = ()) -> "TrainingClips":
         def line(clip: Utterance) -> str:
             start, end, channel = Span.of(clip)
             recording = _hashed(clip.digest or _unopened_name(clip))
             return f"{_name_mark(clip)} {recording} {channel} {start:.2f} {end:.2f}"
 
-        return cls(list(map(line, clips)))
+        return cls([*map(line, clips), *map(_sound_mark, sound_digests)])
 
     @classmethod
     def read(cls, folder: Path) -> "TrainingClips":
@@ -58,6 +59,11 @@ class TrainingClips:
         recordings = map(_hashed, (digest_of(clip), _unopened_name(clip)))
         return any(spans.find(recording, Span.of(clip)) for recording in recordings)
 
+    def has_sound(self, digest: str) -> bool:
+        """Whether training mixed in the noise or the room whose file has that digest."""
+        marks, _ = self._index
+        return _sound_mark(digest) in marks
+
     @cached_property
     def _index(self) -> tuple[set[str], SpanIndex[bool]]:
         marks, spans = set[str](), SpanIndex[bool]()
@@ -79,6 +85,10 @@ def _name_mark(clip: Utterance) -> str:
     """This knows a clip whose file was encoded again. Speakers' folders often reuse file names."""
     span = f"{clip.start:.2f} {clip.duration:.2f} {clip.channel}"
     return _hashed(f"{_folder_and_name(clip)} {span} {clip.text}")
+
+
+def _sound_mark(digest: str) -> str:
+    return _hashed(f"sound {digest}")
 
 
 def _unopened_name(clip: Utterance) -> str:

@@ -207,7 +207,7 @@ class SpeechDataModule(LightningDataModule):
     def training_clips(self) -> TrainingClips:
         """All that the run's model will have trained on, here or before."""
         own = (clip for clips in self.train_sets for clip in clips.utterances)
-        return self._inherited | TrainingClips.of(own)
+        return self._inherited | TrainingClips.of(own, self.conditions.digests)
 
     @cached_property
     def reasons_for_doubt(self) -> list[str]:
