@@ -62,3 +62,19 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
         assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [
             file.as_uri()
         ]
+
+
+def test_speakers_who_have_numbers_are_named_under_their_own_bars(write_run, tmp_path):
+    write_run("only", wrong=10)
+    file = tmp_path / "report.html"
+    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file)]) == 0
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+        page.goto(file.as_uri())
+        ticks = page.locator("#speakers .xtick text")
+        ticks.first.wait_for()
+        assert ticks.all_text_contents() == ["1", "2", "3", "4"]
+        bars = page.locator("#speakers .bars").last.locator(".point").all()
+        for tick, bar in zip(ticks.all(), bars, strict=True):
+            box = tick.bounding_box()
+            assert box["x"] + box["width"] / 2 == pytest.approx(bar.bounding_box()["x"], abs=3)

@@ -210,11 +210,14 @@ def speakers(rates: Mapping[str, tuple[float, float]], rate_name: str) -> Any:
     shown = sorted(rates, key=lambda speaker: -rates[speaker][1])[:MAX_SPEAKERS_SHOWN]
     of_all = f" (the worst {len(shown)} of {len(rates)})" if len(shown) < len(rates) else ""
     figure = _figure(f"speaker{of_all}", rate_name)
+    # Not an axis of categories, on which Plotly would take the place 2 for the speaker "2".
+    places = list(range(len(shown)))
     for index, (name, colour) in enumerate([("before", GREY), ("after", BLUE)]):
         heights = [rates[speaker][index] for speaker in shown]
-        figure.add_bar(x=list(map(_text, shown)), y=heights, name=name, marker_color=colour)
+        figure.add_bar(x=places, y=heights, name=name, marker_color=colour)
+    figure.update_traces(hovertext=list(map(_text, shown)), hoverinfo="text+y+name")
     ticks = [_text(_shortened(speaker, MAX_TICK_CHARACTERS)) for speaker in shown]
-    return figure.update_xaxes(type="category", tickvals=list(range(len(shown))), ticktext=ticks)
+    return figure.update_xaxes(tickvals=places, ticktext=ticks)
 
 
 def learning_curve(ranking: Ranking) -> Any | None:
