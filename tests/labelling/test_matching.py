@@ -90,6 +90,12 @@ def test_text_without_any_marks_is_cut_at_pauses_into_clips_that_fit():
     assert all(text == " ".join(heard[i] for i in own) and len(own) <= 15 for text, own in found)
 
 
+def test_text_without_any_marks_is_cut_at_each_pause_of_nearly_a_second():
+    heard = sentences(60)
+    found = clips(" ".join(heard), heard, pause_seconds=0.9)
+    assert found == [(text, [index]) for index, text in enumerate(heard)]
+
+
 def test_it_finds_its_place_after_a_long_gap_on_either_side():
     heard = sentences(1_500)
     found = clips("\n".join(heard[:100] + heard[600:]), heard[:900] + heard[1_400:])

@@ -19,7 +19,8 @@ from eartune.labelling.typed_text import TypedWord
 
 # Gains and costs are in letters. Unrelated English has a likeness of about 0.35.
 NEUTRAL_LIKENESS = 0.45
-CUT_GAIN_PER_SECOND = 5.0  # for a pause of up to a second: clips end where speakers do
+CUT_GAIN = 5.0  # at a full pause, and less at a shorter one: clips end where speakers do
+FULL_PAUSE_SECONDS = 0.9
 CUT_COST = 1.0
 MID_SENTENCE_CUT_COST = 12.0
 LONG_SENTENCE_CUT_COST = 3.8
@@ -144,7 +145,9 @@ class _Grid:
         self._heard = _Letters(["".join(burst.keys) for burst in bursts])
         self._text_cut_costs = list(cut_costs.values())
         pauses = [*(burst.pause_before_seconds for burst in bursts), math.inf]
-        self._speech_cut_gains = [CUT_GAIN_PER_SECOND * min(p, 1) - CUT_COST for p in pauses]
+        self._speech_cut_gains = [
+            CUT_GAIN * min(seconds / FULL_PAUSE_SECONDS, 1) - CUT_COST for seconds in pauses
+        ]
         self._best: list[dict[int, _Step]] = []
 
     def best_clips(self) -> list[Match]:
