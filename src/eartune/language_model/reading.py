@@ -34,16 +34,16 @@ class LanguageFile:
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
-        self._finished = read_arpa(path, encoding) if is_arpa(path, encoding) else None
-        self._sentences = [] if self._finished else list(_read_sentences(path, encoding))
-        if not (self._finished or self._sentences):
+        self._arpa = read_arpa(path, encoding) if is_arpa(path, encoding) else None
+        self._sentences = [] if self._arpa else list(_read_sentences(path, encoding))
+        if not (self._arpa or self._sentences):
             raise EartuneError(f"--lm {path} holds no words. Give plain text, or an ARPA file.")
 
     def model_without(self, held_out: Sequence[str] = ()) -> tuple[LanguageModel, int]:
         """The model, and how many of those texts were left out of it."""
-        if self._finished:
-            _check_arpa_lacks(held_out, self._finished, self.path)
-            return LanguageModel(self._finished), 0
+        if self._arpa:
+            _check_arpa_lacks(held_out, self._arpa, self.path)
+            return LanguageModel(self._arpa), 0
         sentences, left_out = _without(held_out, self._sentences)
         if not sentences:
             raise EartuneError(
@@ -56,7 +56,7 @@ class LanguageFile:
 
     def may_hide(self, texts: Sequence[str]) -> bool:
         """Whether it could have been made from those texts without `model_without` noticing."""
-        return bool(self._finished and texts and not _telling_sentences(texts, self._finished))
+        return bool(self._arpa and texts and not _telling_sentences(texts, self._arpa))
 
 
 def _sentences_in(text: str) -> list[Sentence]:
