@@ -47,6 +47,21 @@ def test_no_speaker_is_in_two_splits_and_the_shares_are_of_duration(make, out, e
     assert json.loads(printed)["splits"] == json.loads(checked)["splits"]
 
 
+def test_subtitles_in_several_languages_are_chosen_by_the_flag_that_the_error_names(
+    make, out, eartune
+):
+    for number in range(10):
+        make.audio(f"talk{number}.wav", 1 + number / 100)
+        for tag, word in (("en", "wind"), ("fi", "tuuli")):
+            cue = ["1", "00:00:00,000 --> 00:00:01,000", f"{word} {number}"]
+            make.text(f"talk{number}.{tag}.srt", *cue)
+    with pytest.raises(package.EartuneError, match="--language"):
+        package.split(make.root, out)
+    eartune("split", make.root, out, "--language", "fi")
+    texts = [clip.text for split in check_corpus(out).splits for clip in split.utterances]
+    assert sorted(texts) == [f"tuuli {number}" for number in range(10)]
+
+
 def test_a_shared_recording_or_a_copy_keeps_its_speakers_together(make, out):
     rows = write(make, speakers=12, each=2)
     for pair in range(6):  # each odd speaker's first clip is a copy of the last one's

@@ -11,12 +11,12 @@ from eartune.commands import arguments as shared
 from eartune.console import printable, showing_progress
 from eartune.corpora.overview import tabulate_splits
 
+PASSED_ON = ("by", "val", "test", "overwrite", "language", "translate")
+
 
 def main(arguments: Sequence[str]) -> int:
     given = _parser().parse_args(arguments)
-    options = {
-        name: getattr(given, name) for name in ("by", "val", "test", "overwrite", "translate")
-    }
+    options = {name: getattr(given, name) for name in PASSED_ON}
     with showing_progress() as show:
         reading = shared.reading_options(given)
         made = split(given.corpus, given.out, progress=show, **options, **reading)
@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="SHARE",
             help="its share of the audio; default: %(default)s",
         )
+    parser.add_argument("--language", help="of the subtitles to read, if they come in several")
     parser.add_argument(
         "--translate", action="store_true", help="keep the translations as the text"
     )
