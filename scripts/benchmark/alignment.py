@@ -92,6 +92,11 @@ def main() -> None:
     recording = options.folder / "long" / "joined.flac"
     separator = " " if options.one_line else "\n"
     share = 0.0 if options.words else FAULT_SHARE
+    if len(unspoken) < round(share * len(clips) * options.repeat):
+        parser.error(
+            f"Give fewer --clips: of the corpus's {len(everything)}, those that are not joined "
+            "provide the sentences that nobody said."
+        )
     truth = write_joined(clips * options.repeat, recording, unspoken, share, separator)
     if options.words:
         print(json.dumps(words_in_their_clips(options.model, recording, truth)))
