@@ -61,11 +61,13 @@ def test_words_added_to_whispers_tokenizer_stay(whisper):
     assert "keel" in recognizer.transcribe_words([tiny.tones("a a a")], "en")[0].text
 
 
-def test_a_whisper_without_a_tokenizer_is_refused(whisper):
+def test_a_whisper_without_a_tokenizer_is_refused(whisper, eartune, tiny_corpus):
     for file in whisper.glob("tokenizer*"):
         file.unlink()
     with pytest.raises(EartuneError, match="no tokenizer files"):
         WhisperRecognizer(str(whisper))
+    said = eartune("evaluate", whisper, tiny_corpus, exit_code=2).err
+    assert f"The model {whisper} has no tokenizer files" in said  # `evaluate` has no model.name
 
 
 def test_a_teachers_alignment_heads_are_replaced(whisper):

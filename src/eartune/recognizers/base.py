@@ -304,13 +304,13 @@ class BaseRecognizer(BaseListener[Encoded]):
         except ImportError as error:  # as for Parakeet, whose features once needed librosa
             cause = str(error).strip().partition(". ")[0]
             raise EartuneError(
-                f"model.name={self.name} can't be loaded: {cause}. Install that, or upgrade "
+                f"The model {self.name} can't be loaded: {cause}. Install that, or upgrade "
                 "transformers."
             ) from error
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise EartuneError(
-                f"model.name={self.name} can't be loaded as {self.family.title}: {cause} {advice}"
+                f"The model {self.name} can't be loaded as {self.family.title}: {cause} {advice}"
             ) from error
 
 

@@ -81,7 +81,7 @@ def fetch_model(name: str, revision: str | None = None) -> ModelFiles:
         if (files := ModelFiles(name, folder, folder.name)).has_any(weights):
             return files
     raise EartuneError(
-        f"model.name={name} is no folder, and could not be fetched from the model hub. {failure}"
+        f"The model {name} is no folder, and could not be fetched from the model hub. {failure}"
     )
 
 

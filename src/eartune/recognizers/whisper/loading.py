@@ -16,7 +16,7 @@ def load_whisper(files: ModelFiles) -> tuple[Any, Any]:
     """The model and its processor."""
     if not files.has_any(["tokenizer.json", "vocab.json"]):
         raise EartuneError(  # transformers would make a tokenizer with no words
-            f"model.name={files.name} has no tokenizer files, as is usual for a Trainer's "
+            f"The model {files.name} has no tokenizer files, as is usual for a Trainer's "
             f"checkpoint. Add those of the model that it was made from: {ADD_TOKENIZER}."
         )
     model, _ = load_pretrained(WhisperForConditionalGeneration, files)

@@ -141,7 +141,7 @@ class WhisperRecognizer(BaseRecognizer[EncodedBatch]):
         self.language = own_language if own_language in self.tokens.languages else None
         if max(self.tokens.added_words, default=0) >= model.config.vocab_size:
             raise EartuneError(
-                f"model.name={self.name} has words in its tokenizer that its weights lack. Call "
+                f"The model {self.name} has words in its tokenizer that its weights lack. Call "
                 "resize_token_embeddings(len(tokenizer)) on the model, and save it again."
             )
         return model, processor

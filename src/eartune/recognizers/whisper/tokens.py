@@ -43,7 +43,7 @@ class WhisperTokens:
         self._task: int = tokenizer.convert_tokens_to_ids(f"<|{task}|>")
         if not hasattr(generation_config, "is_multilingual"):
             raise EartuneError(
-                f"model.name={model_name} does not say which languages it has. Copy "
+                f"The model {model_name} does not say which languages it has. Copy "
                 "generation_config.json into it from the Whisper model that it was made from."
             )
         if getattr(generation_config, "no_timestamps_token_id", None) not in (
@@ -51,7 +51,7 @@ class WhisperTokens:
             self._no_timestamps,
         ):
             raise EartuneError(
-                f"model.name={model_name} has the tokenizer of another Whisper model, or only part "
+                f"The model {model_name} has the tokenizer of another Whisper model, or only part "
                 f"of one. Add that of the model that it was made from: {ADD_TOKENIZER}."
             )
         # From the end token up, every other id is a control token or a timestamp.
@@ -69,7 +69,7 @@ class WhisperTokens:
         }
         if task == "translate" and not self.languages:
             raise EartuneError(
-                f"model.name={model_name} is English-only, so it can't translate. Use a "
+                f"The model {model_name} is English-only, so it can't translate. Use a "
                 "multilingual checkpoint, such as model=whisper_small."
             )
 
@@ -77,7 +77,7 @@ class WhisperTokens:
         code = language_code(language)
         if not self.languages and code != "en":
             raise EartuneError(
-                f"model.name={self._model_name} is English-only, but the language is "
+                f"The model {self._model_name} is English-only, but the language is "
                 f"{language!r}. Use a multilingual checkpoint, such as model=whisper_small."
             )
         if self.languages and code not in self.languages:
