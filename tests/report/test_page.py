@@ -78,3 +78,17 @@ def test_speakers_who_have_numbers_are_named_under_their_own_bars(write_run, tmp
         for tick, bar in zip(ticks.all(), bars, strict=True):
             box = tick.bounding_box()
             assert box["x"] + box["width"] / 2 == pytest.approx(bar.bounding_box()["x"], abs=3)
+
+
+def test_stops_that_lie_close_together_share_one_label(write_run, tmp_path):
+    for wrong in (10, 11, 12, 30):
+        write_run(f"wrong{wrong}", wrong=wrong, config={"rate": wrong})
+    write_run("later", wrong=13, seconds=90, config={"rate": 13})
+    file = tmp_path / "report.html"
+    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file)]) == 0
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+        page.goto(file.as_uri())
+        labels = page.locator("#curves .textpoint")
+        labels.first.wait_for()
+        assert sorted(labels.all_text_contents()) == ["1,2,3", "4", "5"]

@@ -19,6 +19,9 @@ MAX_RANK_WRITTEN = 12
 MAX_SPEAKERS_SHOWN = 40
 MAX_TICK_CHARACTERS = 12
 FLAT_AXIS_MARGIN = 0.01
+LABEL_SHARE_OF_AXIS = 0.06  # a line of text and its marker
+
+Point = tuple[int, float]  # a step, and the rate there
 
 
 def curves(ranking: Ranking) -> Any:
@@ -49,14 +52,15 @@ def curves(ranking: Ranking) -> Any:
     bests, stops = defaultdict(list), defaultdict(list)
     for run in runs:
         row, summary = row_of[run.folder.path], run.summary
-        if summary.best:
+        if summary.best and summary.best_rate is not None:
             bests[summary.best["step"], summary.best_rate].append(row)
         if run.curve and (summary.finished or summary.status == "pruned"):
             stops[run.curve[-1]].append(row)
-    _mark_points(figure, bests, "best", {"symbol": "circle-open", "size": 12})
-    _mark_points(figure, stops, "stop, with its rank", {"symbol": "x-thin-open", "size": 9}, True)
     base = None if runs[0] is not ranking.runs[0] else ranking.base_figure("baseline_validation")
     limits = _range_of_interest(ranking, base)
+    ranks = _ranks_above(stops, LABEL_SHARE_OF_AXIS * (limits[1] - limits[0]) if limits else 0)
+    _mark_points(figure, bests, "best", {"symbol": "circle-open", "size": 12}, {})
+    _mark_points(figure, stops, "stop, with its rank", {"symbol": "x-thin-open", "size": 9}, ranks)
     if base is not None:
         # If it is off the scale, its line stands at the edge and says so.
         level = min(max(base, limits[0]), limits[1]) if limits else base
@@ -78,25 +82,38 @@ def _shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[:half]}…{text[-half:]}"
 
 
+def _ranks_above(rows_at: Mapping[Point, list[Row]], label_height: float) -> dict[Point, str]:
+    """Labels for the leading rows. Points that would hide each other's share the highest one's."""
+    stacks: dict[Point, list[Row]] = {}
+    above: Point | None = None
+    for step, rate in sorted(rows_at, reverse=True):
+        if above is None or step != above[0] or above[1] - rate > label_height:
+            stack = stacks[step, rate] = []
+        stack += rows_at[step, rate]
+        above = step, rate
+    labels = {}
+    for point, rows in stacks.items():
+        ranks = sorted({row.rank or 0 for row in rows})
+        if ranks[0] <= MAX_RANK_WRITTEN:
+            shown = ",".join(str(rank or "-") for rank in ranks[:3])
+            labels[point] = shown + "…" * (len(ranks) > 3)
+    return labels
+
+
 def _mark_points(
     figure: Any,
-    rows_at: Mapping[Any, list[Row]],
+    rows_at: Mapping[Point, list[Row]],
     name: str,
     marker: dict[str, Any],
-    with_ranks: bool = False,
+    labels: Mapping[Point, str],
 ) -> None:
-    def ranks(rows: list[Row]) -> str:
-        shown = list(dict.fromkeys(str(row.rank or "-") for row in rows))
-        is_leading = (rows[0].rank or 0) <= MAX_RANK_WRITTEN
-        return ",".join(shown[:3]) + "…" * (len(shown) > 3) if is_leading else ""
-
     figure.add_scatter(
         x=[step for step, _ in rows_at],
         y=[rate for _, rate in rows_at],
-        text=[ranks(rows) for rows in rows_at.values()],
+        text=[labels.get(point, "") for point in rows_at],
         hovertext=["<br>".join(_text(row.label) for row in rows) for rows in rows_at.values()],
         name=name,
-        mode="markers+text" if with_ranks else "markers",
+        mode="markers+text" if labels else "markers",
         textposition="top center",
         marker={**marker, "color": "#222", "line": {"width": 1.5}},
     )
