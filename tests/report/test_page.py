@@ -1,6 +1,7 @@
 """The page, in a real browser."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -11,6 +12,16 @@ CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")]
 
 MARKUP = "</script><img/src=x/onerror=document.title=1><a href='x'>link</a>"
+
+
+@contextmanager
+def opened(sweep):
+    file = sweep.with_suffix(".html")
+    assert main(["compare", str(sweep), "--html", str(file)]) == 0
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+        page.goto(file.as_uri())
+        yield page
 
 
 def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_run, tmp_path):
@@ -66,11 +77,7 @@ def test_the_page_draws_everything_offline_and_keeps_users_text_as_text(write_ru
 
 def test_speakers_who_have_numbers_are_named_under_their_own_bars(write_run, tmp_path):
     write_run("only", wrong=10)
-    file = tmp_path / "report.html"
-    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file)]) == 0
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
-        page.goto(file.as_uri())
+    with opened(tmp_path / "sweep") as page:
         ticks = page.locator("#speakers .xtick text")
         ticks.first.wait_for()
         assert ticks.all_text_contents() == ["1", "2", "3", "4"]
@@ -84,11 +91,17 @@ def test_stops_that_lie_close_together_share_one_label(write_run, tmp_path):
     for wrong in (10, 11, 12, 30):
         write_run(f"wrong{wrong}", wrong=wrong, config={"rate": wrong})
     write_run("later", wrong=13, seconds=90, config={"rate": 13})
-    file = tmp_path / "report.html"
-    assert main(["compare", str(tmp_path / "sweep"), "--html", str(file)]) == 0
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
-        page.goto(file.as_uri())
+    with opened(tmp_path / "sweep") as page:
         labels = page.locator("#curves .textpoint")
         labels.first.wait_for()
         assert sorted(labels.all_text_contents()) == ["1,2,3", "4", "5"]
+
+
+def test_an_axis_has_no_two_ticks_alike_when_the_runs_hardly_differ(write_run, tmp_path):
+    for wrong in (10, 11):  # of 600 words
+        words = {"said": "a b c " * 5, "heard": "a b c " * 4 + "a b x"}
+        write_run(f"wrong{wrong}", wrong=wrong, config={"rate": wrong}, **words)
+    with opened(tmp_path / "sweep") as page:
+        ticks = page.locator("#cost .ytick text")
+        ticks.first.wait_for()
+        assert len(set(ticks.all_text_contents())) == ticks.count() > 2

@@ -141,7 +141,8 @@ def _range_of_interest(ranking: Ranking, base: float | None) -> list[float] | No
 
 def _axis_around(values: list[float]) -> list[float]:
     low, high = min(values), max(values)
-    margin = 0.1 * (high - low) or FLAT_AXIS_MARGIN
+    # On a narrower axis a tiny gap looks large, and its rounded ticks repeat.
+    margin = max(0.1 * (high - low), FLAT_AXIS_MARGIN - (high - low))
     return [max(low - margin, 0) if low >= 0 else low - margin, high + margin]
 
 
